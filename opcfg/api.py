@@ -1,0 +1,130 @@
+"""Checks cases, or builds them, from Python."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from opcfg.backend import probes, subgraphs, symbols
+from opcfg.backend.arrays import to_numpy
+from opcfg.backend.blocks import as_list
+from opcfg.backend.instantiate import instantiate
+from opcfg.backend.loader import shape_semantics
+from opcfg.backend.model import Model
+from opcfg.backend.signatures import Unsupported
+from opcfg.checks.result import Result
+from opcfg.defects import REGISTER
+from opcfg.numerics.arrays import Array
+from opcfg.numerics.compare import compare_all
+from opcfg.numerics.graph import Graph
+from opcfg.numerics.reference import Expected, expect
+from opcfg.report.report import Report
+from opcfg.runner.jobs import Job, batches, plan
+from opcfg.runner.pool import run_tasks
+from opcfg.runner.verdicts import Judge
+from opcfg.runner.worker import DEFAULT_TIMEOUT, Worker
+from opcfg.spec import Case, OpcfgError
+
+
+def run(
+    cases: Iterable[Case],
+    *,
+    checks: Sequence[str] = (),
+    seed: int = 0,
+    workers: int | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    known: bool = True,
+) -> Report:
+    """Checks the cases in worker processes, on all cores unless `workers` says otherwise.
+
+    `timeout` is in seconds for each check. Without `known`, registered defects count as failures.
+    """
+    report = run_jobs(plan(cases, checks, seed), workers, timeout, known)
+    if report.interrupted:
+        raise KeyboardInterrupt
+    return report
+
+
+def run_jobs(
+    jobs: Sequence[Job],
+    workers: int | None,
+    timeout: float,
+    known: bool,
+    on_result: Callable[[Result], None] = lambda result: None,
+) -> Report:
+    """Like `run`, but Ctrl-C gives a report of what had finished."""
+    judge = Judge(REGISTER if known else ())
+    environment: dict[str, Any] = {
+        "mxnet": "not loaded",
+        "isa": "unknown CPU",
+        "seed": jobs[0].seed,
+    }
+
+    def describe_build(worker: Worker) -> list[Result]:
+        environment.update(worker.value_of(probes.environment))
+        return []
+
+    tasks = [describe_build, *(partial(judge.results, batch=batch) for batch in batches(jobs))]
+    results, interrupted = [], False
+    try:
+        with closing(run_tasks(tasks, workers, timeout)) as stream:
+            for result in stream:
+                results.append(result)
+                on_result(result)
+    except KeyboardInterrupt:
+        interrupted = True
+    order = {(job.case.id, job.check): place for place, job in enumerate(jobs)}
+    results.sort(key=lambda result: order[result.id, result.check])
+    return Report(environment, tuple(results), interrupted)
+
+
+@dataclass(frozen=True, repr=False)
+class Built:
+    """A case as a `gluon.SymbolBlock` in this process: call `block(*inputs)`.
+
+    `inputs` are NDArrays, arguments first and auxiliary states last, named by `input_names`.
+    """
+
+    case: Case
+    block: Any
+    inputs: list[Any]
+    input_names: list[str]
+    _graph: Graph
+
+    def __repr__(self) -> str:
+        return f"Built({self.case.id!r})"
+
+    @property
+    def reference(self) -> list[Array]:
+        """The right outputs in predict mode, as float64 or exact integers."""
+        return [expected.values for expected in self._expected()]
+
+    def assert_close(self, outputs: Any) -> None:
+        """Raises AssertionError unless the block's `outputs` are within the derived bounds."""
+        __tracebackhide__ = True
+        comparisons = compare_all([to_numpy(out) for out in as_list(outputs)], self._expected())
+        for comparison in comparisons:
+            if comparison.symptom:
+                raise AssertionError(f"{self.case.id}: {comparison.message}")
+
+    def _expected(self) -> list[Expected]:
+        for node in self.case.nodes:
+            if node.facts.reference is None:
+                raise OpcfgError(f"{self.case.id}: {node.facts.operator} has no reference")
+        return expect(self._graph)
+
+
+def build(case: Case, *, seed: int = 0) -> Built:
+    """Builds the case in this process, with the data that a run with this seed gives it."""
+    try:
+        graph = instantiate(case, seed)
+        numpy_shapes = symbols.needs_numpy_shapes(graph)
+        with shape_semantics(numpy_shapes):
+            symbol = symbols.build_symbol(graph)
+            if case.subgraph:
+                symbol = subgraphs.fuse(symbol, case.subgraph, graph.data)
+            model = Model(symbol, numpy_shapes)
+    except Unsupported as reason:
+        raise OpcfgError(f"{case.id}: {reason}") from None
+    return Built(case, model.block, list(model.arrays(graph.data).values()), model.names, graph)

@@ -1,0 +1,1 @@
+"""The only code that imports MXNet. Every difference between its builds lives here."""

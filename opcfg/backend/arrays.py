@@ -1,0 +1,52 @@
+"""Moves arrays in and out of MXNet as raw bytes, so that no kernel under test touches them."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from opcfg.backend.loader import call, load_mxnet, shape_semantics
+from opcfg.numerics.arrays import Array, numpy_dtype
+
+DTYPES = (
+    *("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool"),
+    *("int16", "uint16", "uint32", "uint64", "bfloat16"),
+)
+"""In the order of MXNet's type codes."""
+
+
+def to_mxnet(values: Array) -> Any:
+    mx = load_mxnet()
+    code = DTYPES.index(values.dtype.name)
+    dtype = mx.nd.ndarray._DTYPE_MX_TO_NP[code]
+    with shape_semantics(numpy=True):
+        array = mx.nd.NDArray(mx.nd.ndarray._new_alloc_handle(values.shape, mx.cpu(), False, dtype))
+        overwrite(array, values)
+    return array
+
+
+def overwrite(array: Any, values: Array) -> None:
+    _copy("MXNDArraySyncCopyFromCPU", array, np.ascontiguousarray(values))
+
+
+def to_numpy(array: Any) -> Array:
+    code = ctypes.c_int()
+    with shape_semantics(numpy=True):
+        array.wait_to_read()
+        call("MXNDArrayGetDType", array.handle, ctypes.byref(code))
+        values = np.empty(array.shape, numpy_dtype(DTYPES[code.value]))
+        _copy("MXNDArraySyncCopyToCPU", array, values)
+    return values
+
+
+def address(array: Any) -> int | None:
+    """Where the array's data starts."""
+    pointer = ctypes.c_void_p()
+    call("MXNDArrayGetData", array.handle, ctypes.byref(pointer))
+    return pointer.value
+
+
+def _copy(function: str, array: Any, values: Array) -> None:
+    if values.size:
+        data = ctypes.c_void_p(values.ctypes.data)
+        call(function, array.handle, data, ctypes.c_size_t(values.size))

@@ -1,0 +1,123 @@
+"""Makes a case concrete: draws its data, with the shapes and dtypes that MXNet infers."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opcfg.backend import symbols
+from opcfg.backend.loader import shape_semantics
+from opcfg.numerics import fills
+from opcfg.numerics.arrays import Array
+from opcfg.numerics.graph import Graph, Source, Step
+from opcfg.numerics.reference import expect_everywhere
+from opcfg.spec.args import DROP, Derived, Link, is_input, parameters
+from opcfg.spec.case import SINGLE, Case, Node
+from opcfg.spec.errors import OpcfgError, SpecError
+from opcfg.spec.tensor import Shape, Tensor
+
+MAX_ELEMENTS = 2**28
+"""The most elements in one input. Its float64 copy for the reference takes 2 GiB."""
+
+
+def instantiate(case: Case, seed: object) -> Graph:
+    maker = _Maker(case, seed)
+    for node in case.nodes:
+        maker.add(node)
+    return maker.graph(maker.steps, case.outputs)
+
+
+class _Maker:
+    def __init__(self, case: Case, seed: object) -> None:
+        self.case, self.seed = case, seed
+        self.steps: list[Step] = []
+        self.tensors: dict[str, Tensor] = {}
+        self.data: dict[str, Array] = {}
+
+    def graph(self, steps: list[Step], outputs: tuple[Link, ...] = ()) -> Graph:
+        return Graph(tuple(steps), outputs, self.tensors, self.data)
+
+    def add(self, node: Node) -> None:
+        args = dict(node.args)
+        waiting = [name for name in node.derivation_order() if isinstance(args.get(name), Derived)]
+        step = self._step(node, args)
+        # Inference may need a derived attribute, and a derived argument an inferred tensor.
+        for may_infer in (False, True):
+            for name in list(waiting):
+                needs = set(parameters(args[name].function))
+                undrawn = {k for k, v in step.bind(self._is_drawn).items() if not np.all(v)}
+                if needs & undrawn and may_infer:
+                    self._draw_inferred(node, step)
+                elif needs & (undrawn | set(waiting)):
+                    continue
+                args[name] = node.derive(name, {**step.attrs, **self._values(step, needs)})
+                waiting.remove(name)
+                step = self._step(node, args)
+        self._draw_inferred(node, step)
+        self.steps.append(step)
+
+    def _step(self, node: Node, args: dict[str, Any]) -> Step:
+        """The step so far. Tensors whose shapes are known are drawn on the way."""
+        attrs: dict[str, Any] = {}
+        inputs: dict[str, Any] = {}
+        for name, value in args.items():
+            stem = f"arg{name}" if name.isdigit() else name
+            stem = stem if node.name == SINGLE else f"{node.name}_{stem}"
+            if isinstance(value, Tensor | Link):
+                inputs[name] = self._source(stem, value)
+            elif is_input(value):
+                inputs[name] = tuple(self._source(f"{stem}{i}", v) for i, v in enumerate(value))
+            elif value is not DROP and not isinstance(value, Derived):
+                attrs[name] = value
+        return Step(node.name, node.facts, attrs, inputs)
+
+    def _source(self, name: str, value: Tensor | Link) -> Source | tuple[Source, ...]:
+        if isinstance(value, Link):
+            earlier = next(step for step in self.steps if step.name == value.node)
+            return earlier.inputs[value.port] if isinstance(value.port, str) else value
+        self.tensors[name] = value
+        if value.shape is not None and name not in self.data:
+            self._draw(name, value.shape, value.dtype or self.case.dtype)
+        return name
+
+    def _is_drawn(self, source: Source) -> bool:
+        return isinstance(source, Link) or source in self.data
+
+    def _values(self, step: Step, needs: set[str]) -> dict[str, Any]:
+        step = replace(step, inputs={k: v for k, v in step.inputs.items() if k in needs})
+        if all(isinstance(source, str) for source in step.sources()):
+            return step.bind(lambda source: self.data[str(source)])
+        known = expect_everywhere(self.graph(self.steps))
+        return step.bind(lambda source: known[source].values)
+
+    def _draw_inferred(self, node: Node, step: Step) -> None:
+        missing = [str(source) for source in step.sources() if not self._is_drawn(source)]
+        if not missing:
+            return
+        graph = self.graph([*self.steps, step])
+        stated = {name: tensor.dtype for name, tensor in self.tensors.items() if tensor.dtype}
+        drawn = {name: values.dtype.name for name, values in self.data.items()}
+        with shape_semantics(symbols.needs_numpy_shapes(graph)):
+            symbol = symbols.build_symbol(graph)
+            shapes, _ = symbols.infer_shapes(symbol, {k: v.shape for k, v in self.data.items()})
+            dtypes, _ = symbols.infer_dtypes(symbol, stated | drawn)
+        for name in missing:
+            if shapes[name] is None:
+                raise SpecError.at(node.entry, name, "MXNet cannot infer its shape; state one")
+            self._draw(name, shapes[name], dtypes[name] or self.case.dtype)
+
+    def _draw(self, name: str, shape: Shape, dtype: str) -> None:
+        shape = tuple(map(int, shape))
+        if np.prod(shape, dtype=object) > MAX_ELEMENTS:
+            problem = f"shape {shape} is past the limit of {MAX_ELEMENTS:,} elements"
+            raise SpecError.at(self.case.entry, name, problem)
+        special, dense = self.case.values, self.case.is_elementwise
+        is_first = not any(self.tensors[other].role == "data" for other in self.data)
+        # Whether a NaN weight poisons padding depends on the algorithm, and neither way is wrong.
+        if special in fills.NOT_FINITE and not (dense or is_first):
+            special = ""
+        rng = fills.generator(self.seed, self.case.data_id, name)
+        try:
+            self.data[name] = fills.draw(self.tensors[name], shape, dtype, rng, special, dense)
+        except Exception as error:
+            raise OpcfgError(f"filling {name!r} raised {type(error).__name__}: {error}") from error

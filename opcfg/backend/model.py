@@ -1,0 +1,55 @@
+"""A block with NumPy on both sides: the ways in which checks run a symbol."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from opcfg.backend.arrays import to_mxnet, to_numpy
+from opcfg.backend.blocks import as_list, make_block
+from opcfg.backend.loader import load_mxnet
+from opcfg.backend.symbols import input_names
+from opcfg.numerics.arrays import Array
+
+
+class Model:
+    def __init__(self, symbol: Any, numpy_shapes: bool, **hybridize: bool) -> None:
+        self.symbol = symbol
+        self.names = input_names(symbol)
+        self.block = make_block(symbol, numpy_shapes)
+        if hybridize:
+            self.block.hybridize(**hybridize)
+
+    def arrays(self, data: Mapping[str, Array]) -> dict[str, Any]:
+        """Fresh copies in MXNet. oneDNN re-lays out weights in place, so arrays are not reused."""
+        return {name: to_mxnet(data[name]) for name in self.names}
+
+    def call(self, arrays: Mapping[str, Any], training: bool = False) -> list[Any]:
+        autograd = load_mxnet().autograd
+        with autograd.train_mode() if training else autograd.predict_mode():
+            return as_list(self.block(*(arrays[name] for name in self.names)))
+
+    def record(
+        self, arrays: Mapping[str, Any], buffers: Mapping[str, Any], request: str, training: bool
+    ) -> list[Any]:
+        """A forward pass, ready for `backward` to write or add into the gradient `buffers`."""
+        autograd = load_mxnet().autograd
+        autograd.mark_variables([arrays[name] for name in buffers], [*buffers.values()], request)
+        with autograd.record(train_mode=training):
+            return self.call(arrays, training)
+
+    def backward(self, outputs: Sequence[Any], heads: Sequence[Array], training: bool) -> None:
+        """Back-propagates from as many leading outputs as there are `heads`."""
+        gradients = [to_mxnet(head) for head in heads]
+        load_mxnet().autograd.backward(list(outputs[: len(heads)]), gradients, train_mode=training)
+
+    def run(self, data: Mapping[str, Array]) -> list[Array]:
+        return [to_numpy(output) for output in self.call(self.arrays(data))]
+
+    def reloaded(self) -> "Model":
+        """This block after `export`, read back from its file. It must have been called."""
+        with tempfile.TemporaryDirectory() as folder:
+            prefix = Path(folder, "model")
+            self.block.export(str(prefix), remove_amp_cast=False)
+            symbol = load_mxnet().sym.load(f"{prefix}-symbol.json")
+        return Model(symbol, self.block.numpy_shapes)

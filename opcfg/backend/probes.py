@@ -1,0 +1,53 @@
+"""What this build can do on this CPU, found by trying."""
+
+import importlib
+import platform
+from functools import cache
+
+import numpy as np
+
+from opcfg.backend.arrays import to_mxnet, to_numpy
+from opcfg.backend.kernels import Trace
+from opcfg.backend.loader import is_mxnet1, load_mxnet
+from opcfg.numerics.arrays import narrow
+
+
+def _convolve(dtype: str) -> None:
+    ones = to_mxnet(narrow(np.ones((1, 1, 1, 1)), dtype))
+    to_numpy(load_mxnet().nd.Convolution(ones, ones, kernel=(1, 1), num_filter=1, no_bias=True))
+
+
+@cache
+def cpu_has_bfloat16() -> bool:
+    try:
+        _convolve("bfloat16")
+    except load_mxnet().MXNetError:
+        return False
+    return True
+
+
+def environment() -> dict[str, str]:
+    """Names the build and the CPU. oneDNN tells its ISA once, so this needs a fresh process."""
+    with Trace() as trace:
+        _convolve("float32")
+        told = [",".join(line[3:]) for line in trace.lines() if line[3:] and "isa:" in line[3]]
+    return {
+        "mxnet": load_mxnet().__version__,
+        "numpy": np.__version__,
+        "python": platform.python_version(),
+        "isa": told[0].removeprefix("isa:") if told else platform.machine(),
+    }
+
+
+@cache
+def amp_lists(dtype: str) -> dict[str, str]:
+    """For each operator, the list of automatic mixed precision that this build has it in."""
+    package = "mxnet.contrib.amp" if is_mxnet1() else "mxnet.amp"
+    load_mxnet()
+    lists = importlib.import_module(f"{package}.lists.symbol_{'bf16' if 'b' in dtype else 'fp16'}")
+    return {
+        item if isinstance(item, str) else item[0]: name
+        for name, items in vars(lists).items()
+        if name.endswith(("_FUNCS", "_CASTS"))
+        for item in items
+    }

@@ -1,0 +1,69 @@
+"""The installed build's own description of its operators."""
+
+import ctypes
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from opcfg.backend.loader import call, load_mxnet
+from opcfg.spec import operators
+
+
+class Unsupported(Exception):
+    """This build or CPU lacks what the case needs."""
+
+
+@dataclass(frozen=True)
+class Signature:
+    """`arguments` maps each name to its type as MXNet words it, in positional order.
+
+    `count_attr` is the attribute that holds the number of variadic inputs, if there is one.
+    """
+
+    name: str
+    handle: int
+    arguments: Mapping[str, str]
+    count_attr: str
+
+    def enum_values(self, argument: str) -> list[str]:
+        """The values of an enum attribute; none for any other argument."""
+        listed = re.match(r"\{(.*?)\}", self.arguments.get(argument, ""))
+        return [value.strip(" '") for value in listed[1].split(",")] if listed else []
+
+
+def registered_names() -> list[str]:
+    """Every operator name in the build, aliases and backward operators included."""
+    count, names = ctypes.c_uint(), ctypes.POINTER(ctypes.c_char_p)()
+    call("MXListAllOpNames", ctypes.byref(count), ctypes.byref(names))
+    return [names[index].decode() for index in range(count.value)]
+
+
+def signature(operator: str) -> Signature:
+    """The operator under this name, or under the one that this build has for it."""
+    found = _find(operator)
+    if found is None:
+        raise Unsupported(f"MXNet {load_mxnet().__version__} has no operator {operator}")
+    return found
+
+
+@cache
+def _find(operator: str) -> Signature | None:
+    handle = ctypes.c_void_p()
+    for name in operators.spellings(operator):
+        if load_mxnet().base._LIB.NNGetOpHandle(name.encode(), ctypes.byref(handle)) == 0:
+            return _describe(handle)
+    return None
+
+
+def _describe(handle: ctypes.c_void_p) -> Signature:
+    name, text, count_attr, returns = (ctypes.c_char_p() for _ in range(4))
+    names, types, texts = (ctypes.POINTER(ctypes.c_char_p)() for _ in range(3))
+    count = ctypes.c_uint()
+    fields = (name, text, count, names, types, texts, count_attr, returns)
+    call("MXSymbolGetAtomicSymbolInfo", handle, *(ctypes.byref(field) for field in fields))
+    assert name.value and handle.value
+    arguments = {names[index].decode(): types[index].decode() for index in range(count.value)}
+    return Signature(
+        name.value.decode(), handle.value, arguments, (count_attr.value or b"").decode()
+    )

@@ -1,0 +1,44 @@
+"""The built-in entries: one module for each family, each entry beside its reference."""
+
+from functools import cache
+
+from opcfg.catalog import (
+    activation,
+    attention,
+    binary,
+    casts,
+    convolution,
+    indexing,
+    joining,
+    normalization,
+    pooling,
+    products,
+    reduction,
+    shapes,
+    softmax,
+    unary,
+)
+from opcfg.spec import Registry
+
+FAMILIES = (
+    convolution,
+    pooling,
+    products,
+    normalization,
+    softmax,
+    activation,
+    attention,
+    unary,
+    binary,
+    reduction,
+    shapes,
+    joining,
+    indexing,
+    casts,
+)
+
+
+@cache
+def builtin() -> Registry:
+    """The built-in registry. Add entries of your own with its `extended` method."""
+    return Registry(op for family in FAMILIES for op in family.ENTRIES)

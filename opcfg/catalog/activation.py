@@ -1,0 +1,109 @@
+"""Activation functions."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy
+
+from opcfg.catalog.templates import WIDE, M, along, elementwise_shapes, single
+from opcfg.numerics.arrays import Array
+from opcfg.spec import DROP, EXACT, POINTWISE, UNIT_SCALE, Op, each, normal, rows
+
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554804934, 1.6732632423543772848
+
+
+def softplus(x: Array) -> Array:
+    return np.logaddexp(0, x)
+
+
+def gated(x: Array, gate: Array) -> Array:
+    """`x * gate`, for a gate that closes faster than x falls. At -inf, 0 and NaN are both fair."""
+    return np.ma.masked_where(x == -np.inf, x * gate)
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": lambda x: np.maximum(x, 0),
+    "sigmoid": lambda x: scipy.special.expit(x),
+    "log_sigmoid": lambda x: -softplus(-x),
+    "tanh": np.tanh,
+    "softrelu": softplus,
+    "softsign": lambda x: np.ma.masked_where(np.isinf(x), x / (1 + np.abs(x))),
+    "mish": lambda x: gated(x, np.tanh(softplus(x))),
+}
+
+
+def leaky_relu(
+    data: Array,
+    gamma: Array | None = None,
+    act_type: str = "leaky",
+    slope: float = 0.25,
+    lower_bound: float = 0.125,
+    upper_bound: float = 0.334,
+) -> Array:
+    if act_type == "gelu":
+        return gated(data, scipy.special.ndtr(data))
+    if act_type == "selu":
+        return _SELU_SCALE * np.where(data > 0, data, _SELU_ALPHA * np.expm1(data))
+    if act_type == "elu":
+        return np.where(data > 0, data, single(slope) * np.expm1(data))
+    factor: Array | float = single(slope)
+    if act_type == "rrelu":
+        factor = (single(lower_bound) + single(upper_bound)) / 2
+    elif gamma is not None:
+        factor = along(gamma, min(1, data.ndim - 1), data.ndim) if gamma.ndim == 1 else gamma
+    return np.where(data > 0, data, factor * data)
+
+
+activation = Op(
+    "Activation",
+    args={"data": normal(M, WIDE), "act_type": each(*ACTIVATIONS)},
+    variations={"shapes": {"data": elementwise_shapes(), "act_type": each("relu", "tanh")}},
+    reference=lambda data, act_type: ACTIVATIONS[act_type](data),
+    accuracy=UNIT_SCALE,
+)
+leaky = Op(
+    "LeakyReLU",
+    args={"data": normal(M, WIDE), "act_type": each("leaky", "elu", "gelu", "selu")},
+    variations={
+        "shapes": {"data": elementwise_shapes()},
+        "slope": {"slope": each(1.5, -0.5), "act_type": each("leaky", "elu")},
+        "prelu": {
+            "act_type": "prelu",
+            "data,gamma": rows(
+                channels=(normal(2, M, 4, 5), normal(M)),
+                shared=(normal(M, WIDE), normal(1)),
+                full=(normal(M, WIDE), normal(M, WIDE)),
+            ),
+        },
+    },
+    illegal={"wrong-gamma": {"act_type": "prelu", "gamma": normal(4)}},
+    reference=leaky_relu,
+    accuracy=UNIT_SCALE,
+)
+clip = Op(
+    "clip",
+    args={
+        "a_min,a_max": rows(around=(-0.5, 1.25), from_zero=(0, 1.25), point=(0.5, 0.5)),
+        "data": normal(M, WIDE, edges=(1.25,)),
+    },
+    reference=lambda data, a_min, a_max: np.clip(data, single(a_min), single(a_max)),
+    accuracy=EXACT,
+)
+
+ENTRIES = [
+    activation,
+    leaky,
+    clip,
+    Op(
+        "LeakyReLU.rrelu",
+        operator="LeakyReLU",
+        args={
+            "data": normal(M, WIDE),
+            "act_type": "rrelu",
+            "lower_bound,upper_bound": rows(default=DROP, wide=(0.25, 0.75)),
+        },
+        reference=leaky_relu,
+        accuracy=POINTWISE,
+        differentiable=False,  # its slopes are random in training
+    ),
+]

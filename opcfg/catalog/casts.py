@@ -1,0 +1,88 @@
+"""Changes of element type, quantization included."""
+
+import numpy as np
+
+from opcfg.catalog.templates import WIDE, M, elementwise_shapes, single
+from opcfg.numerics.arrays import Array
+from opcfg.spec import DROP, EXACT, Axis, Op, dtypes, each, from_values, normal, rows, uniform
+
+
+def cast(data: Array, dtype: str) -> Array:
+    """Rounding to the new float type, and wrapping of integers, is the comparison's job."""
+    if dtype == "bool":
+        return data != 0
+    if dtype in dtypes.FLOATS or data.dtype.kind != "f":
+        return data
+    whole, limits = np.trunc(data), np.iinfo(dtype)
+    # C leaves a float that does not fit the integer type undefined.
+    return np.ma.masked_where(~((whole >= limits.min) & (whole < limits.max + 1.0)), whole)
+
+
+def quantize(
+    data: Array,
+    out_type: str = "int8",
+    min_calib_range: float | None = None,
+    max_calib_range: float | None = None,
+) -> tuple[Array, Array, Array]:
+    low = data.min() if min_calib_range is None else single(min_calib_range)
+    high = data.max() if max_calib_range is None else single(max_calib_range)
+    if quantized_type(out_type, min_calib_range) == "uint8":
+        steps = np.clip((data - low) * 255 / (high - low), 0, 255)
+    else:
+        high = max(-low, high)
+        low, steps = -high, np.clip(data * 127 / high, -127, 127)
+    # Which way a value within float32's error of a tie goes is the kernel's choice.
+    undecided = ~(np.abs(np.abs(steps % 1) - 0.5) > 1e-4)
+    return np.ma.masked_where(undecided, np.rint(steps)), np.array([low]), np.array([high])
+
+
+def quantized_type(out_type: str = "int8", min_calib_range: float | None = None) -> str:
+    is_unsigned = min_calib_range is not None and min_calib_range >= 0
+    return out_type if out_type != "auto" else "uint8" if is_unsigned else "int8"
+
+
+ROWS = Axis("M", 3, least=1)
+FINITE = (-1e4, 1e4)
+"""A range must be finite to be divided into steps."""
+
+ENTRIES = [
+    Op(
+        "Cast",
+        args={"data": normal(M, WIDE, scale=3), "dtype": each(*dtypes.ALL)},
+        variations={"shapes": {"data": elementwise_shapes(), "dtype": "float64"}},
+        reference=cast,
+        returns=lambda dtype: dtype,
+        accuracy=EXACT,
+        dtypes=dtypes.ALL,
+    ),
+    Op(
+        "_contrib_quantize_v2",
+        args={
+            "data,out_type,min_calib_range": rows(
+                int8=(
+                    normal(ROWS, WIDE, domain=FINITE),
+                    "int8",
+                    from_values(lambda data: data.min()),
+                ),
+                uint8=(uniform(ROWS, WIDE, low=0, high=3, domain=(0, 1e4)), "uint8", 0.0),
+                auto_signed=(normal(ROWS, WIDE, domain=FINITE), "auto", -4.0),
+                auto_unsigned=(uniform(ROWS, WIDE, low=0, high=3, domain=(0, 1e4)), "auto", 0.0),
+            ),
+            "max_calib_range": from_values(lambda data: max(float(data.max()), 0.125)),
+        },
+        variations={
+            "uncalibrated": {"min_calib_range,max_calib_range": DROP},
+            "clipping": {"min_calib_range,max_calib_range": (-0.75, 1.0)},
+            "shifted": {"out_type,min_calib_range,max_calib_range": ("uint8", -1.0, 2.0)},
+        },
+        reference=quantize,
+        returns=lambda out_type, min_calib_range=None: (
+            quantized_type(out_type, min_calib_range),
+            "float32",
+            "float32",
+        ),
+        accuracy=EXACT,
+        dtypes=("float32", "bfloat16"),
+        differentiable=False,
+    ),
+]

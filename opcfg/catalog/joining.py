@@ -1,0 +1,68 @@
+"""Operators that join tensors or split them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opcfg.catalog.shapes import movement
+from opcfg.catalog.templates import WIDE, M, N
+from opcfg.numerics.arrays import Array
+from opcfg.spec import Op, each, normal, rows
+
+
+def split(
+    data: Array,
+    indices: Sequence[int],
+    axis: int = 1,
+    sections: int = 0,
+    squeeze_axis: bool = False,
+) -> list[Array]:
+    """`indices` holds where each part starts, so it begins with 0."""
+    parts = np.split(data, sections or indices[1:], axis)
+    return [part.squeeze(axis) if squeeze_axis else part for part in parts]
+
+
+ENTRIES = [
+    Op(
+        "Concat",
+        based_on=movement,
+        args={
+            "data,dim": rows(
+                channels=((normal(2, M, 4, 5), normal(2, 16, 4, 5)), 1),
+                first=((normal(N, WIDE), normal(1, WIDE), normal(4, WIDE)), 0),
+                negative=((normal(N, 3, 4), normal(N, 3, 1)), -1),
+                vectors=((normal(M), normal(4)), 0),
+                alone=((normal(2, 3),), 1),
+            )
+        },
+        illegal={"dim": {"dim": each(4, -5)}, "shapes": {"dim": 0}},
+        reference=lambda data, dim: np.concatenate(data, dim),
+    ),
+    Op(
+        "stack",
+        based_on=movement,
+        args={"data": (normal(N, 3, 4),) * 3, "axis": each(0, 2, 3, -1, -3)},
+        variations={"alone": {"data": (normal(2, 3),)}, "scalar": {"data": (normal(()),) * 2}},
+        illegal={"axis": {"axis": each(4, -5)}, "shapes": {"data": (normal(2, 3), normal(2, 4))}},
+        reference=lambda data, axis: np.stack(data, axis),
+    ),
+    Op(
+        "_split_v2",
+        based_on=movement,
+        args={
+            "data": normal(N, 6, 4),
+            "axis,sections,indices": rows(
+                sections=(1, 3, ()),
+                indices=(1, 0, (0, 1, 4)),
+                negative=(-1, 2, ()),
+                whole=(1, 1, ()),
+            ),
+        },
+        variations={
+            "squeeze": {"squeeze_axis": True, "axis,sections": rows((1, 6), (-1, 4))},
+            "first": {"data": normal(4, WIDE), "axis": 0, "sections": 2},
+        },
+        illegal={"axis": {"axis": 3}, "squeeze": {"squeeze_axis": True}},
+        reference=split,
+    ),
+]

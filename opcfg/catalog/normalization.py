@@ -1,0 +1,161 @@
+"""Normalisation layers."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from opcfg.catalog.templates import WIDE, K, N, along, single
+from opcfg.numerics.arrays import Array
+from opcfg.spec import DROP, Axis, Op, each, normal, positive, rows
+from opcfg.spec.args import call_by_name
+
+B = Axis("B", 4, least=1)
+
+
+def layer_norm(
+    data: Array,
+    gamma: Array,
+    beta: Array,
+    axis: int = -1,
+    eps: float = 1e-5,
+    output_mean_var: bool = False,
+) -> tuple[Array, ...]:
+    mean = data.mean(axis, keepdims=True)
+    deviation = np.sqrt(data.var(axis, keepdims=True) + single(eps))
+    out = (data - mean) / deviation * along(gamma, axis, data.ndim) + along(beta, axis, data.ndim)
+    return (out, mean, deviation) if output_mean_var else (out,)
+
+
+def _moments(data: Array, axis: int) -> tuple[Array, Array]:
+    others = tuple(other for other in range(data.ndim) if other != axis % data.ndim)
+    return data.mean(others), data.var(others)
+
+
+def batch_norm(
+    data: Array,
+    gamma: Array,
+    beta: Array,
+    moving_mean: Array,
+    moving_var: Array,
+    training: bool,
+    axis: int = 1,
+    eps: float = 1e-3,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+) -> tuple[Array, ...]:
+    learns = training and not use_global_stats
+    mean, variance = _moments(data, axis) if learns else (moving_mean, moving_var)
+    inverse = 1 / np.sqrt(variance + single(eps))
+    scale = inverse if fix_gamma else inverse * gamma
+    centred = data - along(mean, axis, data.ndim)
+    out = centred * along(scale, axis, data.ndim) + along(beta, axis, data.ndim)
+    return (out, mean, inverse) if output_mean_var else (out,)
+
+
+def _moving(statistic: str) -> Callable[..., Array]:
+    def update(
+        data: Array,
+        moving_mean: Array,
+        moving_var: Array,
+        training: bool,
+        axis: int = 1,
+        momentum: float = 0.9,
+        use_global_stats: bool = False,
+    ) -> Array:
+        old = {"mean": moving_mean, "var": moving_var}[statistic]
+        new = dict(zip(("mean", "var"), _moments(data, axis), strict=True))[statistic]
+        kept = single(momentum) if training and not use_global_stats else 1
+        return old if kept == 1 else old * kept + new * (1 - kept)
+
+    return update
+
+
+def batch_norm_relu(training: bool, **args: object) -> tuple[Array, ...]:
+    out, *statistics = call_by_name(batch_norm, {**args, "training": training})
+    return np.maximum(out, 0), *statistics
+
+
+def local_response_norm(
+    data: Array, nsize: int, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2
+) -> Array:
+    squares = np.pad(data**2, [(0, 0), (nsize // 2, nsize // 2), (0, 0), (0, 0)])
+    near = sum(squares[:, start : start + data.shape[1]] for start in range(nsize))
+    return data * (single(knorm) + single(alpha) / nsize * near) ** -single(beta)
+
+
+batch_normalization = Op(
+    "BatchNorm",
+    args={
+        "data": rows(
+            image=normal(B, 3, 2, 5),
+            blocked=normal(2, 16, 3, 5),
+            matrix=normal(B, WIDE),
+            volume=normal(2, 3, 2, 4, 3),
+        ),
+        "gamma": normal(),
+        "beta": normal(),
+        "moving_mean": normal(),
+        "moving_var": positive(),
+        "fix_gamma": each(False, True),
+    },
+    variations={
+        "axis": {"axis": each(0, 2, 3, -1), "use_global_stats": each(False, True)},
+        "eps": {"eps": 0.25},
+        "momentum": {"momentum": 0.5},
+        "global": {"use_global_stats": True, "fix_gamma": each(False, True)},
+        "statistics": {"output_mean_var": True},
+    },
+    illegal={"wrong-gamma": {"gamma": normal(4)}, "axis": {"axis": 4}},
+    reference=batch_norm,
+    returns=lambda data, gamma: (data, gamma, gamma),
+    updates={"moving_mean": _moving("mean"), "moving_var": _moving("var")},
+    differentiable=1,
+)
+
+ENTRIES = [
+    batch_normalization,
+    Op(
+        "_contrib_BatchNormWithReLU",
+        based_on=batch_normalization,
+        reference=batch_norm_relu,
+    ),
+    Op(
+        "LayerNorm",
+        args={
+            "data,axis": rows(
+                last=(normal(N, 3, K), -1),
+                middle=(normal(N, K, 4), 1),
+                first=(normal(K, WIDE), 0),
+                negative=(normal(2, 3, K, 2), -2),
+                vector=(normal(WIDE), DROP),
+            ),
+            "gamma": normal(),
+            "beta": normal(),
+        },
+        variations={
+            "eps": {"eps": 0.25},
+            "statistics": {"output_mean_var": True, "axis": each(-1, 1)},
+            # oneDNN takes over from 1,024 rows of 1,024 elements.
+            "large": {"data": normal(1024, 1024), "output_mean_var": each(False, True)},
+        },
+        illegal={"wrong-gamma": {"gamma": normal(4)}, "axis": {"axis": 3}},
+        reference=layer_norm,
+        differentiable=1,
+    ),
+    Op(
+        "LRN",
+        args={
+            "data": rows(image=normal(N, K, 3, 2), blocked=normal(2, 16, 3, 5)),
+            "nsize": each(3, 5),
+            "alpha": 0.5,  # the default changes the data by too little to show a fault
+        },
+        variations={
+            "defaults": {"alpha": DROP},
+            "shape": {"beta": 0.5, "knorm": 1.5},
+            "one": {"nsize": 1},
+        },
+        illegal={"even": {"nsize": 2}, "rank": {"data": normal(2, 5, 3)}},
+        reference=local_response_norm,
+    ),
+]

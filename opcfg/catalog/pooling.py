@@ -1,0 +1,154 @@
+"""Pooling."""
+
+import numpy as np
+
+from opcfg.catalog.templates import N
+from opcfg.catalog.windows import Sizes, is_channels_last, or_default, padded, taps
+from opcfg.numerics.arrays import Array
+from opcfg.spec import ACCUMULATING, CONDITIONED, DROP, EXACT, Axis, Op, derived, each, normal, rows
+
+
+def pool(
+    data: Array,
+    pool_type: str = "max",
+    kernel: Sizes = (),
+    stride: Sizes = (),
+    pad: Sizes = (),
+    global_pool: bool = False,
+    pooling_convention: str = "valid",
+    count_include_pad: bool = True,
+    p_value: int = 1,
+    layout: str | None = None,
+) -> Array:
+    if is_channels_last(layout):
+        data = np.moveaxis(data, -1, 1)
+    size = np.array(data.shape[2:])
+    if global_pool:
+        windows, counts = np.moveaxis(data.reshape(*data.shape[:2], size.prod()), 2, 0), size.prod()
+        windows = windows.reshape(windows.shape + (1,) * len(size))
+    else:
+        step, margin = or_default(stride, len(size), 1), or_default(pad, len(size), 0)
+        slack = size + 2 * margin - kernel
+        count = {
+            "valid": slack // step + 1,
+            "full": -(-slack // step) + 1,
+            "same": -(-size // step),
+        }[pooling_convention]
+
+        def slide(values: Array, margin: Array, filler: float) -> Array:
+            # The last window may hang over the end, past the padding too.
+            values = padded(values, margin, margin + np.add(kernel, step), filler)
+            return np.stack([values[w] for _, w in taps(kernel, step, step * 0 + 1, count)])
+
+        windows = slide(data, margin, -np.inf if pool_type == "max" else 0)
+        counted = padded(np.ones((1, 1, *size)), margin, margin, count_include_pad)
+        counts = slide(counted, margin * 0, 0).sum(axis=0)
+    if pool_type == "max":
+        out = windows.max(axis=0)
+    elif pool_type == "lp":
+        out = (np.abs(windows) ** p_value).sum(axis=0) ** (1 / p_value)
+    else:
+        out = windows.sum(axis=0) / (counts if pool_type == "avg" else 1)
+    return np.moveaxis(out, 1, -1) if is_channels_last(layout) else out
+
+
+def adaptive_average(data: Array, output_size: Sizes = (1,)) -> Array:
+    for axis, count in zip((2, 3), np.broadcast_to(output_size, 2), strict=True):
+        size = data.shape[axis]
+        bins = [range(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]
+        data = np.stack([data.take(cells, axis).mean(axis) for cells in bins], axis)
+    return data
+
+
+W = Axis("W", 5, least=1)
+
+pooling = Op(
+    "Pooling",
+    args={
+        "pool_type": "max",
+        "data,kernel": rows(
+            image=(normal(N, 3, 7, 6), (3, 2)),
+            line=(normal(N, 3, 9), (3,)),
+            volume=(normal(N, 2, 5, 4, 6), (2, 3, 2)),
+        ),
+    },
+    variations={
+        "window": {
+            "stride": (2, 3),
+            "pad": each(DROP, (1, 1)),
+            "data": normal(N, 17, 8, 7),
+            "pooling_convention": each("valid", "full"),
+        },
+        "line-window": {"data,kernel,stride,pad": (normal(N, 3, 10), (3,), (2,), (1,))},
+        "volume-window": {
+            "data,kernel,stride,pad": (normal(N, 2, 5, 4, 6), (2, 3, 3), (2, 1, 2), (1, 1, 1)),
+            "pooling_convention": "full",
+        },
+        "same": {
+            "data,kernel,stride": (normal(N, 3, 10), (3,), (3,)),
+            "pooling_convention": "same",
+        },
+        "global": {"global_pool": True, "data": normal(2, 3, 2, W), "kernel": DROP},
+        "layout": {
+            "data,kernel,layout": rows(
+                NWC=(normal(N, 9, 3), (3,), "NWC"),
+                NHWC=(normal(N, 7, 6, 3), (3, 2), "NHWC"),
+                NDHWC=(normal(N, 5, 4, 6, 2), (2, 3, 2), "NDHWC"),
+            ),
+            "stride": derived(lambda kernel: (2,) * len(kernel)),
+        },
+    },
+    illegal={
+        "kernel-too-large": {"kernel": (8, 2)},
+        "no-stride": {"stride": (0, 1)},
+        "no-kernel": {"kernel": (0, 2)},
+        "rank": {"kernel": (3,)},
+    },
+    reference=pool,
+    accuracy=EXACT,
+)
+summing = Op(
+    "Pooling.sum",
+    based_on=pooling,
+    args={"pool_type": "sum"},
+    variations={"same": DROP},
+    accuracy=ACCUMULATING,
+)
+
+ENTRIES = [
+    pooling,
+    summing,
+    Op(
+        "Pooling.avg",
+        based_on=summing,
+        args={"pool_type": "avg"},
+        variations={
+            "exclude-pad": {
+                "count_include_pad,pad,stride": (False, (1, 1), (3, 2)),
+                "pooling_convention": each("valid", "full"),
+            }
+        },
+    ),
+    Op(
+        "Pooling.lp",
+        based_on=summing,
+        args={"pool_type": "lp", "p_value": each(2, 1, 3)},
+        accuracy=CONDITIONED,
+    ),
+    Op(
+        "_contrib_AdaptiveAvgPooling2D",
+        args={
+            "data,output_size": rows(
+                even=(normal(N, 3, 8, 6), (4, 2)),
+                uneven=(normal(N, 3, 7, 10), (3, 4)),
+                half=(normal(N, 17, 6, 5), (4, 2)),
+                larger=(normal(N, 3, 2, 3), (3, 5)),
+                square=(normal(N, 3, 6, 9), (3,)),
+                whole=(normal(2, 3, 2, W), (1, 1)),
+            )
+        },
+        illegal={"rank": {"data": normal(2, 3, 8)}},
+        reference=adaptive_average,
+        accuracy=ACCUMULATING,
+    ),
+]

@@ -1,0 +1,159 @@
+"""Operators that rearrange one tensor."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opcfg.catalog.templates import WIDE, M, N, elementwise_shapes
+from opcfg.numerics.arrays import Array
+from opcfg.spec import DROP, EXACT, Op, dtypes, each, normal, rows
+
+_CLASSIC_CODES = {0: "copy", -2: "rest", -3: "merge", -4: "split"}
+_NUMPY_CODES = {-2: "copy", -3: "skip", -4: "rest", -5: "merge", -6: "split"}
+
+
+def reshape_by_codes(
+    data: Array, target: Sequence[int], reverse: bool, codes: dict[int, str]
+) -> Array:
+    """Reads `target` against the old sizes from the left, or from the right if `reverse`."""
+    direction = -1 if reverse else 1
+    old, wanted, new = list(data.shape)[::direction], list(target)[::direction], []
+    while wanted:
+        size = wanted.pop(0)
+        action = codes.get(size)
+        count = {"rest": len(old), "merge": 2}.get(action or "", 1)
+        taken, old = old[:count], old[count:]
+        if action == "split":
+            parts = [wanted.pop(0), wanted.pop(0)]
+            new += [taken[0] // max(parts) if part == -1 else part for part in parts]
+        elif action == "merge":
+            new.append(math.prod(taken))
+        elif action != "skip":
+            new += taken if action else [size]
+    return data.reshape(new[::direction])
+
+
+def space_to_depth(data: Array, block_size: int) -> Array:
+    batch, channels, height, width = data.shape
+    down, across = height // block_size, width // block_size
+    blocks = data.reshape(batch, channels, down, block_size, across, block_size)
+    return blocks.transpose(0, 3, 5, 1, 2, 4).reshape(batch, channels * block_size**2, down, across)
+
+
+movement = Op("movement", abstract=True, accuracy=EXACT, dtypes=dtypes.ALL)
+CUBE = normal(2, 3, 4)
+PERMUTATIONS = rows(
+    matrix=(normal(M, WIDE), (1, 0)),
+    reversed=(normal(N, 3, 4), DROP),
+    rotated=(normal(N, 3, 4), (1, 2, 0)),
+    heads=(normal(2, 3, 4, 5), (0, 2, 1, 3)),
+    negative=(CUBE, (-1, 0, -2)),
+    identity=(CUBE, (0, 1, 2)),
+    rank6=(normal(2, 1, 3, 2, 2, 3), (5, 0, 3, 1, 4, 2)),
+    vector=(normal(M), DROP),
+    scalar=(normal(()), DROP),
+)
+BAD_PERMUTATIONS = {"axes": {"axes": each((0, 0), (0, 2), (0,), (1, 0, 2))}}
+
+ENTRIES = [
+    Op(
+        "_copy", based_on=movement, args={"data": elementwise_shapes()}, reference=lambda data: data
+    ),
+    Op("_npi_copy", based_on=movement, args={"a": elementwise_shapes()}, reference=lambda a: a),
+    Op(
+        "Flatten",
+        based_on=movement,
+        args={"data": rows(image=normal(N, 3, M, 5), matrix=normal(3, WIDE), vector=normal(M))},
+        reference=lambda data: data.reshape(len(data), math.prod(data.shape[1:])),
+    ),
+    Op(
+        "Reshape",
+        based_on=movement,
+        args={
+            "data,shape": rows(
+                sizes=(normal(2, 3), (3, 2)),
+                flat=(normal(N, 3, 4), (-1,)),
+                copy=(normal(N, 3, 4), (0, 2, 6)),
+                rest=(CUBE, (2, -2, 1)),
+                merge=(normal(2, 3, 4, 5), (-3, -3)),
+                split=(normal(2, 6, 4), (0, -4, -1, 2, 0)),
+            )
+        },
+        variations={"reverse": {"data,shape,reverse": (normal(10, 5, 4), (-1, 0), True)}},
+        illegal={"size": {"shape": each((2, 2), (4, 2), (4, -1), (-1, -1), (-4, 0, -1, -2))}},
+        reference=lambda data, shape, reverse=False: reshape_by_codes(
+            data, shape, reverse, _CLASSIC_CODES
+        ),
+    ),
+    Op(
+        "_npx_reshape",
+        based_on=movement,
+        args={
+            "a,newshape": rows(
+                sizes=(normal(2, 3), (3, 2)),
+                flat=(normal(N, 3, 4), (-1,)),
+                copy=(normal(N, 3, 4), (-2, 2, 6)),
+                skip=(normal(2, 1, 4), (-2, -3, -2)),
+                rest=(CUBE, (-2, -4, 1)),
+                merge=(normal(N, 3, 4, 5), (-5, -5)),
+                split=(normal(2, 6, 4), (-2, -6, -1, 2, -2)),
+                scalar=(normal(1, 1), ()),
+            )
+        },
+        variations={"reverse": {"a,newshape,reverse": (normal(10, 5, 4), (-1, -2), True)}},
+        illegal={"size": {"newshape": each((2, 2), (4, 2), (4, -1), (-1, -1), (-6, 0, -1, -4))}},
+        reference=lambda a, newshape, reverse=False: reshape_by_codes(
+            a, newshape, reverse, _NUMPY_CODES
+        ),
+    ),
+    Op(
+        "transpose",
+        based_on=movement,
+        args={"data,axes": PERMUTATIONS},
+        illegal=BAD_PERMUTATIONS,
+        reference=lambda data, axes=None: data.transpose(axes),
+    ),
+    Op(
+        "_npi_transpose",
+        based_on=movement,
+        args={"a,axes": PERMUTATIONS},
+        illegal=BAD_PERMUTATIONS,
+        reference=lambda a, axes=None: a.transpose(axes),
+    ),
+    Op(
+        "SwapAxis",
+        based_on=movement,
+        args={
+            "data": normal(N, 3, 4, 5),
+            "dim1,dim2": rows((1, 2), (0, 3), (2, 1), (-1, 1), (2, 2)),
+        },
+        illegal={"axis": {"dim2": 4}},
+        reference=lambda data, dim1, dim2: data.swapaxes(dim1, dim2),
+    ),
+    Op(
+        "expand_dims",
+        based_on=movement,
+        args={"data": normal(N, 3, 4), "axis": each(1, 0, 3, -1, -4)},
+        variations={"scalar": {"data": normal(()), "axis": 0}},
+        illegal={"axis": {"axis": each(4, -5)}},
+        reference=lambda data, axis: np.expand_dims(data, axis),
+    ),
+    Op(
+        "space_to_depth",
+        based_on=movement,
+        args={"data": normal(N, 2, 6, 12), "block_size": each(2, 3, 1)},
+        illegal={"block": {"block_size": each(4, 0)}},
+        reference=space_to_depth,
+    ),
+    Op(
+        "Dropout",
+        args={
+            "data": normal(M, WIDE),
+            "p,mode": rows(predict=(0.5, "training"), always=(0, "always")),
+        },
+        reference=lambda data: data,
+        accuracy=EXACT,
+        differentiable=False,  # its mask is random in training
+    ),
+]

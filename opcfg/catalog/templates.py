@@ -1,0 +1,97 @@
+"""Inputs and rules that several families share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opcfg.spec import DROP, Axis, Tensor, dtypes, normal, rows
+from opcfg.spec.args import Alternatives
+
+Maker = Callable[..., Tensor]
+
+N, M = Axis("N", 2), Axis("M", 3)
+"""Sizes that may be anything, 0 included."""
+K = Axis("K", 5, least=1)
+"""A size that must hold something, like the axis of a maximum."""
+WIDE = 19
+"""One AVX-512 vector of float32 and a remainder."""
+
+
+def elementwise_shapes(make: Maker = normal, **facts: Any) -> Alternatives:
+    return rows(
+        matrix=make(M, WIDE, **facts),
+        image=make(2, 3, 4, 5, **facts),
+        rank6=make(2, 1, 3, 1, 2, 2, **facts),
+        scalar=make((), **facts),
+    )
+
+
+def same_shape_pairs(left: Maker = normal, right: Maker = normal) -> Alternatives:
+    return rows(
+        matrix=(left(M, WIDE), right(M, WIDE)),
+        image=(left(2, 3, 4, 5), right(2, 3, 4, 5)),
+        scalar=(left(()), right(())),
+    )
+
+
+def broadcast_pairs(left: Maker = normal, right: Maker = normal) -> Alternatives:
+    return rows(
+        same=(left(M, WIDE), right(M, WIDE)),
+        right=(left(2, M, 5), right(2, 1, 5)),
+        left=(left(M, 1), right(M, WIDE)),
+        both=(left(2, 1, 4, 1), right(1, 3, 1, 5)),
+        ranks=(left(5), right(2, 3, 5)),
+        scalar=(left(3, 4), right(())),
+    )
+
+
+def reduction_axes(make: Maker = normal, along: Axis = M) -> Alternatives:
+    """Rows for "data,axis". Size and position decide whether oneDNN or a native loop reduces."""
+    return rows(
+        last=(make(4, along), 1),
+        first=(make(along, WIDE), 0),
+        negative=(make(N, along, 4), -2),
+        two=(make(2, along, 4, 5), (1, 3)),
+        trailing=(make(2, 3, 4, 5), (-2, -1)),
+        all=(make(along, 4), DROP),
+        scalar=(make(()), DROP),
+    )
+
+
+def single(value: float) -> float:
+    """An attribute as MXNet holds it, where its type is `float`."""
+    return float(np.float32(value))
+
+
+def promoted(*operands: str) -> str:
+    """NumPy's rule for mixed operands, except that an integer never widens a float."""
+    floats = [dtype for dtype in operands if dtype in dtypes.FLOATS]
+    if len(set(floats)) == 1:
+        return floats[0]
+    return str(np.result_type(*(floats or operands)))
+
+
+def floating(*operands: str) -> str:
+    """The dtype of a result that has a fraction. MXNet's default float is float32."""
+    dtype = promoted(*operands)
+    return dtype if dtype in dtypes.FLOATS else "float32"
+
+
+def truncated_divide(a: Any, b: Any) -> Any:
+    """Division as in C: integers round towards zero."""
+    if np.asarray(a).dtype.kind == "f":
+        return a / b
+    return (a - np.fmod(a, b)) // b
+
+
+def along(values: Any, axis: int, ndim: int) -> Any:
+    """A vector shaped to broadcast along one axis."""
+    shape = [1] * ndim
+    shape[axis] = len(values)
+    return np.reshape(values, shape)
+
+
+def at_least_1d(values: Any) -> Any:
+    """Classic operators give shape (1,) where NumPy gives a scalar."""
+    return np.ma.atleast_1d(values) if np.ma.isMaskedArray(values) else np.atleast_1d(values)

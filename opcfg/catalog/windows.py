@@ -1,0 +1,33 @@
+"""Sliding windows, for convolution and pooling."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from opcfg.numerics.arrays import Array
+
+Sizes = Sequence[int]
+
+
+def or_default(given: Sizes, rank: int, default: int) -> Array:
+    """A per-axis attribute, which MXNet lets be empty."""
+    return np.array(given if len(given) else [default] * rank)
+
+
+def taps(
+    kernel: Sizes, stride: Array, dilate: Array, count: Sizes | Array
+) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:
+    """Each position in the kernel, with the slice of an N, C, ... array that it slides over."""
+    for tap in np.ndindex(*kernel):
+        starts = np.multiply(tap, dilate)
+        spans = (slice(a, a + n * s, s) for a, n, s in zip(starts, count, stride, strict=True))
+        yield tap, (slice(None), slice(None), *spans)
+
+
+def padded(data: Array, before: Array, after: Array, value: float = 0) -> Array:
+    widths = [(0, 0), (0, 0), *zip(before, after, strict=True)]
+    return np.pad(data, widths, constant_values=value)
+
+
+def is_channels_last(layout: str | None) -> bool:
+    return layout is not None and layout.endswith("C")

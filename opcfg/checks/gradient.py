@@ -1,0 +1,94 @@
+"""`gradient`: backward against finite differences of the reference."""
+
+import numpy as np
+
+from opcfg.backend.arrays import to_mxnet
+from opcfg.backend.model import Model
+from opcfg.checks.trial import Trial
+from opcfg.numerics import fills
+from opcfg.numerics.arrays import Array, epsilon, is_float, narrow, widen
+from opcfg.numerics.compare import Comparison, compare_all
+from opcfg.numerics.derivatives import Derivative, compare_gradient, differentiate
+from opcfg.spec.case import Case
+
+_BEFORE = 5.0
+"""What gradient buffers hold beforehand: `write` must replace it and `add` must keep it."""
+
+_VALUES = ("", "ties", "zeros", "negative", "edges", "positive")
+"""Values of a size at which finite differences mean something."""
+
+
+def applies(case: Case) -> bool:
+    return (
+        not case.subgraph
+        and is_float(case.dtype)
+        and case.values in _VALUES
+        and all(node.facts.differentiable for node in case.nodes)
+        and any(tensor.role != "index" for tensor in case.tensors())
+    )
+
+
+def variables(trial: Trial) -> list[str]:
+    """The inputs that have a gradient."""
+    return [
+        name
+        for name in trial.symbol.list_arguments()
+        if is_float(trial.graph.data[name].dtype.name) and trial.graph.tensors[name].role != "index"
+    ]
+
+
+def head_gradients(trial: Trial) -> list[Array]:
+    """Uneven weights for the outputs that carry a gradient, so that no two can be swapped."""
+    carrying = trial.graph.steps[-1].facts.differentiable
+    rng = fills.generator(trial.subject.seed, trial.case.data_id, "head gradient")
+    heads = []
+    for expected in trial.subject.expected()[: None if carrying is True else carrying]:
+        if not is_float(expected.dtype):
+            break
+        shape = expected.values.shape
+        weights = rng.uniform(0.5, 1.5, shape) * rng.choice([-1, 1], shape)
+        heads.append(narrow(weights, expected.dtype))
+    return heads
+
+
+def check_gradient(trial: Trial) -> None:
+    model, names, heads = trial.model(), variables(trial), head_gradients(trial)
+    outputs = model.run(trial.graph.data)
+    # There is no gradient to judge for another function than the reference's.
+    held = [trial.note(c) for c in compare_all(outputs, trial.subject.expected())]
+    if not (all(held) and names and heads):
+        return
+    derivatives: dict[str, Derivative] = {}
+    for training in (True, False):
+        if training or trial.graph.has_training_mode:
+            rng = fills.generator(trial.subject.seed, trial.case.data_id, "directions")
+            derivatives = {n: differentiate(trial.graph, n, heads, training, rng) for n in names}
+        for request in ("write", "add"):
+            with trial.stage(f"{'training' if training else 'predict'} mode, grad_req={request}"):
+                _backward(trial, model, heads, derivatives, request, training)
+
+
+def _backward(
+    trial: Trial,
+    model: Model,
+    heads: list[Array],
+    derivatives: dict[str, Derivative],
+    request: str,
+    training: bool,
+) -> None:
+    data = trial.graph.data
+    buffers = {name: to_mxnet(np.full_like(data[name], _BEFORE)) for name in derivatives}
+    model.backward(model.record(model.arrays(data), buffers, request, training), heads, training)
+    floats = [array.dtype.name for array in (*data.values(), *heads) if is_float(array.dtype.name)]
+    coarsest = max(floats, key=epsilon)
+    for name, derivative in derivatives.items():
+        got = trial.read(buffers[name], "gradient")
+        offset = _BEFORE if request == "add" else 0.0
+        outcome = compare_gradient(got, offset, derivative, coarsest, name)
+        if outcome.symptom:
+            other = compare_gradient(got, _BEFORE - offset, derivative, coarsest, name)
+            if request == "add" and not other.symptom:
+                outcome = Comparison("overwritten", f"gradient of {name} replaced the buffer's")
+            elif request == "write" and (not other.symptom or (widen(got) == _BEFORE).all()):
+                outcome = Comparison("unwritten", f"gradient of {name} kept what the buffer held")
+        trial.note(outcome)

@@ -1,0 +1,69 @@
+"""What a check says about a case."""
+
+import enum
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from opcfg.spec.case import Case
+
+
+class Status(str, enum.Enum):
+    PASSED = "passed"
+    KNOWN = "known"
+    UNSUPPORTED = "unsupported"
+    FAILED = "failed"
+    CRASHED = "crashed"
+    TIMEOUT = "timeout"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def is_unexpected(self) -> bool:
+        return self in (Status.FAILED, Status.CRASHED, Status.TIMEOUT)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that went wrong. `stage` is the part of the check in which it did."""
+
+    symptom: str
+    message: str
+    stage: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.stage}: {self.message}" if self.stage else self.message
+
+
+@dataclass(frozen=True)
+class Result:
+    """The verdict of one check on one case. docs/reports.md describes the fields."""
+
+    id: str
+    check: str
+    status: Status
+    ops: tuple[str, ...]
+    dtype: str
+    args: Mapping[str, Any]
+    error_ratio: float | None = None
+    message: str = ""
+    findings: tuple[Finding, ...] = ()
+    defects: tuple[str, ...] = ()
+    kernel: str | None = None
+    observed: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, case: Case, check: str, status: Status, **details: Any) -> "Result":
+        args = {name: _plain(value) for name, value in case.args.items()}
+        return cls(case.id, check, status, tuple(case.ops), case.dtype, args, **details)
+
+
+def _plain(value: Any) -> Any:
+    """An argument as strict JSON can hold it."""
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    return value if value is None or isinstance(value, int | str) else repr(value)

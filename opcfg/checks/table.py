@@ -1,0 +1,75 @@
+"""Every check, and the cases that it is for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from opcfg.checks import errors, forward, fusion, gradient, inference, schema, state
+from opcfg.checks.trial import Trial
+from opcfg.spec import dtypes
+from opcfg.spec.case import Case
+from opcfg.spec.errors import OpcfgError, did_you_mean
+from opcfg.spec.op import ANYTHING
+
+
+@dataclass(frozen=True)
+class Check:
+    """`applies` says where the check means something.
+
+    `by_default` leaves out the cases in which another check does the same work, or that only
+    repeat this one's; asking for the check by name brings those back.
+    """
+
+    run: Callable[[Trial], None]
+    applies: Callable[[Case], bool]
+    by_default: Callable[[Case], bool] = lambda case: True
+    is_for_illegal: bool = False
+
+
+def _is_half(case: Case) -> bool:
+    return case.dtype in dtypes.HALVES
+
+
+def _is_neighbour(case: Case) -> bool:
+    return case.subgraph is not None and case.subgraph.into == ANYTHING
+
+
+def _is_plain(case: Case) -> bool:
+    return not case.values and not case.subgraph
+
+
+CHECKS = {
+    "forward": Check(
+        forward.check_forward,
+        lambda case: True,
+        lambda case: not _is_half(case) and not _is_neighbour(case),
+    ),
+    "precision": Check(forward.check_precision, _is_half, lambda case: not case.subgraph),
+    "gradient": Check(gradient.check_gradient, gradient.applies),
+    "inference": Check(inference.check_inference, _is_plain, lambda case: not case.native),
+    "schema": Check(schema.check_schema, _is_plain),
+    "state": Check(
+        state.check_state,
+        lambda case: not case.values and not _is_neighbour(case),
+        lambda case: bool(case.relatives),
+    ),
+    "errors": Check(errors.check_errors, lambda case: True, is_for_illegal=True),
+    "fusion": Check(fusion.check_fusion, lambda case: case.subgraph is not None),
+}
+
+
+def require_known(names: Sequence[str]) -> None:
+    for name in names:
+        if name not in CHECKS:
+            hint = did_you_mean(name, CHECKS) or f"; the checks are {', '.join(CHECKS)}"
+            raise OpcfgError(f"unknown check {name!r}{hint}")
+
+
+def checks_for(case: Case, names: Sequence[str] = ()) -> list[str]:
+    """Those of `names` that apply to the case; without names, the ones that it gets by default."""
+    return [
+        name
+        for name, check in CHECKS.items()
+        if check.is_for_illegal == case.illegal
+        and check.applies(case)
+        and (name in names if names else check.by_default(case))
+    ]

@@ -1,0 +1,109 @@
+"""One check on one case: what it has to work with, and what it has found so far."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from opcfg.backend import limits, subgraphs, symbols
+from opcfg.backend.arrays import to_numpy
+from opcfg.backend.instantiate import instantiate
+from opcfg.backend.kernels import Trace
+from opcfg.backend.model import Model
+from opcfg.backend.signatures import Unsupported
+from opcfg.checks.result import Finding
+from opcfg.numerics.arrays import Array
+from opcfg.numerics.compare import Comparison, compare_all
+from opcfg.numerics.graph import Graph
+from opcfg.numerics.reference import Expected, expect
+from opcfg.spec.case import Case
+from opcfg.spec.errors import OpcfgError
+
+Tamper = Callable[[str, Any], Any]
+"""The audit's way in. It gets each "output", "gradient", "input" and "graph" from MXNet."""
+
+
+class Subject:
+    """A case with its data and its right answers, which all of its checks share."""
+
+    def __init__(self, case: Case, seed: object) -> None:
+        self.case, self.seed = case, seed
+        self._expected: dict[bool, list[Expected]] = {}
+
+    @cached_property
+    def graph(self) -> Graph:
+        return instantiate(self.case, self.seed)
+
+    def expected(self, training: bool = False) -> list[Expected]:
+        training = training and self.graph.has_training_mode
+        if training not in self._expected:
+            self._expected[training] = expect(self.graph, training)
+        return self._expected[training]
+
+
+class Trial:
+    def __init__(self, subject: Subject, trace: Trace, tamper: Tamper | None = None) -> None:
+        self.subject, self.case, self.trace = subject, subject.case, trace
+        self.tamper: Tamper = tamper or (lambda kind, value: value)
+        self.findings: list[Finding] = []
+        self.ratios: list[float] = []
+        self.comparisons = 0
+        self.observed: dict[str, Any] = {}
+        self._stage = ""
+
+    @property
+    def graph(self) -> Graph:
+        return self.subject.graph
+
+    @cached_property
+    def unfused(self) -> Any:
+        return symbols.build_symbol(self.graph)
+
+    @cached_property
+    def symbol(self) -> Any:
+        """The symbol under test: fused, if the case names a subgraph backend."""
+        if self.case.subgraph is None:
+            return self.unfused
+        fused = subgraphs.fuse(self.unfused, self.case.subgraph, self.graph.data)
+        return self.tamper("graph", (fused, self.unfused))[0]
+
+    def model(self, **hybridize: bool) -> Model:
+        return Model(self.symbol, symbols.needs_numpy_shapes(self.graph), **hybridize)
+
+    def read(self, array: Any, kind: str = "output") -> Array:
+        values: Array = self.tamper(kind, to_numpy(array))
+        return values
+
+    @contextmanager
+    def stage(self, name: str = "") -> Iterator[None]:
+        """Labels the findings made inside. An error from MXNet is one, and ends only the stage."""
+        outer, self._stage = self._stage, name or self._stage
+        try:
+            yield
+        except (Unsupported, OpcfgError):
+            raise
+        except Exception as error:
+            message = limits.error_text(error)
+            reason = limits.why_unsupported(self.case, message)
+            if reason:
+                raise Unsupported(reason) from error
+            self.note(Comparison("exception", message))
+        finally:
+            self._stage = outer
+
+    def note(self, comparison: Comparison) -> bool:
+        """Records a comparison, and says whether it held."""
+        self.comparisons += 1
+        if comparison.ratio is not None:
+            self.ratios.append(comparison.ratio)
+        if comparison.symptom:
+            self.findings.append(Finding(comparison.symptom, comparison.message, self._stage))
+        return not comparison.symptom
+
+    def require(self, condition: object, symptom: str, message: str) -> bool:
+        return self.note(Comparison() if condition else Comparison(symptom, message))
+
+    def judge(self, outputs: Sequence[Any], expected: Sequence[Expected]) -> bool:
+        """Compares MXNet's outputs with the right ones, and says whether all held."""
+        held = [self.note(c) for c in compare_all([self.read(out) for out in outputs], expected)]
+        return all(held)

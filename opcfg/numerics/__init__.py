@@ -1,0 +1,1 @@
+"""Input data, references and error bounds, in NumPy alone."""

@@ -1,0 +1,51 @@
+"""NumPy arrays of every tested dtype, bfloat16 included."""
+
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+from opcfg.spec import dtypes
+
+Array = npt.NDArray[Any]
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+
+
+def is_float(name: str) -> bool:
+    return name in dtypes.FLOATS
+
+
+@cache
+def float_info(name: str) -> Any:
+    return ml_dtypes.finfo(numpy_dtype(name))
+
+
+def epsilon(name: str) -> float:
+    return float(float_info(name).eps)
+
+
+def narrow(values: npt.ArrayLike, name: str) -> Array:
+    """`values` in that dtype. Floats round to nearest and integers wrap around."""
+    array = np.asarray(values)
+    with np.errstate(all="ignore"):
+        if array.dtype.kind == "f" and name in dtypes.INTEGERS:
+            array = array.astype(np.int64)
+        return array.astype(numpy_dtype(name))
+
+
+def widen(array: Array) -> Array:
+    """The same values as references take them: float64, int64 or bool."""
+    if array.dtype.kind == "b":
+        return array.copy()
+    return array.astype(np.int64 if array.dtype.kind in "iu" else np.float64)
+
+
+def typical(values: Array) -> float:
+    """The mean magnitude of the finite values."""
+    finite = np.abs(values[np.isfinite(values)])
+    return float(np.sum(finite / finite.size))

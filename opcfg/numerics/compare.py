@@ -1,0 +1,92 @@
+"""The one comparison: count, shape, dtype, NaN and infinity, then every element."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opcfg.numerics.arrays import Array, epsilon, float_info, is_float, widen
+from opcfg.numerics.reference import Expected
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`symptom` is empty if all is well. `ratio` is the worst error over the allowed error."""
+
+    symptom: str = ""
+    message: str = ""
+    ratio: float | None = None
+
+
+def compare_all(got: Sequence[Array], expected: Sequence[Expected]) -> list[Comparison]:
+    if len(got) != len(expected):
+        return [Comparison("count", f"expected {len(expected)} outputs, got {len(got)}")]
+    return [
+        compare(array, right, f"output {port}" if len(got) > 1 else "output")
+        for port, (array, right) in enumerate(zip(got, expected, strict=True))
+    ]
+
+
+def compare_form(shape: tuple[int, ...], dtype: str, expected: Expected, name: str) -> Comparison:
+    if shape != expected.values.shape:
+        return Comparison("shape", f"{name}: expected shape {expected.values.shape}, got {shape}")
+    if dtype != expected.dtype:
+        return Comparison("dtype", f"{name}: expected dtype {expected.dtype}, got {dtype}")
+    return Comparison()
+
+
+def compare(got: Array, expected: Expected, name: str = "output") -> Comparison:
+    form = compare_form(got.shape, got.dtype.name, expected, name)
+    if form.symptom or got.size == 0:
+        return form
+    values = widen(got)
+    ratios = error_ratios(values, expected)
+    worst = np.unravel_index(np.argmax(ratios), ratios.shape)
+    ratio, wrong = float(ratios[worst]), ratios > 1
+    if not wrong.any():
+        return Comparison(ratio=ratio)
+    allowed = np.broadcast_to(expected.allowed, got.shape)[worst]
+    message = (
+        f"{name}{list(map(int, worst))}: expected {_text(expected.values[worst], expected.dtype)}, "
+        f"got {_text(values[worst], expected.dtype)}, allowed error {allowed:.3g}; "
+        f"{wrong.sum()} of {got.size} elements are wrong"
+    )
+    symptom = _symptom(values[wrong], expected.values[wrong], expected.dtype, ratio)
+    return Comparison(symptom, message, ratio)
+
+
+def error_ratios(got: Array, expected: Expected) -> Array:
+    """Each element's error over its allowed error; infinite for a misplaced NaN or infinity."""
+    right, allowed = expected.values, expected.allowed
+    with np.errstate(all="ignore"):
+        if is_float(expected.dtype):
+            same = (got == right) | (np.isnan(got) & np.isnan(right))
+            error = _float_error(got, right, expected.dtype)
+        else:
+            same = got == right
+            # A float loses the last bits of an int64, but unequal integers differ by 1 or more.
+            error = np.maximum(np.abs(got.astype(np.float64) - right), 1)
+        ratios = np.nan_to_num(error / allowed, nan=np.inf, posinf=np.inf)
+    return np.where(same | np.isinf(allowed), 0.0, ratios)
+
+
+def _float_error(got: Array, right: Array, dtype: str) -> Array:
+    # Infinity stands for every number past the largest, so it is off by the distance to those.
+    overflowed = np.isinf(got) & (np.sign(got) == np.sign(right))
+    short_by = np.maximum(float(float_info(dtype).max) - np.abs(right), 0)
+    return np.where(overflowed, short_by, np.abs(got - right))
+
+
+def _symptom(got: Array, right: Array, dtype: str, ratio: float) -> str:
+    """Names the way in which the wrong elements are wrong, so that defects can be told apart."""
+    if np.isnan(right).all():
+        return "lost-nan"
+    if not np.isfinite(got).any():
+        return "not-finite"
+    if dtype == "float64" and ratio <= epsilon("float32") / epsilon("float64"):
+        return "single-precision"
+    return "value"
+
+
+def _text(value: np.generic, dtype: str) -> str:
+    return f"{value:.{17 if dtype == 'float64' else 9}g}" if is_float(dtype) else str(value)

@@ -1,0 +1,122 @@
+"""Draws the data of a tensor, with the special values that its case asks for."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from opcfg.numerics.arrays import Array, float_info, is_float, narrow, numpy_dtype, widen
+from opcfg.spec.tensor import Shape, Tensor
+
+NOT_FINITE = ("nan", "inf")
+
+
+def generator(*identity: object) -> np.random.Generator:
+    """A generator that depends on `identity` alone, not on the process or on what ran before."""
+    digest = hashlib.blake2b(repr(identity).encode(), digest_size=16).digest()
+    return np.random.default_rng(int.from_bytes(digest, "little"))
+
+
+@dataclass(frozen=True)
+class _Draw:
+    """Plain values on their way to becoming special ones.
+
+    dense: each output depends on few inputs, so many can be special without hiding each other.
+    """
+
+    values: Array
+    dtype: str
+    edges: tuple[float, ...]
+    dense: bool
+    rng: np.random.Generator
+
+    def sprinkled(self, special: Array | list[float], share: float) -> Array:
+        """Each special value at least once if there is room, on about `share` of the elements."""
+        flat = self.values.flatten()
+        count = min(flat.size, max(len(special), int(flat.size * share)))
+        places = self.rng.choice(flat.size, count, replace=False)
+        flat[places] = np.resize(self.rng.permutation(special), count)
+        return flat.reshape(self.values.shape)
+
+
+def _edges(draw: _Draw) -> Array:
+    """The operator's own edges with the floats next to them, and the ties of rounding."""
+    points = np.array([*draw.edges, 0.5, -0.5, 1.0, -1.0])
+    step = np.abs(points) * float(float_info(draw.dtype).eps)
+    near = np.concatenate([points, points - step, points + step, [0.0, 1.5, -1.5, 2.5, -2.5]])
+    return draw.sprinkled(near, 0.5)
+
+
+def _large(draw: _Draw) -> Array:
+    if is_float(draw.dtype):
+        # Large enough for exp() to overflow on some elements, and for no product to.
+        return draw.values * {"float16": 8, "float64": 400}.get(draw.dtype, 60)
+    # Past the integers that a float of the same width holds exactly.
+    top = {"int32": 2**26, "int64": 2**56}.get(draw.dtype, 120)
+    return draw.rng.integers(-top, top, draw.values.shape)
+
+
+def _extremes(draw: _Draw) -> Array:
+    if is_float(draw.dtype):
+        info = float_info(draw.dtype)
+        ends = np.array([info.max, info.smallest_normal, info.smallest_subnormal], np.float64)
+        return draw.sprinkled(np.concatenate([ends, -ends]), 0.4)
+    limits = np.iinfo(numpy_dtype(draw.dtype))
+    return draw.sprinkled(np.array([limits.min, limits.min + 1, limits.max - 1, limits.max]), 0.4)
+
+
+_SPECIAL: dict[str, Callable[[_Draw], Array]] = {
+    "": lambda draw: draw.values,
+    "ties": lambda draw: draw.rng.integers(-2, 4, draw.values.shape).astype(np.float64),
+    "zeros": lambda draw: draw.sprinkled([0.0, -0.0], 0.2),
+    "positive": lambda draw: np.abs(draw.values),
+    "negative": lambda draw: -np.abs(draw.values) - 1,
+    "edges": _edges,
+    "tiny": lambda draw: draw.values * 1e-4,
+    "large": _large,
+    "offset": lambda draw: draw.values + 1000,
+    "nan": lambda draw: draw.sprinkled([np.nan, np.nan], 0.2 * draw.dense),
+    "inf": lambda draw: draw.sprinkled([np.inf, -np.inf], 0.3 * draw.dense),
+    "extremes": _extremes,
+}
+
+
+def draw(
+    tensor: Tensor,
+    shape: Shape,
+    dtype: str,
+    rng: np.random.Generator,
+    special: str = "",
+    dense: bool = True,
+) -> Array:
+    """The tensor's data, in `dtype`."""
+    values = np.broadcast_to(tensor.fill(rng, shape), shape)
+    if tensor.role != "data":
+        return narrow(values if is_float(dtype) else _whole(widen(values)), dtype)
+    if dtype == "bool":
+        return np.asarray(values > np.median(values) if values.size > 1 else values > 0)
+    if is_float(dtype):
+        plain = _Draw(values.astype(np.float64), dtype, tensor.edges, dense, rng)
+        return narrow(np.clip(_SPECIAL[special](plain), *tensor.domain), dtype)
+    # Tripled so that rounding leaves more than -1, 0 and 1.
+    plain = _Draw(_whole(values * 3 if values.dtype.kind == "f" else values), dtype, (), dense, rng)
+    return _legal_integers(_SPECIAL[special](plain), tensor, dtype)
+
+
+def _whole(values: Array) -> Array:
+    return np.asarray(np.rint(values) if values.dtype.kind == "f" else values).astype(np.int64)
+
+
+def _legal_integers(values: Array, tensor: Tensor, dtype: str) -> Array:
+    if dtype == "uint8":
+        values = np.abs(values)
+    low, high = tensor.domain
+    if np.isfinite(low):
+        values = np.maximum(values, int(np.ceil(low)))
+    if np.isfinite(high):
+        values = np.minimum(values, int(np.floor(high)))
+    if tensor.divisor:
+        # -1 goes too: the most negative integer over -1 has no result either.
+        values = np.where((values == 0) | (values == -1), 2, values)
+    return narrow(values, dtype)

@@ -1,0 +1,185 @@
+"""Runs a graph's references, and carries error bounds along its edges."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opcfg.numerics import bounds
+from opcfg.numerics.arrays import Array, is_float, narrow, widen
+from opcfg.numerics.graph import Graph, Source, Step
+from opcfg.spec.accuracy import EXACT, POINTWISE, UNIT_SCALE
+from opcfg.spec.args import Link, call_by_name, parameters
+from opcfg.spec.errors import OpcfgError
+
+
+class ReferenceFailed(OpcfgError):
+    """The entry's own code raised, so there is nothing to compare with."""
+
+
+@dataclass(frozen=True)
+class Expected:
+    """One right output: float64 or exact integer values, and the error allowed in each.
+
+    An infinite allowance marks an element that the operator leaves undefined.
+    """
+
+    values: Array
+    dtype: str
+    allowed: Array
+
+
+def evaluate(graph: Graph, data: Mapping[str, Array], training: bool = False) -> list[Array]:
+    """The graph's outputs for widened `data`, unrounded. Undefined elements are NaN."""
+    known: dict[Source, Array] = {name: values for name, values in data.items()}  # noqa: C416
+    for step in graph.steps:
+        outputs = _call(step, step.facts.reference, known, training)
+        known |= {Link(step.name, port): _filled(output) for port, output in enumerate(outputs)}
+    return _graph_outputs(graph, known)
+
+
+def expect(graph: Graph, training: bool = False) -> list[Expected]:
+    """What each of the graph's outputs must be."""
+    return _graph_outputs(graph, expect_everywhere(graph, training))
+
+
+def expect_everywhere(graph: Graph, training: bool = False) -> dict[Source, Expected]:
+    known = _given(graph)
+    for step in graph.steps:
+        outputs = _expect_step(graph, step, step.facts.reference, known, training)
+        known |= {Link(step.name, port): output for port, output in enumerate(outputs)}
+    return known
+
+
+def expect_updates(graph: Graph, training: bool) -> dict[str, Expected]:
+    """The new value of each variable that the graph's operators declare they overwrite."""
+    if not any(step.facts.updates for step in graph.steps):
+        return {}
+    known = expect_everywhere(graph, training)
+    updates = {}
+    for step in graph.steps:
+        for argument, function in step.facts.updates.items():
+            sources = step.inputs[argument]
+            sources = sources if isinstance(sources, tuple) else (sources,)
+            dtypes = [known[source].dtype for source in sources]
+            new = _expect_step(graph, step, function, known, training, dtypes)
+            updates |= {s: e for s, e in zip(sources, new, strict=True) if isinstance(s, str)}
+    return updates
+
+
+def _given(graph: Graph) -> dict[Source, Expected]:
+    return {
+        name: Expected(widen(values), values.dtype.name, np.zeros(()))
+        for name, values in graph.data.items()
+    }
+
+
+def _graph_outputs(graph: Graph, known: Mapping[Source, Any]) -> list[Any]:
+    last = graph.steps[-1].name
+    links = graph.outputs or [s for s in known if isinstance(s, Link) and s.node == last]
+    return [_look_up(known, link) for link in links]
+
+
+def _look_up(known: Mapping[Source, Any], source: Source) -> Any:
+    if source not in known:
+        raise ReferenceFailed(f"the reference has no output {source!r}")
+    return known[source]
+
+
+def _expect_step(
+    graph: Graph,
+    step: Step,
+    reference: Callable[..., Any] | None,
+    known: Mapping[Source, Expected],
+    training: bool,
+    dtypes: list[str] | None = None,
+) -> list[Expected]:
+    given = {source: _look_up(known, source) for source in step.sources()}
+    values = {source: expected.values for source, expected in given.items()}
+    raw = _call(step, reference, values, training)
+    outputs = [_filled(output) for output in raw]
+    dtypes = dtypes or _output_dtypes(graph, step, given, len(outputs))
+
+    def varied(changes: bounds.Values) -> list[Array]:
+        return [_filled(out) for out in _call(step, reference, {**values, **changes}, training)]
+
+    operands = {
+        source: expected.values
+        for source, expected in given.items()
+        if is_float(expected.dtype) and not _is_index(graph, source)
+    }
+    accuracy = step.facts.accuracy
+    with np.errstate(all="ignore"):
+        own = bounds.allowed_errors(accuracy, varied, operands, outputs, dtypes)
+        errors = {s: given[s].allowed for s in operands if given[s].allowed.any()}
+        mixes = accuracy not in (POINTWISE, UNIT_SCALE)
+        inherited = bounds.spread(varied, operands, errors, outputs, mixes)
+    return [
+        Expected(
+            widen(narrow(output, dtype)) if accuracy == EXACT or not is_float(dtype) else output,
+            dtype,
+            np.where(np.ma.getmaskarray(masked), np.inf, made + carried),
+        )
+        for masked, output, dtype, made, carried in zip(
+            raw, outputs, dtypes, own, inherited, strict=True
+        )
+    ]
+
+
+def _is_index(graph: Graph, source: Source) -> bool:
+    return isinstance(source, str) and graph.tensors[source].role == "index"
+
+
+def _output_dtypes(
+    graph: Graph, step: Step, given: Mapping[Source, Expected], count: int
+) -> list[str]:
+    if step.facts.returns is None:
+        operands = [e.dtype for source, e in given.items() if not _is_index(graph, source)]
+        return [next(iter(operands or [e.dtype for e in given.values()]), "float32")] * count
+    stated = _invoke(step, step.facts.returns, step.bind(lambda source: given[source].dtype), {})
+    if isinstance(stated, str):
+        return [stated] * count
+    if len(stated) < count:
+        raise ReferenceFailed(f"`returns` gives {len(stated)} dtypes for {count} outputs")
+    return list(stated[:count])
+
+
+def _call(
+    step: Step, reference: Callable[..., Any] | None, known: bounds.Values, training: bool
+) -> list[Array]:
+    assert reference is not None
+    # Copies, so that a reference that writes to its argument cannot change the data.
+    inputs = step.bind(lambda source: _look_up(known, source).copy())
+    with np.errstate(all="ignore"):
+        result = _invoke(step, reference, inputs, {"training": training})
+    return [
+        np.asanyarray(out) for out in (result if isinstance(result, tuple | list) else [result])
+    ]
+
+
+def _invoke(
+    step: Step, function: Callable[..., Any], inputs: dict[str, Any], extra: dict[str, Any]
+) -> Any:
+    """Calls an entry's function: by name, but by position for digit keys and for `*args`."""
+    args = {**inputs, **step.attrs}
+    wanted = parameters(function)
+    try:
+        if not wanted and isinstance(function, np.ufunc):
+            return function(*inputs.values())
+        keywords = {name: value for name, value in extra.items() if name in wanted}
+        keywords |= {name: value for name, value in args.items() if not name.isdigit()}
+        positional = [args[key] for key in sorted(filter(str.isdigit, args), key=int)]
+        if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in wanted.values()):
+            positional += [keywords.pop(name) for name in inputs if name in keywords]
+        return call_by_name(function, keywords, positional)
+    except Exception as error:
+        name = getattr(function, "__name__", "function")
+        problem = f"{name} of {step.facts.operator} raised {type(error).__name__}: {error}"
+        raise ReferenceFailed(problem) from error
+
+
+def _filled(output: Array) -> Array:
+    if isinstance(output, np.ma.MaskedArray):
+        output = output.filled(np.nan if output.dtype.kind == "f" else 0)
+    return widen(np.asarray(output))

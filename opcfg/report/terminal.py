@@ -1,0 +1,44 @@
+"""A run as text."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from opcfg.checks.result import Result, Status
+from opcfg.report.report import Report
+
+_SHOWN = 20
+
+
+def rerun_command(result: Result, options: Sequence[str]) -> str:
+    """A fault that needs its history is rerun with the cases that came before it."""
+    earlier = result.observed.get("ran_before", [])
+    only = [] if earlier else ["--check", result.check]
+    return shlex.join(["opcfg", "run", *dict.fromkeys([*earlier, result.id]), *only, *options])
+
+
+def describe(result: Result, options: Sequence[str]) -> str:
+    return (
+        f"{result.status.upper()} {result.id} ({result.check})\n"
+        f"  {result.message}\n"
+        f"  rerun: {rerun_command(result, options)}"
+    )
+
+
+def summary_lines(report: Report, options: Sequence[str]) -> Iterator[str]:
+    unexpected = report.unexpected
+    yield from (describe(result, options) + "\n" for result in unexpected[:_SHOWN])
+    if len(unexpected) > _SHOWN:
+        yield f"... and {len(unexpected) - _SHOWN:,} more; --json FILE keeps them all.\n"
+    known = Counter(d for r in report.results if r.status is Status.KNOWN for d in r.defects)
+    if known:
+        commonest = ", ".join(name for name, _ in known.most_common(3))
+        more = ", ..." if len(known) > 3 else ""
+        yield f"Known defects met: {len(known)} ({commonest}{more}). See `opcfg defects`."
+    if report.results and all(r.status is Status.UNSUPPORTED for r in report.results):
+        yield f"Nothing could run: {report.results[0].message}"
+    if report.interrupted:
+        yield "Interrupted. These checks had finished:"
+    build = report.environment
+    where = f"MXNet {build['mxnet']}, {build['isa']}, seed {build['seed']}"
+    yield f"{report.summary() or 'no results'} ({where})"

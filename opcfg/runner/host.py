@@ -1,0 +1,141 @@
+"""A worker's own process. It imports MXNet once, runs no operator, and forks for each batch.
+
+A fork is a hundred times quicker than an import, and gives every batch a process with no history:
+settings that latch at first use can differ, and no batch sees another's caches or stray writes.
+"""
+
+import ctypes
+import os
+import pickle
+import resource
+import signal
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import IO, Any, NoReturn
+
+import cloudpickle
+
+from opcfg.backend.loader import load_mxnet
+from opcfg.spec.errors import OpcfgError
+
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`calls` is a pickled list of functions, and a test of their values that ends it early."""
+
+    calls: bytes
+    settings: dict[str, str]
+    timeout: float
+    import_path: list[str]
+
+
+@dataclass(frozen=True)
+class Died:
+    cause: str
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class Hung:
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Raised:
+    message: str
+
+
+def serve(parent: Connection) -> None:
+    """Answers each batch with one message for each call that it ran, then None."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    try:
+        load_mxnet()
+    except OpcfgError as error:
+        parent.send(Raised(str(error)))
+        return
+    parent.send(None)
+    while True:
+        batch: Batch = parent.recv()
+        with tempfile.TemporaryFile() as log:
+            _supervise(batch, parent, log)
+        parent.send(None)
+
+
+def _supervise(batch: Batch, parent: Connection, log: IO[bytes]) -> None:
+    results, sender = Pipe(duplex=False)
+    child = os.fork()
+    if child == 0:
+        parent.close()
+        _work(batch, sender, log)
+    sender.close()
+    died = False
+    try:
+        # The parent speaks out of turn only by going away.
+        while (ready := wait([results, parent], batch.timeout)) and parent not in ready:
+            try:
+                message = results.recv_bytes()
+            except (EOFError, OSError):
+                died = True
+                break
+            if not message:
+                return
+            parent.send_bytes(message)
+    finally:
+        os.kill(child, signal.SIGKILL)
+        _, status = os.waitpid(child, 0)
+        results.close()
+    parent.send(_post_mortem(status, log) if died else Hung(batch.timeout))
+
+
+def _post_mortem(status: int, log: IO[bytes]) -> Died:
+    code = os.waitstatus_to_exitcode(status)
+    cause = f"killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+    log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
+    return Died(cause, log.read().decode(errors="replace").strip())
+
+
+def _work(batch: Batch, results: Connection, log: IO[bytes]) -> NoReturn:
+    try:
+        if sys.platform == "linux":
+            ctypes.pythonapi.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+        # MXNet's handlers hide the signal: MXNet 1 exits with 255, and MXNet 2 runs on after SIGFPE.
+        for fatal in (signal.SIGSEGV, signal.SIGFPE, signal.SIGBUS):
+            signal.signal(fatal, signal.SIG_DFL)
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+        os.environ.update(batch.settings)
+        sys.path[:] = batch.import_path
+        calls: list[Callable[[], Any]]
+        calls, is_last = pickle.loads(batch.calls)
+        for call in calls:
+            log.truncate(log.seek(0))
+            value = call()
+            results.send_bytes(cloudpickle.dumps(value))
+            if is_last(value):
+                break
+    except OpcfgError as error:
+        results.send(Raised(str(error)))
+    except BaseException:
+        results.send(Raised(traceback.format_exc()))
+    finally:
+        results.send_bytes(b"")
+        os._exit(0)
+
+
+def main() -> None:
+    # Loaded before the first fork, so that no batch has to.
+    import scipy.special  # noqa: F401
+
+    import opcfg.catalog
+    import opcfg.runner.jobs  # noqa: F401
+
+    try:
+        serve(Connection(int(sys.argv[1])))
+    except (EOFError, ConnectionError):
+        os._exit(0)

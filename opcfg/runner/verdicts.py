@@ -1,0 +1,91 @@
+"""Turns what a worker saw into verdicts: who is to blame, and whether the defect is known."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from opcfg.checks.result import Finding, Result, Status
+from opcfg.defects import Defect
+from opcfg.defects.script import run_script
+from opcfg.runner.host import Died, Hung
+from opcfg.runner.jobs import Job
+from opcfg.runner.worker import Worker
+
+
+class Judge:
+    """Runs jobs against a register of defects. Threads may share one."""
+
+    def __init__(self, defects: Sequence[Defect]) -> None:
+        self._defects = defects
+        self._present: dict[str, bool] = {}
+
+    def results(self, worker: Worker, batch: Sequence[Job]) -> Iterator[Result]:
+        """One result for each job, in order."""
+        while batch:
+            # Whatever went wrong may have damaged the process, so the rest get a new one.
+            outcomes = worker.run(batch, batch[0].case.native, _went_wrong)
+            done, suspect = 0, None
+            for outcome in outcomes:
+                if suspect or done == len(batch):
+                    continue  # The process died after its last result.
+                result = as_result(batch[done], outcome)
+                if result.findings:
+                    suspect = result
+                else:
+                    done += 1
+                    yield result
+            if suspect:
+                yield self._settle(worker, batch[done], suspect, batch[:done])
+                done += 1
+            batch = batch[done:]
+
+    def is_present(self, worker: Worker, defect: Defect) -> bool:
+        """Whether the defect's reproduction shows it on this build and CPU."""
+        if defect.name not in self._present:
+            outcome = worker.call(partial(run_script, defect.script), defect.kernel == "native")
+            seen = _fatality(outcome) if isinstance(outcome, Died | Hung) else outcome
+            self._present[defect.name] = seen is not None and defect.is_shown_by(seen)
+        return self._present[defect.name]
+
+    def _settle(self, worker: Worker, job: Job, result: Result, before: Sequence[Job]) -> Result:
+        result = self._explain(worker, job, result)
+        if result.status is Status.KNOWN or (result.status is Status.FAILED and not before):
+            return result
+        alone = as_result(job, worker.call(job, job.case.native))
+        if alone.findings:
+            return self._explain(worker, job, alone)
+        earlier = list(dict.fromkeys(other.case.id for other in before))
+        note = f"; it did not recur in a fresh process. Before it ran: {', '.join(earlier) or 'nothing'}"
+        observed = {**result.observed, "ran_before": earlier}
+        return replace(result, message=result.message + note, observed=observed)
+
+    def _explain(self, worker: Worker, job: Job, result: Result) -> Result:
+        """`known` if a defect explains every finding. Otherwise it leads with one that none does."""
+        names: dict[str, None] = {}
+        for finding in result.findings:
+            matching = (d for d in self._defects if d.describes(job.case, result, finding))
+            defect = next((d for d in matching if self.is_present(worker, d)), None)
+            if defect is None:
+                return replace(result, message=str(finding), defects=tuple(names))
+            names[defect.name] = None
+        message = f"{', '.join(names)}: {result.message}"
+        return replace(result, status=Status.KNOWN, message=message, defects=tuple(names))
+
+
+def _went_wrong(result: Result) -> bool:
+    return bool(result.findings)
+
+
+def _fatality(outcome: Died | Hung) -> Finding:
+    if isinstance(outcome, Hung):
+        return Finding("hang", f"no result after {outcome.seconds:g} s")
+    last_words = outcome.log.splitlines()[-1:]
+    return Finding("crash", ": ".join([outcome.cause, *(line[:300] for line in last_words)]))
+
+
+def as_result(job: Job, outcome: Result | Died | Hung) -> Result:
+    if isinstance(outcome, Result):
+        return outcome
+    finding = _fatality(outcome)
+    status = Status.TIMEOUT if isinstance(outcome, Hung) else Status.CRASHED
+    return Result.of(job.case, job.check, status, message=finding.message, findings=(finding,))

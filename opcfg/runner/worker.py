@@ -1,0 +1,145 @@
+"""The parent's handle on one worker process."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+import cloudpickle
+
+from opcfg.backend.kernels import kernel_settings
+from opcfg.backend.loader import MXNetUnavailable
+from opcfg.runner.host import Batch, Died, Hung, Raised
+from opcfg.spec.errors import OpcfgError
+
+DEFAULT_TIMEOUT = 30.0
+
+_SETTINGS = {
+    # On the threaded engine an error surfaces in some later call, and forking is unsafe.
+    "MXNET_ENGINE_TYPE": "NaiveEngine",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # MXNet 1 otherwise fuses by itself in some calls.
+    "MXNET_SUBGRAPH_BACKEND": "NONE",
+    # Fresh memory is often zero, which hides an output that is never written.
+    "MALLOC_PERTURB_": "170",
+}
+_START = "import sys; sys.path[:] = sys.argv[2:]; from opcfg.runner.host import main; main()"
+
+
+class Stopped(Exception):
+    """The worker was told to stop."""
+
+
+class Worker:
+    """Runs functions in processes that may crash. It starts on first use, and again if killed."""
+
+    def __init__(self, timeout: float = DEFAULT_TIMEOUT) -> None:
+        self.timeout = timeout
+        self._process: subprocess.Popen[bytes] | None = None
+        self._stopped = False
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def call(self, function: Callable[[], Any], native: bool = False) -> Any:
+        """The function's value from a fresh process, or `Died` or `Hung`."""
+        (outcome,) = self.run([function], native)
+        return outcome
+
+    def value_of(self, function: Callable[[], Any], native: bool = False) -> Any:
+        """Like `call`, for work that has no use for a crash."""
+        outcome = self.call(function, native)
+        if isinstance(outcome, Died | Hung):
+            raise OpcfgError(f"MXNet {'hung' if isinstance(outcome, Hung) else outcome.cause}")
+        return outcome
+
+    def run(
+        self,
+        calls: Sequence[Callable[[], Any]],
+        native: bool = False,
+        is_last: Callable[[Any], bool] = lambda value: False,
+    ) -> Iterator[Any]:
+        """The calls' values from one fresh process, up to the first `Died`, `Hung` or `is_last`."""
+        try:
+            payload = cloudpickle.dumps((list(calls), is_last))
+        except Exception as error:
+            raise OpcfgError(f"an entry cannot be sent to a worker process: {error}") from error
+        connection = self._connect()
+        finished = False
+        try:
+            connection.send(Batch(payload, kernel_settings(native), self.timeout, _import_path()))
+            while (message := connection.recv()) is not None:
+                if isinstance(message, Raised):
+                    raise OpcfgError(message.message)
+                yield message
+            finished = True
+        except (EOFError, OSError):
+            if self._stopped:
+                raise Stopped from None
+            yield Died("its worker process was killed")
+        finally:
+            if not finished:
+                self.close()
+
+    def stop(self) -> None:
+        """Kills the processes for good. Another thread may call this."""
+        self._stopped = True
+        self._kill()
+
+    def close(self) -> None:
+        self._kill()
+        process, self._process = self._process, None
+        if process:
+            process.wait()
+            self._connection.close()
+
+    def _kill(self) -> None:
+        if process := self._process:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+    def _connect(self) -> Connection:
+        if self._process and self._process.poll() is not None:
+            self.close()
+        if self._process is None:
+            self._start()
+        return self._connection
+
+    def _start(self) -> None:
+        self._connection, theirs = Pipe()
+        with theirs, tempfile.TemporaryFile() as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _START, str(theirs.fileno()), *_import_path()],
+                env=os.environ | _SETTINGS,
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                # Ctrl-C goes to the parent alone, which then ends the worker's whole group.
+                start_new_session=True,
+            )
+            theirs.close()
+            if self._stopped:
+                self._kill()
+            try:
+                greeting = self._connection.recv()
+            except (EOFError, OSError):
+                log.seek(0)
+                last_words = log.read().decode(errors="replace").strip().splitlines()[-1:]
+                greeting = Raised(f"a worker died while loading MXNet. {''.join(last_words)}")
+        if greeting is not None or self._stopped:
+            self.close()
+            raise Stopped if self._stopped else MXNetUnavailable(greeting.message)
+
+
+def _import_path() -> list[str]:
+    return [os.path.abspath(folder) for folder in sys.path]

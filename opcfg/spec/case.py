@@ -1,0 +1,166 @@
+"""A case: one graph with every choice made. A single operator is a one-node graph."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from opcfg.spec import dtypes as dtype_names
+from opcfg.spec.accuracy import CONDITIONED, EXACT, POINTWISE, UNIT_SCALE, Accuracy
+from opcfg.spec.args import (
+    DROP,
+    Derived,
+    Link,
+    call_by_name,
+    is_input,
+    parameters,
+    required,
+    tensors_in,
+)
+from opcfg.spec.errors import SpecError, did_you_mean
+from opcfg.spec.op import Subgraph
+from opcfg.spec.tensor import Tensor
+
+SINGLE = "op"
+"""The name of the node in a one-operator case."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What an entry states about its operator. `Op` describes the fields."""
+
+    operator: str
+    reference: Callable[..., Any] | None = None
+    accuracy: Accuracy = CONDITIONED
+    returns: Callable[..., Any] | None = None
+    updates: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    dtypes: tuple[str, ...] = dtype_names.FLOATS
+    mixed: bool = False
+    differentiable: bool | int = True
+
+    @property
+    def has_training_mode(self) -> bool:
+        functions = [self.reference, *self.updates.values()]
+        return any(f is not None and "training" in parameters(f) for f in functions)
+
+
+@dataclass(frozen=True)
+class Node:
+    """An operator in a graph. `declared` keeps derived arguments, so they follow any change."""
+
+    name: str
+    entry: str
+    facts: Facts
+    declared: Mapping[str, Any]
+
+    @cached_property
+    def args(self) -> dict[str, Any]:
+        """The arguments, derived as far as they can be without drawing any data."""
+        args = {name: value for name, value in self.declared.items() if value is not DROP}
+        for name in self.derivation_order():
+            rule = args[name]
+            if rule.from_values or any(
+                isinstance(args.get(need), Derived) for need in parameters(rule.function)
+            ):
+                continue
+            args[name] = self.derive(name, args)
+            if args[name] is DROP:
+                del args[name]
+        return args
+
+    def derivation_order(self) -> list[str]:
+        rules = {name: rule for name, rule in self.declared.items() if isinstance(rule, Derived)}
+        if not rules:
+            return []
+        needs = {n: [p for p in parameters(r.function) if p in rules] for n, r in rules.items()}
+        try:
+            return list(TopologicalSorter(needs).static_order())
+        except CycleError as error:
+            cycle = error.args[1]
+            problem = f"derived arguments form a cycle: {' -> '.join(cycle)}"
+            raise SpecError.at(self.entry, cycle[0], problem) from None
+
+    def derive(self, name: str, args: Mapping[str, Any]) -> Any:
+        function = self.declared[name].function
+        for need in required(function):
+            if need not in args:
+                problem = f"depends on {need!r}, which is not declared{did_you_mean(need, args)}"
+                raise SpecError.at(self.entry, name, problem)
+        try:
+            return call_by_name(function, args)
+        except Exception as error:
+            problem = f"deriving it raised {type(error).__name__}: {error}"
+            if any(t.shape is None for t in tensors_in(args)) and "NoneType" in problem:
+                problem += "; an inferred shape is known only to from_values"
+            raise SpecError.at(self.entry, name, problem) from error
+
+    def with_args(self, changes: Mapping[str, Any]) -> "Node":
+        return replace(self, declared={**self.declared, **changes})
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        return {name: value for name, value in self.args.items() if is_input(value)}
+
+
+@dataclass(frozen=True, repr=False)
+class Case:
+    """One thing to check.
+
+    values: the name of the special values that its data holds, if any.
+    native: run with oneDNN switched off.
+    illegal: MXNet must refuse it.
+    relatives: cases of the same entry, from which the `state` check takes other attributes.
+    """
+
+    id: str
+    entry: str
+    nodes: tuple[Node, ...]
+    outputs: tuple[Link, ...] = ()
+    subgraph: Subgraph | None = None
+    dtype: str = "float32"
+    values: str = ""
+    native: bool = False
+    illegal: bool = False
+    relatives: tuple["Case", ...] = field(default=(), compare=False)
+
+    def __repr__(self) -> str:
+        return f"Case({self.id!r})"
+
+    @property
+    def data_id(self) -> str:
+        """What seeds the data. Native kernels get the same data as oneDNN's."""
+        return self.id.removesuffix("/native")
+
+    @property
+    def ops(self) -> list[str]:
+        return [node.facts.operator for node in self.nodes]
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """All arguments; those of a graph as "node.argument"."""
+        return {
+            name if node.name == SINGLE else f"{node.name}.{name}": value
+            for node in self.nodes
+            for name, value in node.args.items()
+        }
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether each output element comes from one element of each input, without a sum."""
+        return all(node.facts.accuracy in (EXACT, POINTWISE, UNIT_SCALE) for node in self.nodes)
+
+    def tensors(self) -> Iterator[Tensor]:
+        for node in self.nodes:
+            yield from tensors_in(node.args)
+
+    def variant(self, label: str, **changes: Any) -> "Case":
+        return replace(self, id=f"{self.id}/{label}", **changes)
+
+    def with_node(self, changed: Node) -> "Case":
+        nodes = tuple(changed if node.name == changed.name else node for node in self.nodes)
+        return replace(self, nodes=nodes)
+
+    def map_args(self, change: Callable[[Any], Any]) -> "Case":
+        nodes = (n.with_args({k: change(v) for k, v in n.declared.items()}) for n in self.nodes)
+        return replace(self, nodes=tuple(nodes))

@@ -1,0 +1,36 @@
+"""What is known of MXNet's operators without loading it. tools/list_operators.py makes the table."""
+
+from functools import cache
+from importlib.resources import files
+
+
+@cache
+def _table() -> list[list[str]]:
+    lines = files(__package__).joinpath("operators.tsv").read_text("utf-8").splitlines()
+    return [line.split("\t") for line in lines[1:]]
+
+
+@cache
+def canonical_names() -> dict[str, str]:
+    """Each name and alias in either release, with the operator's name in the newest that has it."""
+    aliases = {alias: row[0] for row in _table() for alias in row[2].split()}
+    return aliases | {row[0]: row[0] for row in _table()}
+
+
+@cache
+def _onednn_operators() -> frozenset[str]:
+    return frozenset(row[0] for row in _table() if row[1] == "yes")
+
+
+def canonical(name: str) -> str:
+    return canonical_names().get(name, name)
+
+
+def has_onednn_kernel(name: str) -> bool:
+    return canonical(name) in _onednn_operators()
+
+
+def spellings(name: str) -> list[str]:
+    """All names of an operator, `name` first."""
+    same = (other for other, real in canonical_names().items() if real == canonical(name))
+    return [name, *same]

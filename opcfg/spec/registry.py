@@ -1,0 +1,148 @@
+"""The registry: entries by name, and the selection of their cases."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from opcfg.spec import dtypes as dtype_names
+from opcfg.spec.case import Case
+from opcfg.spec.entry import Entry, inherit
+from opcfg.spec.errors import OpcfgError, SpecError, did_you_mean
+from opcfg.spec.expand import declared_cases
+from opcfg.spec.op import Op
+from opcfg.spec.operators import canonical
+from opcfg.spec.variants import with_general_inputs
+
+_WILDCARD = re.compile(r"[*?[]")
+
+
+class Registry:
+    """An immutable set of entries. Mistakes in inheritance are raised when it is made."""
+
+    def __init__(self, ops: Iterable[Op] = ()) -> None:
+        self._ops: dict[str, Op] = {}
+        self._entries: dict[Op, Entry] = {}
+        self._add(ops)
+
+    def extended(self, *ops: Op) -> "Registry":
+        """A new registry with these entries as well. They may name this one's as their bases."""
+        registry = Registry()
+        registry._ops, registry._entries = dict(self._ops), dict(self._entries)
+        registry._add(ops)
+        return registry
+
+    def names(self) -> list[str]:
+        """The entries that have cases."""
+        return [name for name, op in self._ops.items() if not op.abstract]
+
+    def cases(self, *select: str, full: bool = False, dtypes: Sequence[str] = ()) -> Iterator[Case]:
+        """The cases that match any of `select`, or all cases, one entry at a time.
+
+        A selector is the name of an entry or operator, a glob over ids, or one id. Without
+        `full`, general inputs are sampled; an id finds its case either way.
+        """
+        for dtype in dtypes:
+            if dtype not in dtype_names.ALL:
+                raise OpcfgError(f"unknown dtype {dtype!r}; use {', '.join(dtype_names.ALL)}")
+        unmatched = set(select)
+        for name in self.names():
+            entry = self._entry(name)
+            selectors = [s for s in select or ["*"] if _may_match(s, entry)]
+            for case, matched in _select(entry, selectors, full):
+                if not dtypes or case.dtype in dtypes:
+                    unmatched -= matched
+                    yield case
+        for selector in (selector for selector in select if selector in unmatched):
+            among = f" of dtype {' or '.join(dtypes)}" if dtypes else ""
+            raise OpcfgError(f"{selector!r} matches no case{among}{self._hint(selector, full)}")
+
+    def case(self, case_id: str) -> Case:
+        """The case with this id."""
+        case = next(self.cases(case_id))
+        if case.id != case_id:
+            raise OpcfgError(f"{case_id!r} is not the id of one case, as {case.id!r} is")
+        return case
+
+    def _entry(self, name: str) -> Entry:
+        return self._entries[self._ops[name]]
+
+    def _hint(self, selector: str, full: bool) -> str:
+        name, slash, _ = selector.partition("/")
+        if _WILDCARD.search(selector):
+            return "" if full else " in the default sample"
+        if slash and name in self.names():
+            return did_you_mean(selector, (case.id for case in self.cases(name)))
+        return "" if name in self.names() else did_you_mean(name, self.names())
+
+    def _add(self, ops: Iterable[Op]) -> None:
+        ops = list(ops)
+        for op in ops:
+            if not isinstance(op, Op):
+                raise SpecError(f"a registry holds Op entries, not {op!r}")
+            if op.name in self._ops:
+                raise SpecError.at(op.name, None, "declared twice; give one another name")
+            self._ops[op.name] = op
+        for op in ops:
+            self._resolve(op)
+
+    def _resolve(self, op: Op) -> None:
+        # A loop and not recursion, so that inheritance has no depth limit.
+        path = [op]
+        while path:
+            current = path[-1]
+            base = current.based_on and self._find(current, "based_on", current.based_on)
+            parts = {n: self._find(current, n, part) for n, part in (current.nodes or {}).items()}
+            waiting = [o for o in (base, *parts.values()) if o and o not in self._entries]
+            if not waiting:
+                resolved = {name: self._entries[part] for name, part in parts.items()}
+                parent = self._entries[base] if base else None
+                self._entries[path.pop()] = inherit(current, parent, resolved)
+            elif waiting[0] in path:
+                cycle = " -> ".join(o.name for o in [*path[path.index(waiting[0]) :], waiting[0]])
+                raise SpecError.at(current.name, "based_on", f"entries form a cycle: {cycle}")
+            else:
+                path.append(waiting[0])
+
+    def _find(self, user: Op, argument: str, wanted: Any) -> Op:
+        if isinstance(wanted, Op):
+            return wanted
+        if not isinstance(wanted, str) or wanted not in self._ops:
+            hint = did_you_mean(str(wanted), self._ops)
+            raise SpecError.at(user.name, argument, f"unknown entry {wanted!r}{hint}")
+        return self._ops[wanted]
+
+
+def _names_entry(selector: str, entry: Entry) -> bool:
+    is_plain = not entry.parts and not entry.subgraph
+    return selector == entry.name or (
+        is_plain and canonical(selector) == canonical(entry.facts.operator)
+    )
+
+
+def _may_match(selector: str, entry: Entry) -> bool:
+    """Rules most entries out by name, so that they are never expanded."""
+    literal, prefix = _WILDCARD.split(selector)[0], f"{entry.name}/"
+    could_continue = literal != selector and prefix.startswith(literal)
+    return _names_entry(selector, entry) or literal.startswith(prefix) or could_continue
+
+
+def _select(entry: Entry, selectors: list[str], full: bool) -> Iterator[tuple[Case, set[str]]]:
+    """The entry's cases that match, each with the selectors that it matches."""
+    if not selectors:
+        return
+    whole = {s for s in selectors if _names_entry(s, entry) or fnmatchcase(entry.name, s)}
+    globs = [s for s in selectors if _WILDCARD.search(s)]
+    ids = set(selectors) - whole - set(globs)
+    for case in _expand(entry, full) if whole or globs else ():
+        matched = whole | {glob for glob in globs if fnmatchcase(case.id, glob)} | ids & {case.id}
+        if matched:
+            ids.discard(case.id)
+            yield case, matched
+    for case in _expand(entry, full=True) if ids else ():
+        if case.id in ids:
+            yield case, {case.id}
+
+
+def _expand(entry: Entry, full: bool) -> Iterator[Case]:
+    return with_general_inputs(list(declared_cases(entry)), entry.facts.dtypes, full)

@@ -1,0 +1,154 @@
+"""General inputs: the dtypes, special values, sizes and kernels that every entry is tried with."""
+
+import math
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from opcfg.spec import operators
+from opcfg.spec.args import map_inputs
+from opcfg.spec.case import Case
+from opcfg.spec.tensor import Axis, Tensor
+
+LONG = 4099
+"""Odd, and twice the count at which a float16 sum of ones, or a float16 index, stops growing."""
+
+SAMPLE = 2
+"""How many declared cases get each general input in a default run, besides one per enum value."""
+
+_FLOAT_VALUES = ("ties", "zeros", "negative", "edges", "tiny", "large", "offset", "nan", "inf")
+_VALUES = {
+    "float32": _FLOAT_VALUES,
+    "float64": ("edges", "large", "nan", "inf"),
+    "float16": ("edges", "large", "nan", "inf"),
+    "bfloat16": ("edges", "nan"),
+    "int8": ("negative", "large"),
+    "uint8": ("large",),
+    "int32": ("negative", "large"),
+    "int64": ("large",),
+    "bool": (),
+}
+_MIXED = (
+    ("float32", "float64"),
+    ("float64", "float32"),
+    ("float16", "float32"),
+    ("float32", "float16"),
+    ("float32", "int32"),
+    ("int32", "float32"),
+    ("int64", "float16"),
+    ("int32", "int64"),
+    ("int8", "int32"),
+    ("bool", "float32"),
+    ("int32", "bool"),
+)
+_MAX_ELEMENTS = 2**17
+"""Cases with a larger input are not multiplied, and no axis is made long past it."""
+_RELATIVES = 64
+_LONG_DTYPES = ("float16", "bfloat16", "int8")
+_ONEDNN_DTYPES = ("float32", "bfloat16", "int8", "uint8")
+
+
+def with_general_inputs(
+    declared: Sequence[Case], tried: Sequence[str], full: bool
+) -> Iterator[Case]:
+    """The declared cases, then their variants: all of them, or a sample of each kind."""
+    by_kind: dict[str, list[Case]] = defaultdict(list)
+    relatives = tuple(case for case in declared[:_RELATIVES] if not case.illegal)
+    for case in declared:
+        yield from _on_each_kernel(replace(case, relatives=relatives))
+        if not case.illegal and _largest(case) <= _MAX_ELEMENTS:
+            for variant in _variants(case, tried):
+                by_kind[variant.id.removeprefix(case.id)].append(variant)
+    for variants in by_kind.values():
+        for variant in variants if full else sample(variants):
+            yield from _on_each_kernel(variant)
+
+
+def sample(cases: Sequence[Case]) -> list[Case]:
+    """A few cases by a stable hash, and enough more to hold each enum value, as its own kernel."""
+    chosen: list[Case] = []
+    seen: set[tuple[str, str]] = set()
+    for case in sorted(cases, key=lambda case: zlib.crc32(case.id.encode())):
+        enums = {(name, value) for name, value in case.args.items() if isinstance(value, str)}
+        if len(chosen) < SAMPLE or not enums <= seen:
+            chosen.append(case)
+            seen |= enums
+    return chosen
+
+
+def _on_each_kernel(case: Case) -> Iterator[Case]:
+    yield case
+    has_both = not case.subgraph and any(map(operators.has_onednn_kernel, case.ops))
+    if has_both and case.dtype in _ONEDNN_DTYPES:
+        yield case.variant("native", native=True)
+
+
+def _variants(case: Case, tried: Sequence[str]) -> Iterator[Case]:
+    has_data = any(tensor.role == "data" for tensor in case.tensors())
+    # A sum of extremes overflows or not by the order of its terms, so it has no one answer.
+    extremes = ("extremes",) if case.is_elementwise else ()
+    for dtype in tried:
+        typed = case if dtype == case.dtype else case.variant(dtype, dtype=dtype)
+        if typed is not case:
+            yield typed
+        if has_data and dtype != "bool":
+            for values in _VALUES[dtype] + extremes:
+                yield typed.variant(f"values={values}", values=values)
+    yield from _resized(case, tried)
+    if len(case.nodes) == 1 and case.nodes[0].facts.mixed:
+        yield from _mixed(case, tried)
+
+
+def axes_of(case: Case) -> dict[str, list[Axis]]:
+    axes: dict[str, list[Axis]] = defaultdict(list)
+    for size in (size for tensor in case.tensors() for size in tensor.shape or ()):
+        if isinstance(size, Axis):
+            axes[size.name].append(size)
+    return axes
+
+
+def _resized(case: Case, tried: Sequence[str]) -> Iterator[Case]:
+    for name, uses in axes_of(case).items():
+        for size in (0, 1):
+            if all(axis.least <= size != axis for axis in uses):
+                yield resize(case, name, size).variant(f"{name}={size}")
+        # Terms of one sign make a sum grow, which is what exhausts an accumulator.
+        long = resize(case, name, LONG).variant(f"{name}={LONG}", values="positive")
+        if _largest(long) > _MAX_ELEMENTS:
+            continue
+        yield long
+        for dtype in _LONG_DTYPES:
+            if dtype in tried and dtype != case.dtype:
+                yield long.variant(dtype, dtype=dtype)
+
+
+def _largest(case: Case) -> int:
+    return max((math.prod(tensor.shape or ()) for tensor in case.tensors()), default=0)
+
+
+def resize(case: Case, name: str, size: int) -> Case:
+    """`case` with every `Axis` of that name at `size`."""
+
+    def resized(tensor: Tensor) -> Tensor:
+        if tensor.shape is None:
+            return tensor
+        shape = tuple(
+            Axis(name, size, old.least) if isinstance(old, Axis) and old.name == name else old
+            for old in tensor.shape
+        )
+        return replace(tensor, shape=shape)
+
+    return case.map_args(lambda value: map_inputs(value, resized))
+
+
+def _mixed(case: Case, tried: Sequence[str]) -> Iterator[Case]:
+    node = case.nodes[0]
+    operands = {k: v for k, v in node.inputs.items() if isinstance(v, Tensor) and v.role == "data"}
+    if len(operands) < 2:
+        return
+    name, last = operands.popitem()
+    for first, second in _MIXED:
+        if {first, second} <= set(tried):
+            changed = case.with_node(node.with_args({name: replace(last, dtype=second)}))
+            yield changed.variant(f"{first}+{second}", dtype=first)
