@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from opcfg.backend.loader import load_mxnet
     from opcfg.catalog import builtin
     from opcfg.checks.result import Result, Status
+    from opcfg.numerics.formats import FloatFormat, join_float, pack24, split_float, unpack24
     from opcfg.report.report import Report
     from opcfg.spec import *  # noqa: F403
 
@@ -17,6 +18,7 @@ _HOMES = {
     "opcfg.backend.loader": ("load_mxnet",),
     "opcfg.catalog": ("builtin",),
     "opcfg.checks.result": ("Result", "Status"),
+    "opcfg.numerics.formats": ("FloatFormat", "join_float", "pack24", "split_float", "unpack24"),
     "opcfg.report.report": ("Report",),
 }
 
@@ -32,6 +34,7 @@ __all__ = [
     "Axis",
     "Built",
     "Case",
+    "FloatFormat",
     "Op",
     "OpcfgError",
     "Registry",
@@ -49,14 +52,18 @@ __all__ = [
     "from_values",
     "fused",
     "indices",
+    "join_float",
     "link",
     "load_mxnet",
     "normal",
+    "pack24",
     "positive",
     "rows",
     "run",
+    "split_float",
     "tolerance",
     "uniform",
+    "unpack24",
 ]
 
 

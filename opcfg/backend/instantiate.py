@@ -24,6 +24,8 @@ def instantiate(case: Case, seed: object) -> Graph:
     maker = _Maker(case, seed)
     for node in case.nodes:
         maker.add(node)
+    for name in sorted(maker.tensors.keys() - maker.data.keys()):
+        raise SpecError.at(case.entry, name, "MXNet cannot infer its shape; state one")
     return maker.graph(maker.steps, case.outputs)
 
 
@@ -47,13 +49,13 @@ class _Maker:
                 needs = set(parameters(args[name].function))
                 undrawn = {k for k, v in step.bind(self._is_drawn).items() if not np.all(v)}
                 if needs & undrawn and may_infer:
-                    self._draw_inferred(node, step)
+                    self._draw_inferred(step)
                 elif needs & (undrawn | set(waiting)):
                     continue
                 args[name] = node.derive(name, {**step.attrs, **self._values(step, needs)})
                 waiting.remove(name)
                 step = self._step(node, args)
-        self._draw_inferred(node, step)
+        self._draw_inferred(step)
         self.steps.append(step)
 
     def _step(self, node: Node, args: dict[str, Any]) -> Step:
@@ -90,8 +92,9 @@ class _Maker:
         known = expect_everywhere(self.graph(self.steps))
         return step.bind(lambda source: known[source].values)
 
-    def _draw_inferred(self, node: Node, step: Step) -> None:
-        missing = [str(source) for source in step.sources() if not self._is_drawn(source)]
+    def _draw_inferred(self, step: Step) -> None:
+        """Draws what can be inferred so far. A later node may settle the rest."""
+        missing = [name for name in self.tensors if name not in self.data]
         if not missing:
             return
         graph = self.graph([*self.steps, step])
@@ -102,9 +105,22 @@ class _Maker:
             shapes, _ = symbols.infer_shapes(symbol, {k: v.shape for k, v in self.data.items()})
             dtypes, _ = symbols.infer_dtypes(symbol, stated | drawn)
         for name in missing:
-            if shapes[name] is None:
-                raise SpecError.at(node.entry, name, "MXNet cannot infer its shape; state one")
-            self._draw(name, shapes[name], dtypes[name] or self.case.dtype)
+            if shapes.get(name) is not None:
+                self._draw(name, shapes[name], dtypes[name] or self.case.dtype)
+        self._draw_like_edge(step)
+
+    def _draw_like_edge(self, step: Step) -> None:
+        """An operand that broadcasts could have any shape, so it gets that of the edge beside it."""
+        missing = [name for name in self.tensors if name not in self.data]
+        edges = [source for source in step.sources() if isinstance(source, Link)]
+        if not (missing and edges):
+            return
+        symbol = symbols.build_symbol(self.graph(self.steps, tuple(edges)))
+        with shape_semantics(numpy=True):
+            _, shapes = symbols.infer_shapes(symbol, {k: v.shape for k, v in self.data.items()})
+        for shape in [shape for shape in shapes if shape is not None][:1]:
+            for name in missing:
+                self._draw(name, shape, self.tensors[name].dtype or self.case.dtype)
 
     def _draw(self, name: str, shape: Shape, dtype: str) -> None:
         shape = tuple(map(int, shape))

@@ -2,20 +2,41 @@
 
 import re
 
-from opcfg.backend.loader import is_mxnet1
 from opcfg.backend.probes import cpu_has_bfloat16
 from opcfg.spec.case import Case
+from opcfg.spec.operators import canonical
 
+# MXNet's ways of saying that it has no kernel for a dtype. They never excuse float32.
 _DTYPE_REFUSALS = re.compile(
     "|".join(
         [
             r"Unknown type enum",
-            r"FP16 gemm on cpu not implemented",
+            r"Unsupported type \d+",
             r"This operation (does not support|only support)",
+            r"FP16 gemm on cpu not implemented",
+            r"float16 fully connected layer is currently ?only supported by CuDNN",
+            r"[Dd]ot only supports float32/float64",
+            r"Backward only supports float types",
+            r"Only FP32 is supported on CPU",
+            r"only supports oneDNN Backend|only supports MKL-DNN Backend",
+            r"Expected: (double|half) v\.s\. given float",
+            r"in_attrs->at\(0\) == mshadow::kFloat32 \|\|",
+            r"Error: not implemented yet\.\.\.",
         ]
     )
 )
-_EMPTY_REFUSALS = re.compile("XXXX")
+# MXNet documents that its classic operators need not take the shapes that NumPy semantics add.
+_EMPTY_REFUSALS = re.compile(
+    r"Check failed: delay_alloc|Shape size mismatch 0|doesn't support 0 dimensions|cannot be 0"
+    r"|index = 0 must be in range \[0, 0\)"
+)
+# Features that an operator says it lacks.
+_FEATURE_REFUSALS = {
+    "Deconvolution": "Dilate is not supported in 3d deconvolution",
+    "LRN": "local size must be smaller than nchannels",
+    "_contrib_BatchNormWithReLU": "is not implemented for CPU",
+    "_npi_sum": "initial is not supported yet",
+}
 
 
 def error_text(error: BaseException) -> str:
@@ -24,7 +45,7 @@ def error_text(error: BaseException) -> str:
     noise = ("Traceback", "File ", "[bt]", "Stack trace")
     text = " ".join(line for line in lines if line and not line.startswith(noise))
     text = re.sub(r"\[\d\d:\d\d:\d\d\] (\S+:\d+: )?|MXNetError: ", "", text)
-    return f"{type(error).__name__}: {text}"[:600]
+    return f"{type(error).__name__}: {text.replace(': :', '::')}"[:600]
 
 
 def why_unsupported(case: Case, message: str) -> str | None:
@@ -36,6 +57,9 @@ def why_unsupported(case: Case, message: str) -> str | None:
         return f"no {others} kernel ({message})"
     if "bfloat16" in used and "primitive descriptor" in message and not cpu_has_bfloat16():
         return "oneDNN has no bfloat16 kernels for this CPU"
+    for operator in case.ops:
+        if (refusal := _FEATURE_REFUSALS.get(canonical(operator))) and re.search(refusal, message):
+            return message
     shapes = [tensor.shape for tensor in case.tensors() if tensor.shape is not None]
     is_legacy = not any(op.startswith("_np") for op in case.ops)
     if is_legacy and any(0 in s or not s for s in shapes) and _EMPTY_REFUSALS.search(message):

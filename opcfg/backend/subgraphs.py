@@ -6,11 +6,11 @@ from typing import Any
 
 from opcfg.backend.arrays import to_mxnet
 from opcfg.backend.loader import is_mxnet1, load_mxnet
-from opcfg.backend.signatures import signature
+from opcfg.backend.signatures import Unsupported, signature
 from opcfg.numerics.arrays import Array
 from opcfg.spec import operators
 from opcfg.spec.errors import OpcfgError
-from opcfg.spec.op import ANYTHING, UNFUSED, Fused, Subgraph
+from opcfg.spec.op import ANYTHING, UNFUSED, Fused, Missing, Subgraph
 
 
 def backend_name(backend: str) -> str:
@@ -45,6 +45,8 @@ def operator_nodes(symbol: Any) -> list[Fused]:
 def expected_nodes(subgraph: Subgraph, unfused: Any) -> list[Fused] | None:
     """What this build must make of the graph, or None if it is free to choose."""
     outcome = subgraph.on_mxnet1 if is_mxnet1() and subgraph.on_mxnet1 else subgraph.into
+    if isinstance(outcome, Missing):
+        raise Unsupported(outcome.reason)
     if outcome == ANYTHING:
         return None
     if outcome == UNFUSED:

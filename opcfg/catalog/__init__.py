@@ -5,9 +5,11 @@ from functools import cache
 from opcfg.catalog import (
     activation,
     attention,
+    attention_fusions,
     binary,
     casts,
     convolution,
+    fusions,
     indexing,
     joining,
     normalization,
@@ -35,6 +37,8 @@ FAMILIES = (
     joining,
     indexing,
     casts,
+    fusions,
+    attention_fusions,
 )
 
 

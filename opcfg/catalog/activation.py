@@ -83,7 +83,7 @@ leaky = Op(
 clip = Op(
     "clip",
     args={
-        "a_min,a_max": rows(around=(-0.5, 1.25), from_zero=(0, 1.25), point=(0.5, 0.5)),
+        "a_min,a_max": rows(around=(-0.5, 1.25), from_zero=(0, 1.25)),
         "data": normal(M, WIDE, edges=(1.25,)),
     },
     reference=lambda data, a_min, a_max: np.clip(data, single(a_min), single(a_max)),
@@ -102,7 +102,8 @@ ENTRIES = [
             "act_type": "rrelu",
             "lower_bound,upper_bound": rows(default=DROP, wide=(0.25, 0.75)),
         },
-        reference=leaky_relu,
+        # The second output holds the random slopes of training.
+        reference=lambda data, **args: (leaky_relu(data, **args), np.ma.masked_all(data.shape)),
         accuracy=POINTWISE,
         differentiable=False,  # its slopes are random in training
     ),

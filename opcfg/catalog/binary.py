@@ -1,6 +1,7 @@
 """Functions of two elements."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,9 +17,15 @@ from opcfg.catalog.templates import (
     same_shape_pairs,
     truncated_divide,
 )
-from opcfg.spec import ACCUMULATING, POINTWISE, Op, dtypes, normal, rows
+from opcfg.spec import ACCUMULATING, POINTWISE, Op, Tensor, dtypes, normal, rows
 
-divisor = partial(normal, divisor=True)
+
+def divisor(*shape: Any, **facts: Any) -> Tensor:
+    """Either sign, and away from zero, where a quotient would only overflow."""
+    tensor = normal(*shape, **{"divisor": True, **facts})
+    return replace(
+        tensor, fill=lambda rng, size: rng.uniform(0.4, 3, size) * rng.choice([-1, 1], size)
+    )
 
 
 def binary(name: str, function: Callable[..., Any], right: Maker = normal, **facts: Any) -> Op:
@@ -44,7 +51,7 @@ ENTRIES = [
     binary("_npi_add", np.add),
     binary("_npi_subtract", np.subtract, dtypes=dtypes.NUMBERS),
     binary("_npi_multiply", np.multiply),
-    binary("_npi_true_divide", np.true_divide, returns=floating),
+    binary("_npi_true_divide", np.true_divide, partial(divisor, divisor=False), returns=floating),
     Op(
         "add_n",
         args={

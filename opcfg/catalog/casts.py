@@ -33,7 +33,8 @@ def quantize(
         low, steps = -high, np.clip(data * 127 / high, -127, 127)
     # Which way a value within float32's error of a tie goes is the kernel's choice.
     undecided = ~(np.abs(np.abs(steps % 1) - 0.5) > 1e-4)
-    return np.ma.masked_where(undecided, np.rint(steps)), np.array([low]), np.array([high])
+    ends = np.ma.masked_invalid([low]), np.ma.masked_invalid([high])
+    return np.ma.masked_where(undecided, np.rint(steps)), *ends
 
 
 def quantized_type(out_type: str = "int8", min_calib_range: float | None = None) -> str:
@@ -62,13 +63,13 @@ ENTRIES = [
                 int8=(
                     normal(ROWS, WIDE, domain=FINITE),
                     "int8",
-                    from_values(lambda data: data.min()),
+                    from_values(lambda data: np.nanmin(data * 1.0)),
                 ),
                 uint8=(uniform(ROWS, WIDE, low=0, high=3, domain=(0, 1e4)), "uint8", 0.0),
                 auto_signed=(normal(ROWS, WIDE, domain=FINITE), "auto", -4.0),
                 auto_unsigned=(uniform(ROWS, WIDE, low=0, high=3, domain=(0, 1e4)), "auto", 0.0),
             ),
-            "max_calib_range": from_values(lambda data: max(float(data.max()), 0.125)),
+            "max_calib_range": from_values(lambda data: max(np.nanmax(data * 1.0), 0.125)),
         },
         variations={
             "uncalibrated": {"min_calib_range,max_calib_range": DROP},

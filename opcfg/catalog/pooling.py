@@ -23,32 +23,33 @@ def pool(
     if is_channels_last(layout):
         data = np.moveaxis(data, -1, 1)
     size = np.array(data.shape[2:])
-    if global_pool:
-        windows, counts = np.moveaxis(data.reshape(*data.shape[:2], size.prod()), 2, 0), size.prod()
-        windows = windows.reshape(windows.shape + (1,) * len(size))
-    else:
-        step, margin = or_default(stride, len(size), 1), or_default(pad, len(size), 0)
-        slack = size + 2 * margin - kernel
-        count = {
-            "valid": slack // step + 1,
-            "full": -(-slack // step) + 1,
-            "same": -(-size // step),
-        }[pooling_convention]
+    step, margin = or_default(stride, len(size), 1), or_default(pad, len(size), 0)
+    slack = size + 2 * margin - (size if global_pool else kernel)
+    counts = {"valid": slack // step + 1, "full": -(-slack // step) + 1, "same": -(-size // step)}
+    count = counts[pooling_convention]
 
-        def slide(values: Array, margin: Array, filler: float) -> Array:
-            # The last window may hang over the end, past the padding too.
-            values = padded(values, margin, margin + np.add(kernel, step), filler)
-            return np.stack([values[w] for _, w in taps(kernel, step, step * 0 + 1, count)])
+    def windows(values: Array, before: Array, filler: float) -> Array:
+        """Each window's cells along a new first axis. The last may hang over the end."""
+        if global_pool:
+            cells = values.reshape(*values.shape[:2], *count, size.prod())
+            return np.moveaxis(cells, -1, 0)
+        values = padded(values, before, before + np.add(kernel, step), filler)
+        return np.stack([values[cell] for _, cell in taps(kernel, step, np.ones_like(step), count)])
 
-        windows = slide(data, margin, -np.inf if pool_type == "max" else 0)
-        counted = padded(np.ones((1, 1, *size)), margin, margin, count_include_pad)
-        counts = slide(counted, margin * 0, 0).sum(axis=0)
+    ones = np.ones((1, 1, *size))
+    inside = windows(ones, margin, 0).sum(axis=0)
     if pool_type == "max":
-        out = windows.max(axis=0)
+        out = windows(data, margin, -np.inf).max(axis=0)
     elif pool_type == "lp":
-        out = (np.abs(windows) ** p_value).sum(axis=0) ** (1 / p_value)
+        root = {1: np.positive, 2: np.sqrt, 3: np.cbrt}[p_value]
+        out = root(windows(data**p_value, margin, 0).sum(axis=0))
     else:
-        out = windows.sum(axis=0) / (counts if pool_type == "avg" else 1)
+        out = windows(data, margin, 0).sum(axis=0)
+    if pool_type == "avg":
+        with_padding = windows(padded(ones, margin, margin, 1), 0 * margin, 0).sum(axis=0)
+        out = out / (with_padding if count_include_pad else inside)
+    if not inside.all():  # A window that holds no data has no defined value.
+        out = np.ma.masked_where(np.broadcast_to(inside == 0, out.shape), out)
     return np.moveaxis(out, 1, -1) if is_channels_last(layout) else out
 
 
@@ -76,7 +77,7 @@ pooling = Op(
         "window": {
             "stride": (2, 3),
             "pad": each(DROP, (1, 1)),
-            "data": normal(N, 17, 8, 7),
+            "data": normal(N, 17, 8, 8),
             "pooling_convention": each("valid", "full"),
         },
         "line-window": {"data,kernel,stride,pad": (normal(N, 3, 10), (3,), (2,), (1,))},

@@ -111,6 +111,7 @@ ENTRIES = [
         "transpose",
         based_on=movement,
         args={"data,axes": PERMUTATIONS},
+        only_if=lambda axes=(): min(axes, default=0) >= 0,  # only NumPy's documents negative axes
         illegal=BAD_PERMUTATIONS,
         reference=lambda data, axes=None: data.transpose(axes),
     ),

@@ -20,7 +20,12 @@ def unary(name: str, function: Callable[..., Any], make: Maker = normal, **facts
     return Op(name, args=args, reference=function, **{"accuracy": POINTWISE, **facts})
 
 
-TO_FLOAT: dict[str, Any] = {"dtypes": dtypes.ALL, "returns": floating}
+def smallest_float(x: str) -> str:
+    """As in NumPy, float16 is enough for an 8-bit operand."""
+    return "float16" if x in ("int8", "uint8", "bool") else floating(x)
+
+
+TO_FLOAT: dict[str, Any] = {"dtypes": dtypes.ALL, "returns": smallest_float}
 
 ENTRIES = [
     unary("abs", np.abs, accuracy=EXACT, dtypes=dtypes.NUMBERS),

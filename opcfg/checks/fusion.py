@@ -7,12 +7,16 @@ import numpy as np
 
 from opcfg.backend import subgraphs, symbols
 from opcfg.backend.kernels import Primitive
+from opcfg.backend.limits import error_text
+from opcfg.backend.loader import load_mxnet, shape_semantics
 from opcfg.backend.model import Model
 from opcfg.backend.onednn import expected_primitives
+from opcfg.backend.signatures import Unsupported
 from opcfg.checks.mutation import judge_inputs
 from opcfg.checks.trial import Trial
 from opcfg.numerics.arrays import widen
 from opcfg.numerics.compare import compare_all
+from opcfg.numerics.reference import ReferenceFailed
 from opcfg.spec.op import Fused
 
 
@@ -47,6 +51,17 @@ def check_fusion(trial: Trial) -> None:
     with trial.stage("export and reload"):
         reloaded = model.reloaded()
         trial.judge(reloaded.call(reloaded.arrays(trial.graph.data)), expected)
+
+
+def require_valid_neighbour(trial: Trial) -> None:
+    """Neighbours are made blindly, and one whose shapes do not fit is no graph to fuse."""
+    try:
+        with shape_semantics(symbols.needs_numpy_shapes(trial.graph)):
+            symbols.infer_shapes(trial.unfused, {k: v.shape for k, v in trial.graph.data.items()})
+        trial.subject.expected()
+    except (load_mxnet().MXNetError, IndexError, ReferenceFailed) as error:
+        reason = f"this neighbour is not a valid graph, fused or not ({error_text(error)})"
+        raise Unsupported(reason) from error
 
 
 def prove_fused(trial: Trial) -> None:

@@ -1,17 +1,20 @@
 """`gradient`: backward against finite differences of the reference."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from opcfg.backend.arrays import to_mxnet
 from opcfg.backend.model import Model
-from opcfg.checks.trial import Trial
+from opcfg.checks.trial import Subject, Trial
 from opcfg.numerics import fills
 from opcfg.numerics.arrays import Array, epsilon, is_float, narrow, widen
 from opcfg.numerics.compare import Comparison, compare_all
 from opcfg.numerics.derivatives import Derivative, compare_gradient, differentiate
+from opcfg.numerics.graph import Graph
 from opcfg.spec.case import Case
 
-_BEFORE = 5.0
+BEFORE = 5.0
 """What gradient buffers hold beforehand: `write` must replace it and `add` must keep it."""
 
 _VALUES = ("", "ties", "zeros", "negative", "edges", "positive")
@@ -28,21 +31,22 @@ def applies(case: Case) -> bool:
     )
 
 
-def variables(trial: Trial) -> list[str]:
-    """The inputs that have a gradient."""
+def variables(graph: Graph) -> list[str]:
+    """The inputs that have a gradient: floats, but neither indices nor states."""
+    states = {step.inputs[name] for step in graph.steps for name in step.facts.updates}
     return [
         name
-        for name in trial.symbol.list_arguments()
-        if is_float(trial.graph.data[name].dtype.name) and trial.graph.tensors[name].role != "index"
+        for name, tensor in graph.tensors.items()
+        if is_float(graph.data[name].dtype.name) and tensor.role != "index" and name not in states
     ]
 
 
-def head_gradients(trial: Trial) -> list[Array]:
+def head_gradients(subject: Subject) -> list[Array]:
     """Uneven weights for the outputs that carry a gradient, so that no two can be swapped."""
-    carrying = trial.graph.steps[-1].facts.differentiable
-    rng = fills.generator(trial.subject.seed, trial.case.data_id, "head gradient")
+    carrying = subject.graph.steps[-1].facts.differentiable
+    rng = fills.generator(subject.seed, subject.case.data_id, "head gradient")
     heads = []
-    for expected in trial.subject.expected()[: None if carrying is True else carrying]:
+    for expected in subject.expected()[: None if carrying is True else carrying]:
         if not is_float(expected.dtype):
             break
         shape = expected.values.shape
@@ -52,20 +56,27 @@ def head_gradients(trial: Trial) -> list[Array]:
 
 
 def check_gradient(trial: Trial) -> None:
-    model, names, heads = trial.model(), variables(trial), head_gradients(trial)
+    model, names, heads = trial.model(), variables(trial.graph), head_gradients(trial.subject)
     outputs = model.run(trial.graph.data)
     # There is no gradient to judge for another function than the reference's.
     held = [trial.note(c) for c in compare_all(outputs, trial.subject.expected())]
     if not (all(held) and names and heads):
         return
-    derivatives: dict[str, Derivative] = {}
     for training in (True, False):
-        if training or trial.graph.has_training_mode:
-            rng = fills.generator(trial.subject.seed, trial.case.data_id, "directions")
-            derivatives = {n: differentiate(trial.graph, n, heads, training, rng) for n in names}
+        derivatives = _derivatives(trial.subject, heads, training and trial.graph.has_training_mode)
         for request in ("write", "add"):
             with trial.stage(f"{'training' if training else 'predict'} mode, grad_req={request}"):
                 _backward(trial, model, heads, derivatives, request, training)
+
+
+def _derivatives(subject: Subject, heads: list[Array], training: bool) -> dict[str, Derivative]:
+    if training not in subject.derivatives:
+        rng = fills.generator(subject.seed, subject.case.data_id, "directions")
+        subject.derivatives[training] = {
+            name: differentiate(subject.graph, name, heads, training, rng)
+            for name in variables(subject.graph)
+        }
+    return subject.derivatives[training]
 
 
 def _backward(
@@ -77,18 +88,22 @@ def _backward(
     training: bool,
 ) -> None:
     data = trial.graph.data
-    buffers = {name: to_mxnet(np.full_like(data[name], _BEFORE)) for name in derivatives}
+    buffers = {name: to_mxnet(np.full_like(data[name], BEFORE)) for name in derivatives}
     model.backward(model.record(model.arrays(data), buffers, request, training), heads, training)
     floats = [array.dtype.name for array in (*data.values(), *heads) if is_float(array.dtype.name)]
     coarsest = max(floats, key=epsilon)
     for name, derivative in derivatives.items():
         got = trial.read(buffers[name], "gradient")
-        offset = _BEFORE if request == "add" else 0.0
+        offset = BEFORE if request == "add" else 0.0
         outcome = compare_gradient(got, offset, derivative, coarsest, name)
         if outcome.symptom:
-            other = compare_gradient(got, _BEFORE - offset, derivative, coarsest, name)
+            other = compare_gradient(got, BEFORE - offset, derivative, coarsest, name)
             if request == "add" and not other.symptom:
-                outcome = Comparison("overwritten", f"gradient of {name} replaced the buffer's")
-            elif request == "write" and (not other.symptom or (widen(got) == _BEFORE).all()):
-                outcome = Comparison("unwritten", f"gradient of {name} kept what the buffer held")
+                outcome = _diagnosed(outcome, "overwritten", "it replaced what the buffer held")
+            elif request == "write" and (not other.symptom or (widen(got) == BEFORE).all()):
+                outcome = _diagnosed(outcome, "unwritten", "what the buffer held is still there")
         trial.note(outcome)
+
+
+def _diagnosed(outcome: Comparison, symptom: str, cause: str) -> Comparison:
+    return replace(outcome, symptom=symptom, message=f"{outcome.message}; {cause}")

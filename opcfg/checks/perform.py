@@ -6,6 +6,7 @@ from opcfg.backend import symbols
 from opcfg.backend.kernels import Trace
 from opcfg.backend.loader import shape_semantics
 from opcfg.backend.signatures import Unsupported
+from opcfg.checks.fusion import require_valid_neighbour
 from opcfg.checks.result import Finding, Result, Status
 from opcfg.checks.table import CHECKS
 from opcfg.checks.trial import Subject, Tamper, Trial
@@ -44,6 +45,8 @@ def _run(trial: Trial, check: str) -> None:
         if node.facts.reference is None and not trial.case.illegal:
             raise Unsupported(f"{node.facts.operator} has no reference to compare with")
     with trial.stage():
+        if "/near=" in trial.case.id:
+            require_valid_neighbour(trial)
         # Drawing the data may be what an illegal case fails at, and that is for its check to see.
         numpy_shapes = trial.case.illegal or symbols.needs_numpy_shapes(trial.graph)
         with shape_semantics(numpy_shapes):

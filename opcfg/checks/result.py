@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from opcfg.numerics.compare import Evidence
 from opcfg.spec.case import Case
 
 
@@ -27,11 +28,16 @@ class Status(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that went wrong. `stage` is the part of the check in which it did."""
+    """One thing that went wrong.
+
+    `stage` is the part of the check in which it did, and `error` the largest absolute error.
+    """
 
     symptom: str
     message: str
     stage: str = ""
+    error: float = 0.0
+    evidence: Evidence | None = None
 
     def __str__(self) -> str:
         return f"{self.stage}: {self.message}" if self.stage else self.message

@@ -1,6 +1,8 @@
 """`schema`: what the operator writes, and what it leaves alone."""
 
 import itertools
+import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +13,14 @@ from opcfg.backend.loader import load_mxnet
 from opcfg.backend.model import Model
 from opcfg.checks import gradient
 from opcfg.checks.mutation import judge_inputs
-from opcfg.checks.trial import Trial
-from opcfg.numerics.arrays import narrow, widen
-from opcfg.numerics.compare import Comparison, compare
+from opcfg.checks.trial import Subject, Trial
+from opcfg.numerics.arrays import Array, narrow, widen
+from opcfg.numerics.compare import compare
 from opcfg.numerics.reference import Expected
 
 _MARK = 77
 """What outputs hold beforehand. Every dtype but bool has it, and small data seldom yields it."""
+_IN_PLACE_REFUSAL = re.compile(r"Check failed: .*req\S* [!=]= k(WriteTo|WriteInplace)")
 
 
 def check_schema(trial: Trial) -> None:
@@ -48,21 +51,24 @@ def _observe_aliases(trial: Trial, arrays: dict[str, Any], outputs: list[Any]) -
 
 def _in_training(trial: Trial, model: Model) -> None:
     arrays = model.arrays(trial.graph.data)
-    buffers = {name: to_mxnet(trial.graph.data[name]) for name in gradient.variables(trial)}
+    buffers = {name: to_mxnet(trial.graph.data[name]) for name in gradient.variables(trial.graph)}
     outputs = []
     with trial.stage("training forward"):
         outputs = model.record(arrays, buffers, "write", training=True)
         judge_inputs(trial, arrays, training=True)
-    heads = gradient.head_gradients(trial)
+    heads = gradient.head_gradients(trial.subject)
     if outputs and buffers and heads:
         with trial.stage("training backward"):
             model.backward(outputs, heads, training=True)
             judge_inputs(trial, arrays, training=True)
 
 
+def marks(subject: Subject) -> list[Array]:
+    return [narrow(np.full(e.values.shape, _MARK), e.dtype) for e in subject.expected()]
+
+
 def _marked(trial: Trial) -> list[Any]:
-    expected = trial.subject.expected()
-    return [to_mxnet(narrow(np.full(e.values.shape, _MARK), e.dtype)) for e in expected]
+    return [to_mxnet(values) for values in marks(trial.subject)]
 
 
 def _writes_every_element(trial: Trial, model: Model) -> bool:
@@ -73,7 +79,7 @@ def _writes_every_element(trial: Trial, model: Model) -> bool:
         got = trial.read(array)
         outcome = compare(got, expected, f"output {port}")
         if outcome.symptom and (widen(got) == _MARK).any():
-            outcome = Comparison("unwritten", outcome.message, outcome.ratio)
+            outcome = replace(outcome, symptom="unwritten")
         held &= trial.note(outcome)
     return held
 
@@ -89,9 +95,15 @@ def _onto_inputs(trial: Trial, model: Model) -> None:
             continue
         arrays = model.arrays(trial.graph.data)
         with trial.stage(f"out={name}"):
-            invoke(step, arrays, [arrays[name], *_marked(trial)[1:]])
+            try:
+                invoke(step, arrays, [arrays[name], *_marked(trial)[1:]])
+            except load_mxnet().MXNetError as error:
+                if not _IN_PLACE_REFUSAL.search(str(error)):
+                    raise
+                trial.observed.setdefault("refuses_out", []).append(name)
+                continue
             outcome = compare(trial.read(arrays[name]), expected)
-            trial.note(Comparison(outcome.symptom and "overlap", outcome.message, outcome.ratio))
+            trial.note(replace(outcome, symptom=outcome.symptom and "overlap"))
 
 
 def _onto_one_array(trial: Trial, model: Model) -> None:

@@ -9,7 +9,7 @@ from opcfg.spec.args import is_input
 from opcfg.spec.case import Case
 from opcfg.spec.variants import axes_of, resize
 
-_MODES: dict[str, dict[str, bool]] = {
+MODES: dict[str, dict[str, bool]] = {
     "": {},
     "static_alloc, ": {"static_alloc": True},
     "static_shape, ": {"static_alloc": True, "static_shape": True},
@@ -18,16 +18,12 @@ _RELATIVES = 3
 
 
 def check_state(trial: Trial) -> None:
-    first, seed = trial.subject, trial.subject.seed
+    first = trial.subject
     model = trial.model()
     if not _judge(trial, model, first):
         return
-    redrawn = Subject(trial.case, (seed, "again"))
-    grown = Subject(_grown(trial.case, 1), seed)
-    # Attributes that follow the data or its shape make another graph, not another call.
-    later = {"new data": redrawn, "new shapes": grown, "first data again": first}
-    later = {name: subject for name, subject in later.items() if _fits(subject, first)}
-    for mode, flags in _MODES.items():
+    later = later_calls(first)
+    for mode, flags in MODES.items():
         model = trial.model(active=True, **flags)
         with trial.stage(f"{mode}second call"):
             arrays = model.arrays(trial.graph.data)
@@ -43,6 +39,17 @@ def check_state(trial: Trial) -> None:
     for growth, relative in enumerate(_nearest_relatives(trial.case), start=2):
         with trial.stage(f"after {relative.id}"):
             _after_other_attributes(trial, relative, growth)
+
+
+def later_calls(first: Subject) -> dict[str, Subject]:
+    """What a block is called with after its first data, by the name of that stage."""
+    later = {
+        "new data": Subject(first.case, (first.seed, "again")),
+        "new shapes": Subject(_grown(first.case, 1), first.seed),
+        "first data again": first,
+    }
+    # Attributes that follow the data or its shape make another graph, not another call.
+    return {name: subject for name, subject in later.items() if _fits(subject, first)}
 
 
 def _judge(trial: Trial, model: Model, subject: Subject) -> bool:

@@ -14,6 +14,7 @@ from opcfg.backend.signatures import Unsupported
 from opcfg.checks.result import Finding
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.compare import Comparison, compare_all
+from opcfg.numerics.derivatives import Derivative
 from opcfg.numerics.graph import Graph
 from opcfg.numerics.reference import Expected, expect
 from opcfg.spec.case import Case
@@ -29,6 +30,7 @@ class Subject:
     def __init__(self, case: Case, seed: object) -> None:
         self.case, self.seed = case, seed
         self._expected: dict[bool, list[Expected]] = {}
+        self.derivatives: dict[bool, dict[str, Derivative]] = {}
 
     @cached_property
     def graph(self) -> Graph:
@@ -64,8 +66,9 @@ class Trial:
         """The symbol under test: fused, if the case names a subgraph backend."""
         if self.case.subgraph is None:
             return self.unfused
-        fused = subgraphs.fuse(self.unfused, self.case.subgraph, self.graph.data)
-        return self.tamper("graph", (fused, self.unfused))[0]
+        return self.tamper(
+            "graph", subgraphs.fuse(self.unfused, self.case.subgraph, self.graph.data)
+        )
 
     def model(self, **hybridize: bool) -> Model:
         return Model(self.symbol, symbols.needs_numpy_shapes(self.graph), **hybridize)
@@ -97,7 +100,15 @@ class Trial:
         if comparison.ratio is not None:
             self.ratios.append(comparison.ratio)
         if comparison.symptom:
-            self.findings.append(Finding(comparison.symptom, comparison.message, self._stage))
+            self.findings.append(
+                Finding(
+                    comparison.symptom,
+                    comparison.message,
+                    self._stage,
+                    comparison.error,
+                    comparison.evidence,
+                )
+            )
         return not comparison.symptom
 
     def require(self, condition: object, symptom: str, message: str) -> bool:

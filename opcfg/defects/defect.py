@@ -20,7 +20,7 @@ class Defect:
     script: plain MXNet and NumPy that fails in this way where the defect is present. It alone
         decides whether the defect applies; `builds` and `cpu` tell readers what to expect.
     operators, symptoms, dtypes, values: names separated by spaces, of which one must match.
-    when: a further condition. It takes the operator's arguments by name, and `case`.
+    when: a further condition. It takes the operator's arguments by name, `case` and `finding`.
     stage, message: regular expressions to find in those fields of the finding.
     kernel: "onednn" or "native", if only that kind of kernel has the fault.
     debatable: why someone might call this behaviour intended.
@@ -51,7 +51,7 @@ class Defect:
             and self._has_kernel(case, result)
             and re.search(self.stage, finding.stage) is not None
             and re.search(self.message, finding.message) is not None
-            and self._has_node(case)
+            and self._has_node(case, finding)
         )
 
     def is_shown_by(self, outcome: Finding) -> bool:
@@ -69,10 +69,10 @@ class Defect:
         raised = any(finding.symptom == "exception" for finding in result.findings)
         return result.kernel in (None, self.kernel) or (raised and self.kernel == "onednn")
 
-    def _has_node(self, case: Case) -> bool:
+    def _has_node(self, case: Case, finding: Finding) -> bool:
         for node in case.nodes:
             if canonical(node.facts.operator) in self.operators.split():
-                args = {**node.args, "case": case}
+                args = {**node.args, "case": case, "finding": finding}
                 if self.when is None or (
                     all(name in args for name in required(self.when))
                     and call_by_name(self.when, args)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from opcfg.numerics.arrays import Array, epsilon, float_info, is_float, typical
+from opcfg.numerics.graph import Source
 from opcfg.spec import dtypes
 from opcfg.spec.accuracy import ACCUMULATING, CONDITIONED, EXACT, UNIT_SCALE, Accuracy
-from opcfg.numerics.graph import Source
 
 Values = Mapping[Source, Array]
 Function = Callable[[Values], list[Array]]
@@ -40,7 +40,11 @@ def allowed_errors(
     outputs: list[Array],
     output_dtypes: list[str],
 ) -> list[Array]:
-    """The error allowed in each element. `function` is the reference over the float `operands`."""
+    """The error allowed in each element.
+
+    `function` is the reference over the float `operands`, and `output_dtypes` holds the dtype in
+    which each output may be computed.
+    """
     if accuracy.reason:
         return [accuracy.atol + accuracy.rtol * np.abs(output) for output in outputs]
     if accuracy == EXACT or not any(map(is_float, output_dtypes)):

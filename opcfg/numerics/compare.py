@@ -10,12 +10,28 @@ from opcfg.numerics.reference import Expected
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """The worst element of a named array, or with no index the array's sum, and its right value."""
+
+    array: str
+    index: tuple[int, ...] | None
+    expected: float
+    allowed: float
+
+
+@dataclass(frozen=True)
 class Comparison:
-    """`symptom` is empty if all is well. `ratio` is the worst error over the allowed error."""
+    """`symptom` is empty if all is well.
+
+    `ratio` is the worst error over the allowed error, and `error` the largest absolute error
+    among the wrong elements.
+    """
 
     symptom: str = ""
     message: str = ""
     ratio: float | None = None
+    error: float = 0.0
+    evidence: Evidence | None = None
 
 
 def compare_all(got: Sequence[Array], expected: Sequence[Expected]) -> list[Comparison]:
@@ -52,7 +68,12 @@ def compare(got: Array, expected: Expected, name: str = "output") -> Comparison:
         f"{wrong.sum()} of {got.size} elements are wrong"
     )
     symptom = _symptom(values[wrong], expected.values[wrong], expected.dtype, ratio)
-    return Comparison(symptom, message, ratio)
+    with np.errstate(all="ignore"):
+        error = np.abs(values[wrong].astype(np.float64) - expected.values[wrong]).max()
+    evidence = Evidence(name, tuple(map(int, worst)), expected.values[worst].item(), float(allowed))
+    return Comparison(
+        symptom, message, ratio, np.inf if np.isnan(error) else float(error), evidence
+    )
 
 
 def error_ratios(got: Array, expected: Expected) -> Array:

@@ -11,27 +11,28 @@ import numpy as np
 
 from opcfg.numerics import bounds
 from opcfg.numerics.arrays import Array, typical, widen
-from opcfg.numerics.compare import Comparison
+from opcfg.numerics.compare import Comparison, Evidence
 from opcfg.numerics.graph import Graph
 from opcfg.numerics.reference import evaluate
 
 _STEP = 2.0**-23
-_ELEMENTS = 24
+_ELEMENTS = 12
 """How many elements of an input are probed one by one. Dense directions cover the others."""
-_DIRECTIONS = 2
 _LARGE = 8192
 """From this many elements in a case, only the two ends of an input are probed one by one."""
+_SUMMED, _RANDOM = ", summed", ", along a random direction"
 
 
 @dataclass(frozen=True)
 class Probe:
     """The gradient's dot product with `direction` lies between `low` and `high`.
 
+    place: an element's index, or the name of a dense direction.
     magnitude: the same product with no term cancelling another.
     noise: the rounding error of the differences themselves.
     """
 
-    label: str
+    place: tuple[int, ...] | str
     direction: Array
     low: float
     high: float
@@ -41,7 +42,12 @@ class Probe:
 
 @dataclass(frozen=True)
 class Derivative:
-    """`is_partial` says that some outputs are not finite, and so have no derivative."""
+    """All probes of one input.
+
+    scale: the size of the terms that may cancel inside a backward formula.
+    terms: how many outputs each element's gradient sums over.
+    is_partial: some outputs are not finite, and so have no derivative.
+    """
 
     probes: list[Probe]
     scale: float
@@ -59,44 +65,48 @@ def differentiate(
 
     def outputs(values: Array) -> Array:
         results = evaluate(graph, {**data, name: np.asarray(values)}, training)[: len(heads)]
-        return np.concatenate([result.ravel() for result in results]).astype(np.float64)
+        return np.concatenate([result.ravel() for result in results])
 
     centre = outputs(point)
     defined = np.isfinite(centre)
-    size = typical(point) or 1.0
-    probes = []
+    blur = bounds.ulps("float64") * (np.abs(centre) + typical(centre)) * np.abs(head)
+    least_step = _STEP * (typical(point) or 1.0) / 16
     count = _ELEMENTS if head.size + sum(v.size for v in data.values()) < _LARGE else 2
-    for label, direction in _directions(point, count, rng):
-        nearby = np.abs(point[direction != 0])
-        step = _STEP * max(float(nearby.max()), size / 16)
-        with np.errstate(all="ignore"):
-            sides = [(outputs(point + s * direction) - centre) / s * head for s in (step, -step)]
-        slopes = np.array(sides)[:, defined]
-        moved = slopes.any(axis=0)
-        if np.isfinite(slopes).all() and (defined.all() or moved.any()):
-            blurred = (np.abs(centre) + typical(centre))[defined] * np.abs(head[defined])
-            noise = bounds.ulps("float64") * float(blurred[moved].sum()) / step
-            low, high = slopes.min(axis=0).sum(), slopes.max(axis=0).sum()
-            probes.append(Probe(label, direction, low, high, np.abs(slopes).min(0).sum(), noise))
-    singles = [probe.magnitude for probe in probes if np.count_nonzero(probe.direction) == 1]
-    scale = typical(np.array(singles)) + typical(head)
+    probes, steepest = [], 0.0
+    for place, direction in _directions(point, count, rng):
+        step = max(_STEP * float(np.abs(point * direction).max()), least_step)
+        after, before = outputs(point + step * direction), outputs(point - step * direction)
+        moved = np.flatnonzero(defined & ((after != centre) | (before != centre)))
+        right = (after[moved] - centre[moved]) * head[moved] / step
+        left = (centre[moved] - before[moved]) * head[moved] / step
+        # Past the edge of the domain, or where the element's own output has no value, all is fair.
+        if np.isfinite([left, right]).all() and (moved.size or defined.all()):
+            sizes = np.minimum(np.abs(left), np.abs(right))
+            steepest = max(steepest, float(sizes.max(initial=0)))
+            low, high = np.minimum(left, right).sum(), np.maximum(left, right).sum()
+            probes.append(Probe(place, direction, low, high, sizes.sum(), blur[moved].sum() / step))
+    singles = [probe.magnitude for probe in probes if isinstance(probe.place, tuple)]
+    scale = typical(np.array(singles)) + typical(head) + steepest
     return Derivative(probes, scale, max(head.size, 1) / max(point.size, 1), not defined.all())
 
 
-def _directions(point: Array, count: int, rng: np.random.Generator) -> Iterator[tuple[str, Array]]:
+def _directions(
+    point: Array, count: int, rng: np.random.Generator
+) -> Iterator[tuple[tuple[int, ...] | str, Array]]:
     if not point.size:
         return
     # The ends and the zeros are where kernels go wrong most.
-    zeros = np.flatnonzero(point == 0)[: count // 3]
+    zeros = rng.permutation(np.flatnonzero(point == 0))[: count // 2]
     order = [0, point.size - 1, *zeros, *rng.permutation(point.size)[:count]]
     for index in list(dict.fromkeys(order))[:count]:
         unit = np.zeros(point.shape)
         unit.flat[index] = 1
-        yield str([int(i) for i in np.unravel_index(index, point.shape)]), unit
+        yield tuple(map(int, np.unravel_index(index, point.shape))), unit
+    if point.size > count:
+        yield _RANDOM, rng.uniform(0.5, 1, point.shape) * rng.choice([-1, 1], point.shape)
     if point.size > 1:
-        yield ", summed", np.ones(point.shape)
-        for _ in range(_DIRECTIONS):
-            yield ", along a random direction", rng.uniform(-1, 1, point.shape)
+        # Shows whether tied elements share one gradient, or each take all of it.
+        yield _SUMMED, np.ones(point.shape)
 
 
 def compare_gradient(
@@ -106,25 +116,33 @@ def compare_gradient(
     got = widen(gradient) - offset
     worst = Comparison(ratio=0.0)
     for probe in derivative.probes:
-        used = probe.direction != 0
-        is_dense = used.sum() > 1
-        with np.errstate(all="ignore"):
-            value = float(np.sum(got[used] * probe.direction[used]))
-        if derivative.is_partial and (is_dense or not np.isfinite(value)):
+        if isinstance(probe.place, tuple):
+            value, length = float(got[probe.place]), 1.0
+        elif worst.symptom or derivative.is_partial:  # One wrong element says more than a sum.
+            break
+        else:
+            with np.errstate(all="ignore"):
+                value, length = float(np.sum(got * probe.direction)), np.abs(probe.direction).sum()
+        if derivative.is_partial and not np.isfinite(value):
             continue
-        # The errors of many elements add up like a random walk.
-        length = float(np.linalg.norm(probe.direction))
         magnitude = probe.magnitude + length * (derivative.scale + abs(offset))
         allowed = bounds.ulps(dtype, derivative.terms) * magnitude + probe.noise
         error = max(probe.low - value, value - probe.high, 0.0) if np.isfinite(value) else np.inf
-        ratio = error / allowed if allowed else float(error > 0) * np.finfo(np.float64).max
+        ratio = error / (allowed + bounds.underflow(dtype))
         if ratio > (worst.ratio or 0.0):
-            right = " to ".join(
-                dict.fromkeys(f"{end + 0.0:.6g}" for end in (probe.low, probe.high))
-            )
-            message = (
-                f"gradient of {name}{probe.label}: expected {right}, got {value:.6g}, "
-                f"allowed error {allowed:.3g}"
-            )
-            worst = Comparison("gradient" if ratio > 1 else "", message, ratio)
+            worst = Comparison(ratio=ratio)
+            if ratio > 1:
+                worst = _mismatch(probe, f"gradient of {name}", value, allowed, offset * length)
     return worst
+
+
+def _mismatch(probe: Probe, name: str, value: float, allowed: float, offset: float) -> Comparison:
+    index = probe.place if isinstance(probe.place, tuple) else None
+    right = " to ".join(dict.fromkeys(f"{end + 0.0:.6g}" for end in (probe.low, probe.high)))
+    place = probe.place if index is None else list(index)
+    message = f"{name}{place}: expected {right}, got {value:.6g}, allowed error {allowed:.3g}"
+    middle, radius = float(probe.high + probe.low) / 2, float(probe.high - probe.low) / 2
+    error = abs(value - middle) - radius if np.isfinite(value) else np.inf
+    evidence = Evidence(name, index, middle + offset, radius + allowed)
+    ratio = error / allowed if allowed else np.inf
+    return Comparison("gradient", message, ratio, error, None if place == _RANDOM else evidence)

@@ -52,9 +52,10 @@ def _large(draw: _Draw) -> Array:
     if is_float(draw.dtype):
         # Large enough for exp() to overflow on some elements, and for no product to.
         return draw.values * {"float16": 8, "float64": 400}.get(draw.dtype, 60)
-    # Past the integers that a float of the same width holds exactly.
-    top = {"int32": 2**26, "int64": 2**56}.get(draw.dtype, 120)
-    return draw.rng.integers(-top, top, draw.values.shape)
+    # Of every size, so that operands or results pass what a float of that width holds exactly.
+    bits = np.iinfo(numpy_dtype(draw.dtype)).bits - 1
+    top = 2 ** draw.rng.integers(bits * 2 // 5, bits, draw.values.shape)
+    return draw.rng.integers(-top, top) | 1
 
 
 def _extremes(draw: _Draw) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.numerics import bounds
-from opcfg.numerics.arrays import Array, is_float, narrow, widen
+from opcfg.numerics.arrays import Array, epsilon, is_float, narrow, widen
 from opcfg.numerics.graph import Graph, Source, Step
 from opcfg.spec.accuracy import EXACT, POINTWISE, UNIT_SCALE
 from opcfg.spec.args import Link, call_by_name, parameters
@@ -111,7 +111,13 @@ def _expect_step(
     }
     accuracy = step.facts.accuracy
     with np.errstate(all="ignore"):
-        own = bounds.allowed_errors(accuracy, varied, operands, outputs, dtypes)
+        # Asking for a wider result buys no more precision, unless operands are promoted to it.
+        coarse = [] if step.facts.mixed else [given[source].dtype for source in operands]
+        working = [max([d, *coarse], key=epsilon) if is_float(d) else d for d in dtypes]
+        own = bounds.allowed_errors(accuracy, varied, operands, outputs, working)
+        if accuracy != EXACT and {"int32", "int64"} & set(dtypes):
+            real = varied({s: v * 1.0 for s, v in values.items() if not _is_index(graph, s)})
+            own = [a + _overflow(b, d) for a, b, d in zip(own, real, dtypes, strict=True)]
         errors = {s: given[s].allowed for s in operands if given[s].allowed.any()}
         mixes = accuracy not in (POINTWISE, UNIT_SCALE)
         inherited = bounds.spread(varied, operands, errors, outputs, mixes)
@@ -125,6 +131,13 @@ def _expect_step(
             raw, outputs, dtypes, own, inherited, strict=True
         )
     ]
+
+
+def _overflow(real: Array, dtype: str) -> Array | float:
+    """C leaves signed overflow undefined. 8-bit integers are computed as `int`, so they wrap."""
+    if dtype not in ("int32", "int64"):
+        return 0.0
+    return np.where(np.abs(real) >= np.iinfo(dtype).max + 1.0, np.inf, 0.0)
 
 
 def _is_index(graph: Graph, source: Source) -> bool:

@@ -3,7 +3,7 @@
 import json
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,12 @@ from opcfg.spec.errors import OpcfgError
 FORMAT = 1
 
 
-def require_writable(path: str | PathLike[str]) -> None:
+def require_writable(path: str | PathLike[str], inputs: Iterable[Path] = ()) -> None:
     """Refuses a bad path before a run, and not after it."""
     target = Path(path)
     folder = target.resolve().parent
+    if target.resolve() in (source.resolve() for source in inputs):
+        raise OpcfgError(f"cannot write {target}: it is an input")
     if target.is_dir():
         raise OpcfgError(f"cannot write {target}: it is a folder")
     if not folder.is_dir():

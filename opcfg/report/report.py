@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
@@ -32,6 +32,14 @@ class Report:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the JSON report."""
-        results = [asdict(result) for result in self.results]
+        results = [_as_json(result) for result in self.results]
         content = {"environment": self.environment, "interrupted": self.interrupted}
         write_json(path, {**content, "results": results})
+
+
+def _as_json(result: Result) -> dict[str, Any]:
+    findings = [
+        {"symptom": finding.symptom, "stage": finding.stage, "message": finding.message}
+        for finding in result.findings
+    ]
+    return {**vars(result), "findings": findings}

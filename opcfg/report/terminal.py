@@ -10,6 +10,12 @@ from opcfg.report.report import Report
 _SHOWN = 20
 
 
+def rerun_options(configs: Sequence[object], seed: int, no_known: bool) -> list[str]:
+    """The options of a run that a rerun of one case needs too."""
+    words = [word for path in configs for word in ("--config", str(path))]
+    return words + ["--seed", str(seed)] * (seed != 0) + ["--no-known"] * no_known
+
+
 def rerun_command(result: Result, options: Sequence[str]) -> str:
     """A fault that needs its history is rerun with the cases that came before it."""
     earlier = result.observed.get("ran_before", [])

@@ -40,10 +40,16 @@ class Died:
     cause: str
     log: str = ""
 
+    def __str__(self) -> str:
+        return self.cause
+
 
 @dataclass(frozen=True)
 class Hung:
     seconds: float
+
+    def __str__(self) -> str:
+        return f"no result after {self.seconds:g} s"
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,18 @@
 """Turns what a worker saw into verdicts: who is to blame, and whether the defect is known."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from opcfg.checks.result import Finding, Result, Status
 from opcfg.defects import Defect
-from opcfg.defects.script import run_script
+from opcfg.defects.script import run_script, standalone
 from opcfg.runner.host import Died, Hung
 from opcfg.runner.jobs import Job
 from opcfg.runner.worker import Worker
+
+_CAUSE = re.compile(r"what\(\):|corrupt|invalid (pointer|size|next size)|Assertion")
 
 
 class Judge:
@@ -42,7 +45,8 @@ class Judge:
     def is_present(self, worker: Worker, defect: Defect) -> bool:
         """Whether the defect's reproduction shows it on this build and CPU."""
         if defect.name not in self._present:
-            outcome = worker.call(partial(run_script, defect.script), defect.kernel == "native")
+            native = defect.kernel == "native"
+            outcome = worker.call(partial(run_script, standalone(defect.script, native)), native)
             seen = _fatality(outcome) if isinstance(outcome, Died | Hung) else outcome
             self._present[defect.name] = seen is not None and defect.is_shown_by(seen)
         return self._present[defect.name]
@@ -78,8 +82,8 @@ def _went_wrong(result: Result) -> bool:
 
 def _fatality(outcome: Died | Hung) -> Finding:
     if isinstance(outcome, Hung):
-        return Finding("hang", f"no result after {outcome.seconds:g} s")
-    last_words = outcome.log.splitlines()[-1:]
+        return Finding("hang", str(outcome))
+    last_words = [line.strip() for line in outcome.log.splitlines() if _CAUSE.search(line)][:1]
     return Finding("crash", ": ".join([outcome.cause, *(line[:300] for line in last_words)]))
 
 

@@ -59,7 +59,7 @@ class Worker:
         """Like `call`, for work that has no use for a crash."""
         outcome = self.call(function, native)
         if isinstance(outcome, Died | Hung):
-            raise OpcfgError(f"MXNet {'hung' if isinstance(outcome, Hung) else outcome.cause}")
+            raise OpcfgError(f"a worker failed: {outcome}")
         return outcome
 
     def run(

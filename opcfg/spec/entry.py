@@ -50,7 +50,7 @@ def inherit(op: Op, base: Entry | None, parts: Mapping[str, Entry]) -> Entry:
         facts=_facts(op, parent, is_graph=bool(parts or parent.parts)),
         groups=override(groups, parse_groups(op.name, op.args)),
         variations=_changes(op.name, parent.variations, op.variations),
-        illegal=_changes(op.name, parent.illegal, op.illegal),
+        illegal=_changes(op.name, {} if op.subgraph else parent.illegal, op.illegal),
         pairwise=parent.pairwise if op.pairwise is None else op.pairwise,
         only_if=op.only_if or parent.only_if,
         parts={**parent.parts, **parts},

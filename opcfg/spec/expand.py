@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from opcfg.spec.args import Derived, Link, call_by_name, members, required
 from opcfg.spec.case import SINGLE, Case, Node
@@ -33,6 +34,23 @@ def declared_cases(entry: Entry) -> Iterator[Case]:
             yield case
 
 
+def choices(entry: Entry) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each alternative and each case of a variation, as its label and the arguments it sets."""
+    products: list[tuple[list[str], tuple[Group, ...]]]
+    products = [([], (group,)) for group in entry.groups]
+    products += [([name], groups) for name, groups in entry.variations.items()]
+    for labels, groups in products:
+        for picks in itertools.product(*(range(len(group.rows)) for group in groups)):
+            path, args = _pick(groups, picks)
+            yield ",".join(labels + path or [groups[0].rows[0].label]), args
+
+
+def _pick(groups: Sequence[Group], picks: Sequence[int]) -> tuple[list[str], dict[str, Any]]:
+    chosen = [(group, group.rows[pick]) for group, pick in zip(groups, picks, strict=True)]
+    args = {n: v for group, row in chosen for n, v in zip(group.names, row.values, strict=True)}
+    return [row.label for group, row in chosen if len(group.rows) > 1], args
+
+
 def _refuse_if_too_many(entry: Entry, products: Sequence[tuple[Group, ...]]) -> None:
     def count(groups: tuple[Group, ...]) -> int:
         sizes = sorted(len(group.rows) for group in groups)
@@ -52,11 +70,9 @@ def _product(
     entry: Entry, labels: list[str], groups: tuple[Group, ...], illegal: bool
 ) -> Iterator[Case]:
     def case_for(picks: Sequence[int]) -> Case:
-        chosen = [(group, group.rows[pick]) for group, pick in zip(groups, picks, strict=True)]
-        path = labels + [row.label for group, row in chosen if len(group.rows) > 1]
-        args = {n: v for group, row in chosen for n, v in zip(group.names, row.values, strict=True)}
+        path, args = _pick(groups, picks)
         return Case(
-            id="/".join([entry.name, *(path or ["base"])]),
+            id="/".join([entry.name, *(labels + path or ["base"])]),
             entry=entry.name,
             nodes=tuple(_node(entry, name, part, args) for name, part in entry.nodes.items()),
             outputs=entry.outputs,

@@ -26,6 +26,13 @@ def fused(operator: str, **attrs: Any) -> Fused:
     return Fused(operator, attrs)
 
 
+@dataclass(frozen=True)
+class Missing:
+    """The release has no such fusion, so the pattern is `unsupported` there."""
+
+    reason: str
+
+
 Outcome = Sequence[Fused | str] | str
 UNFUSED = "unfused"
 """The backend must leave the graph as it is."""
@@ -46,7 +53,7 @@ class Subgraph:
     into: Outcome
     _: KW_ONLY
     backend: str = "ONEDNN"
-    on_mxnet1: Outcome | None = None
+    on_mxnet1: Outcome | Missing | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
 
 

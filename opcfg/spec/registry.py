@@ -9,10 +9,9 @@ from opcfg.spec import dtypes as dtype_names
 from opcfg.spec.case import Case
 from opcfg.spec.entry import Entry, inherit
 from opcfg.spec.errors import OpcfgError, SpecError, did_you_mean
-from opcfg.spec.expand import declared_cases
 from opcfg.spec.op import Op
 from opcfg.spec.operators import canonical
-from opcfg.spec.variants import with_general_inputs
+from opcfg.spec.variants import all_cases
 
 _WILDCARD = re.compile(r"[*?[]")
 
@@ -115,7 +114,7 @@ class Registry:
 
 def _names_entry(selector: str, entry: Entry) -> bool:
     is_plain = not entry.parts and not entry.subgraph
-    return selector == entry.name or (
+    return canonical(selector) == canonical(entry.name) or (
         is_plain and canonical(selector) == canonical(entry.facts.operator)
     )
 
@@ -134,15 +133,11 @@ def _select(entry: Entry, selectors: list[str], full: bool) -> Iterator[tuple[Ca
     whole = {s for s in selectors if _names_entry(s, entry) or fnmatchcase(entry.name, s)}
     globs = [s for s in selectors if _WILDCARD.search(s)]
     ids = set(selectors) - whole - set(globs)
-    for case in _expand(entry, full) if whole or globs else ():
+    for case in all_cases(entry, full) if whole or globs else ():
         matched = whole | {glob for glob in globs if fnmatchcase(case.id, glob)} | ids & {case.id}
         if matched:
             ids.discard(case.id)
             yield case, matched
-    for case in _expand(entry, full=True) if ids else ():
+    for case in all_cases(entry, full=True) if ids else ():
         if case.id in ids:
             yield case, {case.id}
-
-
-def _expand(entry: Entry, full: bool) -> Iterator[Case]:
-    return with_general_inputs(list(declared_cases(entry)), entry.facts.dtypes, full)

@@ -9,6 +9,9 @@ from dataclasses import replace
 from opcfg.spec import operators
 from opcfg.spec.args import map_inputs
 from opcfg.spec.case import Case
+from opcfg.spec.entry import Entry
+from opcfg.spec.expand import declared_cases
+from opcfg.spec.neighbours import free_to_fuse, neighbours
 from opcfg.spec.tensor import Axis, Tensor
 
 LONG = 4099
@@ -49,32 +52,45 @@ _LONG_DTYPES = ("float16", "bfloat16", "int8")
 _ONEDNN_DTYPES = ("float32", "bfloat16", "int8", "uint8")
 
 
-def with_general_inputs(
-    declared: Sequence[Case], tried: Sequence[str], full: bool
-) -> Iterator[Case]:
+def all_cases(entry: Entry, full: bool) -> Iterator[Case]:
     """The declared cases, then their variants: all of them, or a sample of each kind."""
-    by_kind: dict[str, list[Case]] = defaultdict(list)
+    declared = list(declared_cases(entry))
     relatives = tuple(case for case in declared[:_RELATIVES] if not case.illegal)
     for case in declared:
         yield from _on_each_kernel(replace(case, relatives=relatives))
+    by_kind: dict[str, list[Case]] = defaultdict(list)
+    for case in declared:
         if not case.illegal and _largest(case) <= _MAX_ELEMENTS:
-            for variant in _variants(case, tried):
+            tried = entry.facts.dtypes
+            for variant in _of_pattern(case, entry) if case.subgraph else _variants(case, tried):
                 by_kind[variant.id.removeprefix(case.id)].append(variant)
     for variants in by_kind.values():
-        for variant in variants if full else sample(variants):
+        for variant in variants if full else _sample(variants):
             yield from _on_each_kernel(variant)
 
 
-def sample(cases: Sequence[Case]) -> list[Case]:
+def _sample(cases: Sequence[Case]) -> Iterator[Case]:
     """A few cases by a stable hash, and enough more to hold each enum value, as its own kernel."""
-    chosen: list[Case] = []
+    ordered = sorted(cases, key=lambda case: zlib.crc32(case.id.encode()))
+    if ordered[0].subgraph:  # Patterns overlap so much that one of each kind is plenty.
+        yield ordered[0]
+        return
     seen: set[tuple[str, str]] = set()
-    for case in sorted(cases, key=lambda case: zlib.crc32(case.id.encode())):
+    for place, case in enumerate(ordered):
         enums = {(name, value) for name, value in case.args.items() if isinstance(value, str)}
-        if len(chosen) < SAMPLE or not enums <= seen:
-            chosen.append(case)
+        if place < SAMPLE or not enums <= seen:
             seen |= enums
-    return chosen
+            yield case
+
+
+def _of_pattern(case: Case, entry: Entry) -> Iterator[Case]:
+    """oneDNN declines other dtypes and empty inputs, so those are free not to fuse."""
+    for variant in _variants(case, [case.dtype]):
+        is_empty = any(0 in (tensor.shape or ()) for tensor in variant.tensors())
+        yield free_to_fuse(variant) if is_empty else variant
+    for dtype in entry.facts.dtypes[1:]:
+        yield free_to_fuse(case).variant(dtype, dtype=dtype)
+    yield from neighbours(case, entry)
 
 
 def _on_each_kernel(case: Case) -> Iterator[Case]:

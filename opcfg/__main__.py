@@ -1,0 +1,3 @@
+from opcfg.cli import main
+
+main()
