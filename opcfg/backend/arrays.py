@@ -15,10 +15,12 @@ DTYPES = (
 """In the order of MXNet's type codes."""
 
 
+def mxnet_dtype(name: str) -> Any:
+    return load_mxnet().nd.ndarray._DTYPE_MX_TO_NP[DTYPES.index(name)]
+
+
 def to_mxnet(values: Array) -> Any:
-    mx = load_mxnet()
-    code = DTYPES.index(values.dtype.name)
-    dtype = mx.nd.ndarray._DTYPE_MX_TO_NP[code]
+    mx, dtype = load_mxnet(), mxnet_dtype(values.dtype.name)
     with shape_semantics(numpy=True):
         array = mx.nd.NDArray(mx.nd.ndarray._new_alloc_handle(values.shape, mx.cpu(), False, dtype))
         overwrite(array, values)

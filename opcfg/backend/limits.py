@@ -18,7 +18,6 @@ _DTYPE_REFUSALS = re.compile(
             r"[Dd]ot only supports float32/float64",
             r"Backward only supports float types",
             r"Only FP32 is supported on CPU",
-            r"only supports oneDNN Backend|only supports MKL-DNN Backend",
             r"Expected: (double|half) v\.s\. given float",
             r"in_attrs->at\(0\) == mshadow::kFloat32 \|\|",
             r"Error: not implemented yet\.\.\.",
@@ -32,9 +31,9 @@ _EMPTY_REFUSALS = re.compile(
 )
 # Features that an operator says it lacks.
 _FEATURE_REFUSALS = {
-    "Deconvolution": "Dilate is not supported in 3d deconvolution",
+    "Deconvolution": "Dilate is not supported in 3d|Only 1D or 2D Deconvolution is natively",
     "LRN": "local size must be smaller than nchannels",
-    "_contrib_BatchNormWithReLU": "is not implemented for CPU",
+    "_contrib_BatchNormWithReLU": "is not implemented for CPU|only supports (oneDNN|MKL-DNN) Backend",
     "_npi_sum": "initial is not supported yet",
 }
 
@@ -61,7 +60,7 @@ def why_unsupported(case: Case, message: str) -> str | None:
         if (refusal := _FEATURE_REFUSALS.get(canonical(operator))) and re.search(refusal, message):
             return message
     shapes = [tensor.shape for tensor in case.tensors() if tensor.shape is not None]
-    is_legacy = not any(op.startswith("_np") for op in case.ops)
+    is_legacy = not all(op.startswith("_np") for op in case.ops)
     if is_legacy and any(0 in s or not s for s in shapes) and _EMPTY_REFUSALS.search(message):
         return f"this classic operator takes no empty or 0-d input ({message})"
     return None

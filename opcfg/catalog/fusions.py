@@ -162,7 +162,8 @@ ENTRIES = [
     ),
     # Identities vanish.
     then(dense, "dropout", "Dropout", [fc()]),
-    then(convolving, "copy", "_npi_copy", [conv()]),
+    then(convolving, "copy", "_npi_copy", [conv()], on_mxnet1=[conv(), "_npi_copy"]),
+    then(convolving, "copy.classic", "_copy", [conv(), "_copy"], on_mxnet1=[conv()]),
     # These must not fuse.
     *left_alone(convolving, conv(), ("elu", "selu")),
     *left_alone(dense, fc(), ("selu",)),

@@ -106,14 +106,13 @@ pooling = Op(
         "rank": {"kernel": (3,)},
     },
     reference=pool,
-    accuracy=EXACT,
+    accuracy=lambda pool_type="max": {"max": EXACT, "lp": CONDITIONED}.get(pool_type, ACCUMULATING),
 )
 summing = Op(
     "Pooling.sum",
     based_on=pooling,
     args={"pool_type": "sum"},
     variations={"same": DROP},
-    accuracy=ACCUMULATING,
 )
 
 ENTRIES = [
@@ -134,7 +133,6 @@ ENTRIES = [
         "Pooling.lp",
         based_on=summing,
         args={"pool_type": "lp", "p_value": each(2, 1, 3)},
-        accuracy=CONDITIONED,
     ),
     Op(
         "_contrib_AdaptiveAvgPooling2D",

@@ -22,8 +22,9 @@ from opcfg.spec.op import Fused
 
 def check_fusion(trial: Trial) -> None:
     expected = trial.subject.expected()
-    unfused = Model(trial.unfused, symbols.needs_numpy_shapes(trial.graph)).run(trial.graph.data)
+    unfused, held = [], [False]
     with trial.stage("unfused graph"):
+        unfused = Model(trial.unfused, symbols.needs_numpy_shapes(trial.graph)).run(trial.graph.data)
         held = [trial.note(comparison) for comparison in compare_all(unfused, expected)]
     prove_fused(trial)
     model = trial.model()
@@ -58,6 +59,7 @@ def require_valid_neighbour(trial: Trial) -> None:
     try:
         with shape_semantics(symbols.needs_numpy_shapes(trial.graph)):
             symbols.infer_shapes(trial.unfused, {k: v.shape for k, v in trial.graph.data.items()})
+        symbols.infer_dtypes(trial.unfused, {k: v.dtype.name for k, v in trial.graph.data.items()})
         trial.subject.expected()
     except (load_mxnet().MXNetError, IndexError, ReferenceFailed) as error:
         reason = f"this neighbour is not a valid graph, fused or not ({error_text(error)})"

@@ -1,7 +1,12 @@
 """The register of known MXNet defects."""
 
+from opcfg.defects import buffers, convolution, elementwise, fusion, illegal, normalization, tensors
 from opcfg.defects.defect import Defect
 
-REGISTER: tuple[Defect, ...] = ()
+REGISTER: tuple[Defect, ...] = tuple(
+    defect
+    for module in (convolution, normalization, elementwise, tensors, buffers, fusion, illegal)
+    for defect in module.DEFECTS
+)
 
 __all__ = ["REGISTER", "Defect"]

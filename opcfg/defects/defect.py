@@ -20,9 +20,10 @@ class Defect:
     script: plain MXNet and NumPy that fails in this way where the defect is present. It alone
         decides whether the defect applies; `builds` and `cpu` tell readers what to expect.
     operators, symptoms, dtypes, values: names separated by spaces, of which one must match.
-    when: a further condition. It takes the operator's arguments by name, `case` and `finding`.
+    when: a further condition. It takes the operator's arguments by name, and `case`, `node` and `finding`.
     stage, message: regular expressions to find in those fields of the finding.
     kernel: "onednn" or "native", if only that kind of kernel has the fault.
+    fused: only a graph that went through a subgraph backend has the fault.
     debatable: why someone might call this behaviour intended.
     """
 
@@ -34,6 +35,7 @@ class Defect:
     script: str
     builds: tuple[str, ...] = (V1, V2)
     cpu: str = ""
+    fused: bool = False
     kernel: Literal["onednn", "native"] | None = None
     dtypes: str = ""
     values: str = ""
@@ -48,6 +50,7 @@ class Defect:
             finding.symptom in self.symptoms.split()
             and (not self.dtypes or case.dtype in self.dtypes.split())
             and (not self.values or case.values in self.values.split())
+            and (not self.fused or case.subgraph is not None)
             and self._has_kernel(case, result)
             and re.search(self.stage, finding.stage) is not None
             and re.search(self.message, finding.message) is not None
@@ -72,7 +75,7 @@ class Defect:
     def _has_node(self, case: Case, finding: Finding) -> bool:
         for node in case.nodes:
             if canonical(node.facts.operator) in self.operators.split():
-                args = {**node.args, "case": case, "finding": finding}
+                args = {**node.args, "case": case, "node": node, "finding": finding}
                 if self.when is None or (
                     all(name in args for name in required(self.when))
                     and call_by_name(self.when, args)

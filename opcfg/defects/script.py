@@ -22,8 +22,15 @@ import mxnet as mx
 
 # What reproductions may use besides `mx` and `np`. A printed one carries those that it names.
 _HELPERS = {
-    "close": "from numpy.testing import assert_allclose as close\n",
-    "BFLOAT16": 'BFLOAT16 = np.dtype([("bfloat16", np.uint16)])\n',
+    "close": '''
+def close(got, right, rtol=1e-5, atol=0):
+    got, right = (
+        (x.astype("float32") if np.dtype(x.dtype).names else x).asnumpy()  # bfloat16 has a name
+        if isinstance(x, mx.nd.NDArray) else x
+        for x in (got, right)
+    )
+    np.testing.assert_allclose(got, right, rtol=rtol, atol=atol)
+''',
     "call": '''
 def call(operator, *inputs, out=None, **attrs):
     """Runs an operator by its registered name, with no Python wrapper in between."""
@@ -54,7 +61,7 @@ def run(net, fuse=False, reload=False, options={}, **shapes):
     arguments, _, states = net.infer_shape(**shapes)
     sizes = dict(zip(net.list_arguments() + net.list_auxiliary_states(), arguments + states))
     random = np.random.RandomState(0)
-    x = {name: array(random.normal(size=sizes[name]).tolist()) for name in sorted(sizes)}
+    x = {name: array(random.normal(size=sizes[name]).astype("f")) for name in sorted(sizes)}
     x.update({name: x[name].abs() + 0.5 for name in x if name.endswith("_var")})
     if fuse:
         backend = "MKLDNN" if mx.__version__ < "2" else "ONEDNN"

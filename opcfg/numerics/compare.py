@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opcfg.numerics.arrays import Array, epsilon, float_info, is_float, widen
+from opcfg.numerics.arrays import Array, float_info, is_float, typical, widen
 from opcfg.numerics.reference import Expected
 
 
@@ -67,7 +67,7 @@ def compare(got: Array, expected: Expected, name: str = "output") -> Comparison:
         f"got {_text(values[worst], expected.dtype)}, allowed error {allowed:.3g}; "
         f"{wrong.sum()} of {got.size} elements are wrong"
     )
-    symptom = _symptom(values[wrong], expected.values[wrong], expected.dtype, ratio)
+    symptom = _symptom(values[wrong], expected.values[wrong], expected.dtype)
     with np.errstate(all="ignore"):
         error = np.abs(values[wrong].astype(np.float64) - expected.values[wrong]).max()
     evidence = Evidence(name, tuple(map(int, worst)), expected.values[worst].item(), float(allowed))
@@ -98,13 +98,13 @@ def _float_error(got: Array, right: Array, dtype: str) -> Array:
     return np.where(overflowed, short_by, np.abs(got - right))
 
 
-def _symptom(got: Array, right: Array, dtype: str, ratio: float) -> str:
+def _symptom(got: Array, right: Array, dtype: str) -> str:
     """Names the way in which the wrong elements are wrong, so that defects can be told apart."""
     if np.isnan(right).all():
         return "lost-nan"
     if not np.isfinite(got).any():
         return "not-finite"
-    if dtype == "float64" and ratio <= epsilon("float32") / epsilon("float64"):
+    if dtype == "float64" and np.allclose(got, right, rtol=1e-5, atol=1e-6 * max(1, typical(right))):
         return "single-precision"
     return "value"
 

@@ -109,7 +109,7 @@ def _expect_step(
         for source, expected in given.items()
         if is_float(expected.dtype) and not _is_index(graph, source)
     }
-    accuracy = step.facts.accuracy
+    accuracy = step.facts.accuracy_for(step.attrs)
     with np.errstate(all="ignore"):
         # Asking for a wider result buys no more precision, unless operands are promoted to it.
         coarse = [] if step.facts.mixed else [given[source].dtype for source in operands]

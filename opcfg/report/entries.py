@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from opcfg.spec.accuracy import Accuracy
 from opcfg.spec.args import DROP
 from opcfg.spec.case import Case
 from opcfg.spec.entry import Entry
@@ -40,8 +41,9 @@ def _heading(title: str, entry: Entry) -> Iterator[str]:
     for name, part in entry.nodes.items():
         facts = part.facts
         reference = getattr(facts.reference, "__name__", "given" if facts.reference else "none")
+        accuracy = facts.accuracy if isinstance(facts.accuracy, Accuracy) else "by arguments"
         role = f"node {name}" if entry.parts else "operator"
-        yield f"{role}: {facts.operator} (reference: {reference}; accuracy: {facts.accuracy!r})"
+        yield f"{role}: {facts.operator} (reference: {reference}; accuracy: {accuracy})"
     if entry.subgraph:
         yield f"backend {entry.subgraph.backend} must give: {entry.subgraph.into}"
         if entry.subgraph.on_mxnet1:

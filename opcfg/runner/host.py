@@ -58,7 +58,7 @@ class Raised:
 
 
 def serve(parent: Connection) -> None:
-    """Answers each batch with one message for each call that it ran, then None."""
+    """Answers each batch with one message for each call that it ran, then an empty one."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
         load_mxnet()
@@ -70,7 +70,7 @@ def serve(parent: Connection) -> None:
         batch: Batch = parent.recv()
         with tempfile.TemporaryFile() as log:
             _supervise(batch, parent, log)
-        parent.send(None)
+        parent.send_bytes(b"")
 
 
 def _supervise(batch: Batch, parent: Connection, log: IO[bytes]) -> None:

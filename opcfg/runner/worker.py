@@ -1,6 +1,7 @@
 """The parent's handle on one worker process."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -52,7 +53,7 @@ class Worker:
 
     def call(self, function: Callable[[], Any], native: bool = False) -> Any:
         """The function's value from a fresh process, or `Died` or `Hung`."""
-        (outcome,) = self.run([function], native)
+        outcome, *_ = self.run([function], native)
         return outcome
 
     def value_of(self, function: Callable[[], Any], native: bool = False) -> Any:
@@ -77,7 +78,8 @@ class Worker:
         finished = False
         try:
             connection.send(Batch(payload, kernel_settings(native), self.timeout, _import_path()))
-            while (message := connection.recv()) is not None:
+            while raw := connection.recv_bytes():
+                message = pickle.loads(raw)
                 if isinstance(message, Raised):
                     raise OpcfgError(message.message)
                 yield message

@@ -32,12 +32,16 @@ class Facts:
 
     operator: str
     reference: Callable[..., Any] | None = None
-    accuracy: Accuracy = CONDITIONED
+    accuracy: Accuracy | Callable[..., Accuracy] = CONDITIONED
     returns: Callable[..., Any] | None = None
     updates: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     dtypes: tuple[str, ...] = dtype_names.FLOATS
     mixed: bool = False
     differentiable: bool | int = True
+
+    def accuracy_for(self, args: Mapping[str, Any]) -> Accuracy:
+        rule = self.accuracy
+        return rule if isinstance(rule, Accuracy) else call_by_name(rule, args)
 
     @property
     def has_training_mode(self) -> bool:
@@ -148,7 +152,7 @@ class Case:
     @property
     def is_elementwise(self) -> bool:
         """Whether each output element comes from one element of each input, without a sum."""
-        return all(node.facts.accuracy in (EXACT, POINTWISE, UNIT_SCALE) for node in self.nodes)
+        return all(node.facts.accuracy_for(node.args) in (EXACT, POINTWISE, UNIT_SCALE) for node in self.nodes)
 
     def tensors(self) -> Iterator[Tensor]:
         for node in self.nodes:

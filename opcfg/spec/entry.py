@@ -69,7 +69,7 @@ def _check_types(op: Op) -> None:
         "reference": (Callable, "a function"),
         "returns": (Callable, "a function"),
         "only_if": (Callable, "a function"),
-        "accuracy": (Accuracy, "an accuracy class or tolerance(...)"),
+        "accuracy": (Accuracy | Callable, "an accuracy class or tolerance(...)"),
         "subgraph": (Subgraph, "a Subgraph"),
         "updates": (Mapping, "a dict"),
         "variations": (Mapping, "a dict"),

@@ -72,6 +72,7 @@ class Op:
     reference: NumPy code that takes arguments by name and returns the output, or a tuple of
         outputs. Masked elements are those that the operator leaves undefined. It is inherited
         only by entries for the same operator.
+    accuracy: an accuracy class or a `tolerance`, or a function that picks one by the arguments.
     returns: takes arguments by name, tensors as dtype names, and gives the output's dtype or a
         tuple of them. The default is the dtype of the first data input.
     updates: for each input that the operator overwrites, a function like the reference that
@@ -95,7 +96,7 @@ class Op:
     pairwise: bool | None = None
     only_if: Callable[..., bool] | None = None
     reference: Callable[..., Any] | None = None
-    accuracy: Accuracy | None = None
+    accuracy: Accuracy | Callable[..., Accuracy] | None = None
     returns: Callable[..., Any] | None = None
     updates: Mapping[str, Callable[..., Any]] | None = None
     dtypes: Sequence[str] | None = None

@@ -1,0 +1,105 @@
+"""Loads a table into a registry, where its operators get the catalog's references."""
+
+import ast
+import json
+from dataclasses import fields
+from typing import Any
+
+from opcfg.backend.arrays import to_numpy
+from opcfg.backend.signatures import signature
+from opcfg.backend.subgraphs import operator_nodes
+from opcfg.catalog import builtin
+from opcfg.numerics.arrays import widen
+from opcfg.op_cfg.building import Traced, trace
+from opcfg.op_cfg.table import CFG_RTOL_ATOL, CFG_SUBGRAPH, Table, scenarios_of
+from opcfg.spec import DROP, Op, Registry, Subgraph, Tensor, constant, link, rows, tolerance
+from opcfg.spec.args import members
+from opcfg.spec.case import Facts, Node
+from opcfg.spec.op import Fused
+from opcfg.spec.operators import canonical
+
+
+def load_table(table: Table) -> Registry:
+    """A registry with one entry for each of the table's, and one case for each scenario."""
+    return Registry(_entry(name, table) for name in table)
+
+
+def _entry(name: str, table: Table) -> Op:
+    scenarios = list(scenarios_of(name, table))
+    traces = [trace(name, scenario) for scenario in scenarios]
+    graphs = [_read(traced) for traced in traces]
+    operators = [operator for operator, _ in graphs[0]]
+    stated = [_facts(operator) for operator in operators]
+    if tolerances := [s[CFG_RTOL_ATOL] for s in scenarios if CFG_RTOL_ATOL in s]:
+        rtol, atol = (max(pair[side] or 0 for pair in tolerances) for side in (0, 1))
+        stated[-1]["accuracy"] = tolerance(rtol=rtol, atol=atol, reason="the table's CFG_RTOL_ATOL")
+    is_graph = len(operators) > 1
+    cases = [
+        {f"n{i}.{key}" if is_graph else key: v for i, (_, args) in enumerate(graph) for key, v in args.items()}
+        for graph in graphs
+    ]
+    keys = list(dict.fromkeys(key for case in cases for key in case))
+    values = [tuple(case.get(key, DROP) for key in keys) for case in cases]
+    named = {f"scenario{i}": row if len(keys) > 1 else row[0] for i, row in enumerate(values)}
+    common: dict[str, Any] = {"args": {",".join(keys): rows(**named)}}
+    # The arrays have their dtypes already, so there are no others to try.
+    common["dtypes"] = [to_numpy(next(iter(traces[0].inputs.values()))).dtype.name]
+    if CFG_SUBGRAPH in scenarios[0]:
+        backend = scenarios[0][CFG_SUBGRAPH][1]
+        common["subgraph"] = Subgraph([_with_flags(node) for node in operator_nodes(traces[0].symbol)], backend=backend)
+    if is_graph:
+        return Op(name, nodes={f"n{i}": Op(f"n{i}", **facts) for i, facts in enumerate(stated)}, **common)
+    return Op(name, **stated[0] | common)
+
+
+def _with_flags(node: Fused) -> Fused:
+    return Fused(node.operator, {k: v for k, v in node.attrs.items() if k.startswith("with_")})
+
+
+def _catalogued(operator: str) -> Node | None:
+    name = canonical(operator)
+    is_known = name in builtin().names() and not name.startswith("_sg_")
+    return next(builtin().cases(name)).nodes[0] if is_known else None
+
+
+def _facts(operator: str) -> dict[str, Any]:
+    node = _catalogued(operator)
+    facts = node.facts if node else Facts(operator)
+    return {field.name: getattr(facts, field.name) for field in fields(Facts)} | {"external": True}
+
+
+def _read(traced: Traced) -> list[tuple[str, dict[str, Any]]]:
+    """Each operator with its arguments, read from the symbol so that no Python wrapper is in the way."""
+    nodes = json.loads(traced.unfused.tojson())["nodes"]
+    places = [index for index, node in enumerate(nodes) if node["op"] != "null"]
+    steps = []
+    for node in (nodes[index] for index in places):
+        found, known = signature(node["op"]), _catalogued(node["op"])
+        names = [name for name, kind in found.arguments.items() if kind.startswith(("NDArray", "Symbol"))]
+        is_variadic = bool(found.count_attr)
+        inputs = []
+        for position, (source, port, *_) in enumerate(node["inputs"]):
+            if source in places:
+                inputs.append(link(f"n{places.index(source)}", port))
+            else:
+                like = known and members(known.args.get(names[0 if is_variadic else position]))[0]
+                inputs.append(_tensor(traced.inputs[nodes[source]["name"]], like))
+        args = {names[0]: tuple(inputs)} if is_variadic else dict(zip(names, inputs, strict=False))
+        attrs = {k: _literal(v) for k, v in node.get("attrs", {}).items() if not k.startswith("__")}
+        attrs.pop(found.count_attr, None)
+        steps.append((node["op"], args | {k: v for k, v in attrs.items() if v is not None}))
+    return steps
+
+
+def _tensor(array: Any, like: Any) -> Tensor:
+    """The table's own values, kept as they are. Indices stay indices, and so get no gradient."""
+    values = to_numpy(array)
+    role = "index" if isinstance(like, Tensor) and like.role == "index" else "fixed"
+    return constant(widen(values), dtype=values.dtype.name, role=role)
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
