@@ -139,9 +139,10 @@ DEFECTS = [
     ),
     _fuses(
         "dense-sum-of-itself",
-        "Adding a dense layer's result to itself is a segmentation fault in the pass.",
+        "Adding a dense layer's result to itself makes the pass use freed memory, and mostly crash.",
         operators="elemwise_add",
-        symptoms="crash",
+        symptoms="crash exception",
+        message="killed by|entry_top_order_map",
         builds=(V2,),
         when=lambda lhs, rhs: lhs == rhs,
         workaround="Multiply by 2.",

@@ -23,24 +23,19 @@ class Judge:
         self._present: dict[str, bool] = {}
 
     def results(self, worker: Worker, batch: Sequence[Job]) -> Iterator[Result]:
-        """One result for each job, in order."""
+        """One result for each job. Those with findings come last."""
         while batch:
-            # Whatever went wrong may have damaged the process, so the rest get a new one.
-            outcomes = worker.run(batch, batch[0].case.native, _went_wrong)
-            done, suspect = 0, None
-            for outcome in outcomes:
-                if suspect or done == len(batch):
-                    continue  # The process died after its last result.
-                result = as_result(batch[done], outcome)
+            ran: list[Result] = []
+            for outcome in worker.run(batch, batch[0].case.native):
+                if len(ran) == len(batch):  # The process died after its last result.
+                    continue
+                ran.append(as_result(batch[len(ran)], outcome))
+                if not ran[-1].findings:
+                    yield ran[-1]
+            for place, result in enumerate(ran):
                 if result.findings:
-                    suspect = result
-                else:
-                    done += 1
-                    yield result
-            if suspect:
-                yield self._settle(worker, batch[done], suspect, batch[:done])
-                done += 1
-            batch = batch[done:]
+                    yield self._settle(worker, batch[place], result, ran[:place])
+            batch = batch[len(ran) :]
 
     def is_present(self, worker: Worker, defect: Defect) -> bool:
         """Whether the defect's reproduction shows it on this build and CPU."""
@@ -51,20 +46,23 @@ class Judge:
             self._present[defect.name] = seen is not None and defect.is_shown_by(seen)
         return self._present[defect.name]
 
-    def _settle(self, worker: Worker, job: Job, result: Result, before: Sequence[Job]) -> Result:
+    def _settle(self, worker: Worker, job: Job, result: Result, before: Sequence[Result]) -> Result:
         result = self._explain(worker, job, result)
         if result.status is Status.KNOWN or (result.status is Status.FAILED and not before):
             return result
         alone = as_result(job, worker.call(job, job.case.native))
-        if alone.findings:
+        # A case that went wrong earlier may have damaged the process, and has its own result.
+        if alone.findings or any(other.findings for other in before):
             return self._explain(worker, job, alone)
-        earlier = list(dict.fromkeys(other.case.id for other in before))
+        earlier = list(dict.fromkeys(other.id for other in before))
         note = f"; it did not recur in a fresh process. Before it ran: {', '.join(earlier) or 'nothing'}"
         observed = {**result.observed, "ran_before": earlier}
         return replace(result, message=result.message + note, observed=observed)
 
     def _explain(self, worker: Worker, job: Job, result: Result) -> Result:
         """`known` if a defect explains every finding. Otherwise it leads with one that none does."""
+        if not result.findings:
+            return result
         names: dict[str, None] = {}
         for finding in result.findings:
             matching = (d for d in self._defects if d.describes(job.case, result, finding))
@@ -74,10 +72,6 @@ class Judge:
             names[defect.name] = None
         message = f"{', '.join(names)}: {result.message}"
         return replace(result, status=Status.KNOWN, message=message, defects=tuple(names))
-
-
-def _went_wrong(result: Result) -> bool:
-    return bool(result.findings)
 
 
 def _fatality(outcome: Died | Hung) -> Finding:

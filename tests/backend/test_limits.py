@@ -1,0 +1,26 @@
+from support import verdict
+
+from opcfg import Op, normal
+
+
+def test_a_dtype_without_a_kernel_is_unsupported(worker):
+    result = verdict(worker, "dot/plain/float16", "precision")
+    assert result.status == "unsupported"
+    assert result.message.startswith("no float16 kernel")
+
+
+def test_an_operator_that_the_build_lacks_is_unsupported(worker):
+    op = Op("not_in_any_build", external=True, args={"x": normal(2)}, reference=lambda x: x)
+    assert verdict(worker, op).status == "unsupported"
+
+
+def test_an_entry_without_a_reference_never_passes(worker):
+    result = verdict(worker, Op("sin", args={"data": normal(2)}))
+    assert (result.status, result.message) == ("unsupported", "sin has no reference to compare with")
+
+
+def test_any_other_exception_is_a_failure_in_any_dtype(worker):
+    op = Op("typo", based_on="softmax", args={"temprature": 2}, dtypes=["float64"])
+    result = verdict(worker, op)
+    assert result.status == "failed"
+    assert "Cannot find argument 'temprature'" in result.message

@@ -1,0 +1,63 @@
+"""The whole default run, and what it must and must not find."""
+
+import shlex
+from collections import Counter
+
+import pytest
+from support import IS_MXNET1, RELEASE
+
+import opcfg
+from opcfg.defects import REGISTER
+from opcfg.op_cfg.builtin_table import ATTENTION, FUSED, PLAIN
+
+
+@pytest.fixture(scope="module")
+def report():
+    return opcfg.run(opcfg.builtin().cases())
+
+
+def test_nothing_is_unexpected(report):
+    assert [(r.id, r.check, r.message) for r in report.unexpected] == []
+
+
+def test_every_entry_passes_somewhere_unless_the_build_lacks_it(report):
+    passing = {r.id.split("/")[0] for r in report.results if r.status == "passed"}
+    assert set(opcfg.builtin().names()) - passing == ({"masked_softmax"} if IS_MXNET1 else set())
+
+
+def test_most_results_are_passes(report):
+    counts = Counter(result.status for result in report.results)
+    assert counts["passed"] > 0.75 * len(report.results)
+
+
+def test_the_default_run_meets_every_defect_of_the_build(report):
+    met = {name for result in report.results for name in result.defects}
+    assert {d.name for d in REGISTER if RELEASE in d.builds and not d.cpu} - met == set()
+
+
+def test_both_kinds_of_kernel_really_run(report):
+    kernels = {r.id: r.kernel for r in report.results if r.check == "forward"}
+    assert kernels["Convolution/image/num_filter=17"] == "onednn"
+    assert kernels["Convolution/image/num_filter=17/native"] == "native"
+
+
+def test_every_fusion_is_proved_by_a_passing_case(report):
+    fusions = [r for r in report.results if (r.check, r.status) == ("fusion", "passed")]
+    proved = " ".join(node for result in fusions for node in result.observed["nodes"])
+    wanted = ["_sg_onednn_conv", "with_bn", "with_sum", "with_act", "with_postsum_act", "with_eltwise"]
+    wanted += ["_sg_onednn_fully_connected", "_sg_onednn_selfatt_qk", "_sg_onednn_selfatt_valatt"]
+    if not IS_MXNET1:
+        wanted += ["batch_dot", "BatchNormWithReLU", "connected(with_sum", "dedup_sum"]
+    assert [name for name in wanted if name not in proved] == []
+
+
+def test_the_58_operators_of_op_cfg_are_entries():
+    names = {*PLAIN, *FUSED, *ATTENTION}
+    assert len(names) == 58
+    assert names <= set(opcfg.builtin().names())
+
+
+def test_ids_are_unique_and_need_no_quoting():
+    ids = [case.id for case in opcfg.builtin().cases(full=True)]
+    assert len(set(ids)) == len(ids)
+    assert [i for i in ids if shlex.quote(i) != i] == []

@@ -1,0 +1,77 @@
+import json
+
+import pytest
+from support import cli, python
+
+from opcfg.checks.audit import FAULTS
+
+WITHOUT_OPCFG = "import sys; sys.modules['opcfg'] = None\n"
+
+
+@pytest.mark.parametrize(
+    ("case_id", "check", "sign"),
+    [
+        ("square/matrix/int32/values=large", "forward", "AssertionError"),
+        ("Activation/act_type=relu/values=nan", "forward", "AssertionError"),
+        ("LeakyReLU/act_type=selu", "gradient", "AssertionError"),
+        ("mean/last", "gradient", "AssertionError"),
+        ("BatchNorm/momentum", "schema", "AssertionError"),
+        ("add_n/many", "schema", "AssertionError"),
+        ("_sg_onednn_conv/no_bias", "state", "AssertionError"),
+        ("Reshape/illegal=size/shape=2x2", "errors", "was accepted"),
+        ("take/illegal=nothing-to-take", "errors", "Segmentation fault"),
+    ],
+)
+def test_the_script_shows_the_fault_without_opcfg(case_id, check, sign):
+    printed = cli("repro", case_id, "--check", check)
+    assert printed.returncode == 0, printed.stderr
+    assert len(printed.stdout) < 3500
+    ran = python("-c", WITHOUT_OPCFG + printed.stdout)
+    assert ran.returncode != 0
+    assert sign in ran.stderr + ran.stdout
+
+
+def test_a_graph_shrinks_to_the_nodes_that_matter():
+    script = cli("repro", "conv+bn+sum+act/odd/near=sum.output-last").stdout
+    assert "'Convolution'" in script
+    assert "'BatchNorm'" not in script
+    assert "AssertionError" in python("-c", WITHOUT_OPCFG + script).stderr
+
+
+def test_a_hang_shrinks_within_the_budget(tmp_path):
+    (tmp_path / "c.py").write_text(
+        "from opcfg import Op, uniform\n"
+        "args = {'alpha': uniform(6, low=-2, high=-1, role='fixed'), 'beta': uniform(6, low=1, high=2)}\n"
+        "hang = Op('_sample_gamma', args=args, reference=lambda alpha: alpha)"
+    )
+    limits = ["--check", "forward", "--timeout", 1, "--budget", 3]
+    script = cli("repro", "_sample_gamma/base", "--config", tmp_path / "c.py", *limits).stdout
+    assert "no result after 1 s" in script
+    assert "(1,))" in script
+
+
+def test_the_audit_catches_every_kind_of_fault(tmp_path):
+    ran = cli("audit", "dot", "slice", "conv+clip", "--json", tmp_path / "audit.json")
+    audit = json.loads((tmp_path / "audit.json").read_text())
+    assert ran.returncode == 0
+    assert set(audit["faults"]) == set(FAULTS)
+    assert audit["caught"] >= 0.99 * audit["injected"] > 1000
+
+
+def test_the_audit_names_an_entry_without_teeth(tmp_path):
+    (tmp_path / "c.py").write_text(
+        "from opcfg import Op, tolerance\n"
+        "lax = Op('lax', based_on='exp', accuracy=tolerance(rtol=0.1, reason='none'))"
+    )
+    ran = cli("audit", "lax/matrix", "--config", tmp_path / "c.py")
+    assert ran.returncode == 1
+    assert "MISSED lax/matrix (forward): mantissa cut" in ran.stdout
+
+
+def test_error_grows_as_mantissa_bits_go(tmp_path):
+    cli("mantissa", "Convolution/deep", "--json", tmp_path / "loss.json")
+    losses = json.loads((tmp_path / "loss.json").read_text())["losses"]
+    for rounded in ("input", "weights", "both"):
+        errors = {loss["bits"]: loss["error"] for loss in losses if loss["rounded"] == rounded}
+        assert errors[23] < 1e-6
+        assert all(2.0**-bits / 30 < errors[bits] < 2.0**-bits for bits in (15, 10, 7, 3))

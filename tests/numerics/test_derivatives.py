@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from opcfg import normal
+from opcfg.numerics.derivatives import compare_gradient, differentiate
+from opcfg.numerics.graph import Graph, Step
+from opcfg.spec.case import Facts
+
+
+def accepts(function, point, gradient):
+    data = {"x": np.float32(point)}
+    graph = Graph((Step("op", Facts("f", function), {}, {"x": "x"}),), (), {"x": normal()}, data)
+    heads = [np.ones_like(function(data["x"]))]
+    derivative = differentiate(graph, "x", heads, False, np.random.default_rng(0))
+    return not compare_gradient(np.float32(gradient), 0, derivative, "float32", "x").symptom
+
+
+def test_a_smooth_gradient_must_be_right_to_four_digits():
+    assert accepts(np.sin, [0.3, 2], np.cos([0.3, 2]))
+    assert not accepts(np.sin, [0.3, 2], np.cos([0.3, 2]) * 1.0001)
+
+
+@pytest.mark.parametrize(("slope", "is_valid"), [(-1, True), (0, True), (1, True), (1.1, False)])
+def test_any_slope_between_the_two_sides_of_a_kink_is_valid(slope, is_valid):
+    assert accepts(np.abs, [0, 2], [slope, 1]) == is_valid
+
+
+@pytest.mark.parametrize(("shares", "is_valid"), [([1, 0], True), ([0.5] * 2, True), ([1, 1], False)])
+def test_ties_share_one_gradient(shares, is_valid):
+    assert accepts(lambda x: x.max(keepdims=True), [3, 3], shares) == is_valid
+
+
+def test_a_wrong_element_that_is_not_probed_alone_is_still_caught():
+    for place in range(200):
+        gradient = np.full(200, 2.0)
+        gradient[place] = 2.1
+        assert not accepts(lambda x: 2 * x, np.arange(200), gradient)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_nan_is_fair_only_outside_the_domain():
+    assert accepts(np.sqrt, [-1, 4], [np.nan, 0.25])
+    assert not accepts(np.sqrt, [-1, 4], [np.nan, 0.5])
+    assert not accepts(np.sqrt, [1, 4], [np.nan, 0.25])

@@ -1,0 +1,25 @@
+import re
+from pathlib import Path
+
+import pytest
+from support import python
+
+import opcfg
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_every_public_name_loads_and_is_documented():
+    text = " ".join(page.read_text() for page in PAGES)
+    assert all(getattr(opcfg, name) is not None for name in opcfg.__all__)
+    assert [name for name in opcfg.__all__ if not re.search(rf"\b{name}\b", text)] == []
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name)
+def test_the_examples_on_a_page_run(page, tmp_path):
+    examples = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    (tmp_path / "test_examples.py").write_text(examples)
+    runner = ["-m", "pytest"] if "def test_" in examples else []
+    ran = python(*runner, "test_examples.py", cwd=tmp_path)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
