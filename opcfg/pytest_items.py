@@ -47,11 +47,11 @@ class Session:
         full: bool = False,
         dtypes: Sequence[str] = (),
     ) -> list[Case]:
-        """Leaves out illegal cases, and native ones, which need a process of their own."""
+        """Leaves out illegal and int8 cases, and native ones, which need a process of their own."""
         try:
             source = registry or self._registry()
             cases = source.cases(*select, full=full or self._option.opcfg_full, dtypes=dtypes)
-            return [case for case in cases if not case.native and not case.illegal]
+            return [case for case in cases if not (case.native or case.illegal or case.int8)]
         except OpcfgError as error:
             problem = f"opcfg: {error}"
         pytest.fail(problem, pytrace=False)

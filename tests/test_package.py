@@ -16,7 +16,9 @@ def test_every_public_name_loads_and_is_documented():
     assert [name for name in opcfg.__all__ if not re.search(rf"\b{name}\b", text)] == []
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
+)
 def test_the_examples_on_a_page_run(page, tmp_path):
     examples = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     (tmp_path / "test_examples.py").write_text(examples)

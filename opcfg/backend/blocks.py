@@ -1,9 +1,10 @@
 """SymbolBlocks that take every argument and auxiliary state as an input."""
 
+import warnings
 from functools import cache
 from typing import Any
 
-from opcfg.backend.loader import load_mxnet, shape_semantics
+from opcfg.backend.loader import is_mxnet1, load_mxnet, shape_semantics
 from opcfg.backend.symbols import input_names
 
 
@@ -18,7 +19,16 @@ def _block_class() -> Any:
 
         def __call__(self, *inputs: Any) -> Any:
             with shape_semantics(self.numpy_shapes):
-                return super().__call__(*inputs)
+                try:
+                    return super().__call__(*inputs)
+                except load_mxnet().MXNetError as error:
+                    if not (is_mxnet1() and "non-differentiable" in str(error)):
+                        raise
+                # MXNet 1's blocks refuse operators without a gradient, such as quantized ones.
+                variables, symbol = self._cached_graph
+                arrays = {v.name: array for v, array in zip(variables, inputs, strict=True)}
+                outputs = bind(symbol, arrays).forward()
+                return outputs if len(outputs) > 1 else outputs[0]
 
     return OpBlock
 
@@ -26,10 +36,18 @@ def _block_class() -> Any:
 def make_block(symbol: Any, numpy_shapes: bool) -> Any:
     """A `gluon.SymbolBlock` whose inputs are those of `input_names(symbol)`."""
     variables = [load_mxnet().sym.var(name) for name in input_names(symbol)]
-    with shape_semantics(numpy_shapes):
+    with shape_semantics(numpy_shapes), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Cannot decide type")  # of parameters; it has none
         block = _block_class()(symbol, variables)
     block.numpy_shapes = numpy_shapes
     return block
+
+
+def bind(symbol: Any, arrays: dict[str, Any]) -> Any:
+    """An executor of MXNet 1, for inference."""
+    arguments = [arrays[name] for name in symbol.list_arguments()]
+    states = [arrays[name] for name in symbol.list_auxiliary_states()]
+    return symbol.bind(load_mxnet().cpu(), arguments, grad_req="null", aux_states=states)
 
 
 def as_list(outputs: Any) -> list[Any]:

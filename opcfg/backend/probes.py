@@ -26,6 +26,16 @@ def cpu_has_bfloat16() -> bool:
     return True
 
 
+@cache
+def cpu_saturates() -> bool:
+    """Whether int8 kernels add pairs of products in int16, as they do without VNNI."""
+    nd = load_mxnet().nd
+    data, weight = to_mxnet(np.full((1, 2), 255, np.uint8)), to_mxnet(np.full((1, 2), 127, np.int8))
+    ends = [to_mxnet(np.array([end], np.float32)) for end in (0, 1, -1, 1)]
+    total = nd.contrib.quantized_fully_connected(data, weight, *ends, num_hidden=1, no_bias=True)
+    return bool(to_numpy(total[0]).item() != 2 * 255 * 127)
+
+
 def environment() -> dict[str, str]:
     """Names the build and the CPU. oneDNN tells its ISA once, so this needs a fresh process."""
     with Trace() as trace:

@@ -15,6 +15,7 @@ from opcfg.catalog import (
     normalization,
     pooling,
     products,
+    quantized,
     reduction,
     shapes,
     softmax,
@@ -37,6 +38,7 @@ FAMILIES = (
     joining,
     indexing,
     casts,
+    quantized,
     fusions,
     attention_fusions,
 )

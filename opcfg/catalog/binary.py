@@ -44,6 +44,7 @@ def binary(name: str, function: Callable[..., Any], right: Maker = normal, **fac
 
 ENTRIES = [
     binary("elemwise_add", np.add),
+    binary("elemwise_mul", np.multiply),
     binary("broadcast_add", np.add),
     binary("broadcast_sub", np.subtract),
     binary("broadcast_mul", np.multiply),

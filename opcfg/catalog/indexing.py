@@ -7,7 +7,7 @@ import numpy as np
 from opcfg.catalog.shapes import movement
 from opcfg.catalog.templates import WIDE, K, M, N, along
 from opcfg.numerics.arrays import Array
-from opcfg.spec import DROP, Op, constant, each, indices, normal, rows
+from opcfg.spec import DROP, EXACT, Op, constant, each, indices, normal, rows
 
 Bounds = Sequence[int | None]
 
@@ -65,6 +65,16 @@ ENTRIES = [
             "axis": {"axis": 3},
         },
         reference=lambda a, indices, axis, mode: np.take(a, indices.astype(int), axis, mode=mode),
+    ),
+    Op(
+        "Embedding",
+        args={
+            "data": indices(N, 4, high=7, dtype="float32"),
+            "weight": normal(7, WIDE),
+            "input_dim,output_dim": (7, WIDE),
+        },
+        reference=lambda data, weight: weight[data.astype(int)],
+        accuracy=EXACT,
     ),
     Op(
         "where",

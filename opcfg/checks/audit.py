@@ -98,6 +98,20 @@ def _post_op_dropped(fused: Any, subject: Subject) -> Any:
     return subgraphs.fuse(symbols.build_symbol(shorter), subgraph, graph.data)
 
 
+def _operand_dropped(batch: Any, subject: Subject) -> Any:
+    *_, last = batch
+    return {**batch, last: 0 * batch[last]} if batch[last].any() else None
+
+
+def _uncalibrated(quantized: Any, subject: Subject) -> Any:
+    """As when a key of the table is wrong: the first tensor's range never reaches its node."""
+    if not quantized.ranges:
+        return None
+    _, *others = quantized.ranges.items()
+    symbol, params = quantized.quantizer.finish(dict(others))
+    return replace(quantized, symbol=symbol, params=params)
+
+
 _OUTPUT_CHECKS = ("forward", "precision", "fusion")
 FAULTS = {
     "zeroed": _Fault("output", _OUTPUT_CHECKS, _on_values(lambda v, _: np.zeros_like(v))),
@@ -111,6 +125,9 @@ FAULTS = {
     "gradient element": _Fault("gradient", ("gradient",), _on_values(_last_wrong)),
     "mutated input": _Fault("input", ("schema", "fusion"), _on_values(_last_wrong)),
     "dropped post-op": _Fault("graph", ("fusion",), _post_op_dropped),
+    "int8 scale": _Fault("output", ("int8",), _on_values(lambda v, _: v * 1.05)),
+    "dropped operand": _Fault("batch", ("int8",), _operand_dropped),
+    "uncalibrated node": _Fault("quantized", ("int8",), _uncalibrated),
     "left unfused": _Fault("graph", ("fusion",), _left_unfused),
 }
 AUDITED = {check for fault in FAULTS.values() for check in fault.checks}

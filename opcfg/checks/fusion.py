@@ -24,7 +24,9 @@ def check_fusion(trial: Trial) -> None:
     expected = trial.subject.expected()
     unfused, held = [], [False]
     with trial.stage("unfused graph"):
-        unfused = Model(trial.unfused, symbols.needs_numpy_shapes(trial.graph)).run(trial.graph.data)
+        unfused = Model(trial.unfused, symbols.needs_numpy_shapes(trial.graph)).run(
+            trial.graph.data
+        )
         held = [trial.note(comparison) for comparison in compare_all(unfused, expected)]
     prove_fused(trial)
     model = trial.model()

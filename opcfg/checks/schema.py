@@ -9,6 +9,7 @@ import numpy as np
 
 from opcfg.backend.arrays import address, to_mxnet, to_numpy
 from opcfg.backend.invoke import invoke
+from opcfg.backend.limits import error_text
 from opcfg.backend.loader import load_mxnet
 from opcfg.backend.model import Model
 from opcfg.checks import gradient
@@ -20,7 +21,7 @@ from opcfg.numerics.reference import Expected
 
 _MARK = 77
 """What outputs hold beforehand. Every dtype but bool has it, and small data seldom yields it."""
-_IN_PLACE_REFUSAL = re.compile(r"Check failed: .*req\S* [!=]= k(WriteTo|WriteInplace)")
+_IN_PLACE_REFUSAL = re.compile(r"Check failed: req\[.+\] [!=]= k(WriteTo|WriteInplace)")
 
 
 def check_schema(trial: Trial) -> None:
@@ -98,7 +99,7 @@ def _onto_inputs(trial: Trial, model: Model) -> None:
             try:
                 invoke(step, arrays, [arrays[name], *_marked(trial)[1:]])
             except load_mxnet().MXNetError as error:
-                if not _IN_PLACE_REFUSAL.search(str(error)):
+                if not _IN_PLACE_REFUSAL.search(error_text(error)):
                     raise
                 trial.observed.setdefault("refuses_out", []).append(name)
                 continue

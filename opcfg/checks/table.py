@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from opcfg.checks import errors, forward, fusion, gradient, inference, schema, state
+from opcfg.checks import errors, forward, fusion, gradient, inference, int8, schema, state
 from opcfg.checks.trial import Trial
 from opcfg.spec import dtypes
 from opcfg.spec.case import Case
@@ -22,7 +22,7 @@ class Check:
     run: Callable[[Trial], None]
     applies: Callable[[Case], bool]
     by_default: Callable[[Case], bool] = lambda case: True
-    is_for_illegal: bool = False
+    kind: str = "float"
 
 
 def _is_half(case: Case) -> bool:
@@ -52,8 +52,9 @@ CHECKS = {
         lambda case: not case.values and not _is_neighbour(case),
         lambda case: bool(case.relatives),
     ),
-    "errors": Check(errors.check_errors, lambda case: True, is_for_illegal=True),
+    "errors": Check(errors.check_errors, lambda case: True, kind="illegal"),
     "fusion": Check(fusion.check_fusion, lambda case: case.subgraph is not None),
+    "int8": Check(int8.check_int8, lambda case: True, kind="int8"),
 }
 
 
@@ -66,10 +67,11 @@ def require_known(names: Sequence[str]) -> None:
 
 def checks_for(case: Case, names: Sequence[str] = ()) -> list[str]:
     """Those of `names` that apply to the case; without names, the ones that it gets by default."""
+    kind = "illegal" if case.illegal else "int8" if case.int8 else "float"
     return [
         name
         for name, check in CHECKS.items()
-        if check.is_for_illegal == case.illegal
+        if check.kind == kind
         and check.applies(case)
         and (name in names if names else check.by_default(case))
     ]

@@ -21,7 +21,7 @@ from opcfg.spec.case import Case
 from opcfg.spec.errors import OpcfgError
 
 Tamper = Callable[[str, Any], Any]
-"""The audit's way in. It gets each "output", "gradient", "input" and "graph" from MXNet."""
+"""The audit's way in. It gets a kind, such as "output" or "graph", and what MXNet made of it."""
 
 
 class Subject:

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from opcfg.cli import browse, check, investigate
+from opcfg.cli import browse, check, investigate, sweep
 from opcfg.spec.errors import OpcfgError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command("run")(check.run)
 app.command("defects")(browse.defects)
 app.command("repro")(investigate.repro)
 app.command("audit")(investigate.audit)
+app.command("sweep")(sweep.sweep)
 app.command("mantissa")(investigate.mantissa)
 
 

@@ -23,7 +23,7 @@ def run(
 ) -> None:
     """Run checks, and say which results are right."""
     from opcfg.api import run_jobs
-    from opcfg.report.files import require_writable
+    from opcfg.spec.files import require_writable
     from opcfg.report.terminal import rerun_options, summary_lines
     from opcfg.runner.jobs import plan
 
@@ -31,8 +31,8 @@ def run(
         require_writable(json, inputs=config or ())
     cases = options.registry_of(config).cases(*select or (), full=full, dtypes=dtype or ())
     jobs = plan(cases, check or (), seed)
-    with options.progress(len(jobs)) as advance:
-        report = run_jobs(jobs, workers, timeout, not no_known, advance)
+    with options.progress() as advance:
+        report = run_jobs(jobs, workers, timeout, not no_known, lambda result: advance(len(jobs)))
     again = rerun_options(config or (), seed, no_known)
     try:
         if json:

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from opcfg.cli import options
+from opcfg.spec import files
 from opcfg.spec.errors import OpcfgError
 
 AUDIT_TARGET = 0.99
@@ -51,7 +52,7 @@ def audit(
 ) -> None:
     """Inject faults into real results, and count those caught. Exit status 1 below 99%."""
     from opcfg.checks.audit import AUDITED
-    from opcfg.report import files, measurements
+    from opcfg.report import measurements
     from opcfg.runner import measure
     from opcfg.runner.jobs import plan
 
@@ -71,9 +72,7 @@ def audit(
 
 def mantissa(
     select: Annotated[list[str], typer.Argument(help="Operator names, case ids or globs.")],
-    bits: Annotated[
-        list[int] | None, typer.Option(min=0, max=23, help="A mantissa width. Repeatable.")
-    ] = None,
+    bits: options.Bits = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
     timeout: options.Timeout = 30,
@@ -81,7 +80,7 @@ def mantissa(
     json: options.Json = None,
 ) -> None:
     """Show how the error grows as the first input, or the others, lose mantissa bits."""
-    from opcfg.report import files, measurements
+    from opcfg.report import measurements
     from opcfg.runner import measure
     from opcfg.runner.jobs import Job
 

@@ -39,6 +39,10 @@ Configs = Annotated[
     list[Path] | None,
     typer.Option("--config", metavar="FILE", help="A Python file of your own entries. Repeatable."),
 ]
+Bits = Annotated[
+    list[int] | None,
+    typer.Option(min=0, max=23, metavar="N", help="Round floats to N mantissa bits. Repeatable."),
+]
 Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write a JSON report.")]
 
 
@@ -49,25 +53,25 @@ def registry_of(configs: list[Path] | None) -> "Registry":
 
 
 @contextmanager
-def progress(total: int) -> Iterator[Callable[[object], None]]:
-    """A function to call for each finished item. It draws a bar if there is a terminal."""
+def progress() -> Iterator[Callable[[int], None]]:
+    """A function to call with the total for each finished item. It draws a bar if there is a terminal."""
     if not sys.stderr.isatty():
-        yield lambda item: None
+        yield lambda total: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
     columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("", total=total)
-        yield lambda item: bar.advance(task)
+        task = bar.add_task("", total=None)
+        yield lambda total: bar.update(task, total=total, advance=1)
 
 
 def gather(lists: Iterator[list[T]], total: int) -> list[T]:
     """All items of `total` lists, under a progress bar."""
     items: list[T] = []
-    with progress(total) as advance:
+    with progress() as advance:
         for found in lists:
             items += found
-            advance(found)
+            advance(total)
     return items

@@ -24,6 +24,7 @@ class Defect:
     stage, message: regular expressions to find in those fields of the finding.
     kernel: "onednn" or "native", if only that kind of kernel has the fault.
     fused: only a graph that went through a subgraph backend has the fault.
+    int8: only a graph that went through the quantizer has it.
     debatable: why someone might call this behaviour intended.
     """
 
@@ -36,6 +37,7 @@ class Defect:
     builds: tuple[str, ...] = (V1, V2)
     cpu: str = ""
     fused: bool = False
+    int8: bool = False
     kernel: Literal["onednn", "native"] | None = None
     dtypes: str = ""
     values: str = ""
@@ -50,7 +52,8 @@ class Defect:
             finding.symptom in self.symptoms.split()
             and (not self.dtypes or case.dtype in self.dtypes.split())
             and (not self.values or case.values in self.values.split())
-            and (not self.fused or case.subgraph is not None)
+            and (not self.fused or bool(case.subgraph or case.int8))
+            and (not self.int8 or case.int8 is not None)
             and self._has_kernel(case, result)
             and re.search(self.stage, finding.stage) is not None
             and re.search(self.message, finding.message) is not None

@@ -77,7 +77,9 @@ DEFECTS = [
         symptoms=BROKEN,
         when=_exposes_a_member,
         workaround="Return `identity(x)` of a convolution; put `identity` before a dense layer's consumers.",
-        script=_check(_CONV, 'mx.sym.Group([conv, mx.sym.Activation(conv, act_type="relu")])', _IMAGE),
+        script=_check(
+            _CONV, 'mx.sym.Group([conv, mx.sym.Activation(conv, act_type="relu")])', _IMAGE
+        ),
     ),
     _fuses(
         "dense-fusion-ignores-branch",
@@ -157,7 +159,8 @@ DEFECTS = [
         stage="export and reload|^$",
         builds=(V2,),
         when=lambda finding, eps=1e-3, axis=1, fix_gamma=True: (
-            (eps, axis, fix_gamma) != (1e-3, 1, True) and (finding.stage or finding.symptom == "crash")
+            (eps, axis, fix_gamma) != (1e-3, 1, True)
+            and (finding.stage or finding.symptom == "crash")
         ),
         workaround="Save the unfused graph, and fuse after loading.",
         script=_check(_BN, "relu", _IMAGE, ", reload=True"),
@@ -226,6 +229,8 @@ DEFECTS = [
         builds=(V2,),
         when=lambda case, node: "_split_v2" in case.ops and is_shared(case, node),
         workaround="Put an `identity` between `SwapAxis` and `batch_dot`.",
-        script=_check(_HEADS, "mx.sym.Group([mx.sym.batch_dot(q, k, transpose_b=True), k])", _TOKENS),
+        script=_check(
+            _HEADS, "mx.sym.Group([mx.sym.batch_dot(q, k, transpose_b=True), k])", _TOKENS
+        ),
     ),
 ]

@@ -7,7 +7,9 @@ from opcfg.defects.defect import V2, Defect
 _ONES = 'np.ones((2, 4, 3, 3), "f")'
 
 
-def _accepted(name: str, summary: str, operators: str, label: str, call: str, **more: Any) -> Defect:
+def _accepted(
+    name: str, summary: str, operators: str, label: str, call: str, **more: Any
+) -> Defect:
     """`label` is the illegal variation that shows it."""
     more = {"symptoms": "accepted", **more}
     script = f"y = call({call})\nraise AssertionError(f'accepted: {{y}}')"

@@ -22,7 +22,7 @@ import mxnet as mx
 
 # What reproductions may use besides `mx` and `np`. A printed one carries those that it names.
 _HELPERS = {
-    "close": '''
+    "close": """
 def close(got, right, rtol=1e-5, atol=0):
     got, right = (
         (x.astype("float32") if np.dtype(x.dtype).names else x).asnumpy()  # bfloat16 has a name
@@ -30,7 +30,7 @@ def close(got, right, rtol=1e-5, atol=0):
         for x in (got, right)
     )
     np.testing.assert_allclose(got, right, rtol=rtol, atol=atol)
-''',
+""",
     "call": '''
 def call(operator, *inputs, out=None, **attrs):
     """Runs an operator by its registered name, with no Python wrapper in between."""

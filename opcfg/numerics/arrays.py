@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from opcfg.spec import dtypes
+from opcfg.spec.errors import OpcfgError
 
 Array = npt.NDArray[Any]
 
@@ -43,6 +44,21 @@ def widen(array: Array) -> Array:
     if array.dtype.kind == "b":
         return array.copy()
     return array.astype(np.int64 if array.dtype.kind in "iu" else np.float64)
+
+
+def real_array(values: Any) -> Array:
+    """A user's numbers, NumPy array or MXNet array, as float64."""
+    if hasattr(values, "asnumpy"):
+        # MXNet's bfloat16 is a record type, which NumPy would read as integers.
+        values = (values.astype("float32") if np.dtype(values.dtype).names else values).asnumpy()
+    try:
+        with np.errstate(invalid="ignore"):
+            array = np.asarray(values)
+            if array.dtype.kind in "cOSU":
+                raise TypeError(f"got {array.dtype}")
+            return array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise OpcfgError(f"expected an array of real numbers: {error}") from error
 
 
 def typical(values: Array) -> float:

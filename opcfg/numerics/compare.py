@@ -104,7 +104,9 @@ def _symptom(got: Array, right: Array, dtype: str) -> str:
         return "lost-nan"
     if not np.isfinite(got).any():
         return "not-finite"
-    if dtype == "float64" and np.allclose(got, right, rtol=1e-5, atol=1e-6 * max(1, typical(right))):
+    if dtype == "float64" and np.allclose(
+        got, right, rtol=1e-5, atol=1e-6 * max(1, typical(right))
+    ):
         return "single-precision"
     return "value"
 

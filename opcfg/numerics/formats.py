@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import numpy.typing as npt
 
-from opcfg.numerics.arrays import Array
+from opcfg.numerics.arrays import Array, real_array
 from opcfg.spec.errors import OpcfgError, did_you_mean
 
 _PACKED = np.dtype([("mantissa", "<f2"), ("exponent", "i1")])
@@ -14,14 +14,14 @@ _PACKED = np.dtype([("mantissa", "<f2"), ("exponent", "i1")])
 
 def split_float(values: npt.ArrayLike) -> tuple[Array, Array]:
     """Mantissas of magnitude in [0.5, 1) and exponents of 2. Zero, infinity and NaN get exponent 0."""
-    mantissa, exponent = np.frexp(_real(values))
+    mantissa, exponent = np.frexp(real_array(values))
     return mantissa, np.where(np.isfinite(mantissa), exponent, 0)
 
 
 def join_float(mantissa: npt.ArrayLike, exponent: npt.ArrayLike) -> Array:
     """The inverse of `split_float`, as float64."""
     with np.errstate(all="ignore"):
-        return np.ldexp(_real(mantissa), np.asarray(exponent).astype(np.intc))
+        return np.ldexp(real_array(mantissa), np.asarray(exponent).astype(np.intc))
 
 
 def pack24(values: npt.ArrayLike) -> Array:
@@ -35,7 +35,7 @@ def pack24(values: npt.ArrayLike) -> Array:
         index = tuple(misfits[0].tolist())
         raise OpcfgError(
             f"{len(misfits)} of {mantissa.size} values need an exponent outside -128 to 127; "
-            f"the first is {np.atleast_1d(_real(values))[index]:g} at {list(index)}"
+            f"the first is {np.atleast_1d(real_array(values))[index]:g} at {list(index)}"
         )
     packed = np.empty((*mantissa.shape, 1), _PACKED)
     packed["mantissa"][..., 0], packed["exponent"][..., 0] = mantissa, exponent
@@ -85,11 +85,11 @@ class FloatFormat:
 
     def round(self, values: npt.ArrayLike) -> Array:
         """The nearest values in this format, ties to even, as float64."""
-        return self._fit(_real(values), towards_zero=False)
+        return self._fit(real_array(values), towards_zero=False)
 
     def truncate(self, values: npt.ArrayLike) -> Array:
         """The next values towards zero. A finite value stays finite."""
-        return self._fit(_real(values), towards_zero=True)
+        return self._fit(real_array(values), towards_zero=True)
 
     @property
     def _bias(self) -> int:
@@ -124,11 +124,3 @@ NAMED_FORMATS = {
     "float6_e3m2fn": FloatFormat(2, 3, "none"),
     "float4_e2m1fn": FloatFormat(1, 2, "none"),
 }
-
-
-def _real(values: npt.ArrayLike) -> Array:
-    try:
-        with np.errstate(invalid="ignore"):
-            return np.asarray(values).astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise OpcfgError(f"expected an array of real numbers: {error}") from error

@@ -30,12 +30,21 @@ class Expected:
     allowed: Array
 
 
-def evaluate(graph: Graph, data: Mapping[str, Array], training: bool = False) -> list[Array]:
-    """The graph's outputs for widened `data`, unrounded. Undefined elements are NaN."""
-    known: dict[Source, Array] = {name: values for name, values in data.items()}  # noqa: C416
+def evaluate(
+    graph: Graph,
+    data: Mapping[str, Array],
+    training: bool = False,
+    visit: Callable[[Source, Array], Array] = lambda source, values: values,
+) -> list[Array]:
+    """The graph's outputs for widened `data`, unrounded. Undefined elements are NaN.
+
+    `visit` sees every input and every result, and may replace it.
+    """
+    known: dict[Source, Array] = {name: visit(name, values) for name, values in data.items()}
     for step in graph.steps:
         outputs = _call(step, step.facts.reference, known, training)
-        known |= {Link(step.name, port): _filled(output) for port, output in enumerate(outputs)}
+        for port, output in enumerate(outputs):
+            known[Link(step.name, port)] = visit(Link(step.name, port), _filled(output))
     return _graph_outputs(graph, known)
 
 

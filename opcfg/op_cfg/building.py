@@ -60,7 +60,9 @@ class _Scenario(dict[str, Any]):
             self[name] = value.gen_arg(self)
         except KeyError as missing:
             problem = f"depends on {missing}, which is not declared"
-            raise SpecError.at(self._entry, name, problem + did_you_mean(str(missing), self)) from None
+            raise SpecError.at(
+                self._entry, name, problem + did_you_mean(str(missing), self)
+            ) from None
         self._making.pop()
         return super().__getitem__(name)
 
@@ -103,7 +105,9 @@ def _with_inferred(entry: str, symbol: Any, given: dict[str, Any]) -> dict[str, 
     missing = [name for name in symbol.list_inputs() if name not in arrays]
     if missing:
         shapes, _ = symbols.infer_shapes(symbol, {k: v.shape for k, v in arrays.items()})
-        dtypes, _ = symbols.infer_dtypes(symbol, {k: dtype_name(v.dtype) for k, v in arrays.items()})
+        dtypes, _ = symbols.infer_dtypes(
+            symbol, {k: dtype_name(v.dtype) for k, v in arrays.items()}
+        )
     for name in missing:
         if name not in given:
             raise SpecError.at(entry, name, "MXNet needs this input, and the entry has none")
@@ -119,5 +123,7 @@ def _fused(symbol: Any, inputs: dict[str, Any], subgraph: SubgraphCfg, operator:
     fused = subgraphs.fuse(symbol, Subgraph(ANYTHING, backend=subgraph.backend), data)
     got = [node.operator for node in subgraphs.operator_nodes(fused)]
     if canonical(operator) not in got:
-        raise OpcfgError(f"{subgraph.backend} made {', '.join(got)} of {subgraph.base_op}, not {operator}")
+        raise OpcfgError(
+            f"{subgraph.backend} made {', '.join(got)} of {subgraph.base_op}, not {operator}"
+        )
     return fused

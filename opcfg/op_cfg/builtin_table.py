@@ -95,7 +95,9 @@ def _arguments(case: Case, dtype: str) -> dict[str, Any]:
         def make(shape: Any, inferred: Any) -> Any:
             return draw(tensor, shape, inferred, fills.generator(case.id, name))
 
-        return TensorArg(make) if tensor.shape is None else make(tensor.shape, tensor.dtype or dtype)
+        return (
+            TensorArg(make) if tensor.shape is None else make(tensor.shape, tensor.dtype or dtype)
+        )
 
     args: dict[str, Any] = {}
     for name, value in case.args.items():

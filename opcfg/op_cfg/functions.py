@@ -22,7 +22,9 @@ def get_op_sym_fn(op_name: str) -> Callable[..., Any]:
     sym = load_mxnet().sym
     if op_name.startswith("_sg_") and is_mxnet1():
         raise OpcfgError(f"on MXNet 1, {op_name} comes only from a graph pass; give a CFG_SUBGRAPH")
-    prefixed = (f"{m}.{op_name.removeprefix(p)}" for p, m in _MODULES.items() if op_name.startswith(p))
+    prefixed = (
+        f"{m}.{op_name.removeprefix(p)}" for p, m in _MODULES.items() if op_name.startswith(p)
+    )
     for path in (*prefixed, op_name, op_name.removeprefix("_"), f"_internal.{op_name}"):
         function = reduce(lambda owner, name: getattr(owner, name, None), path.split("."), sym)
         if callable(function):

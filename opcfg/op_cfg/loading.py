@@ -35,7 +35,11 @@ def _entry(name: str, table: Table) -> Op:
         stated[-1]["accuracy"] = tolerance(rtol=rtol, atol=atol, reason="the table's CFG_RTOL_ATOL")
     is_graph = len(operators) > 1
     cases = [
-        {f"n{i}.{key}" if is_graph else key: v for i, (_, args) in enumerate(graph) for key, v in args.items()}
+        {
+            f"n{i}.{key}" if is_graph else key: v
+            for i, (_, args) in enumerate(graph)
+            for key, v in args.items()
+        }
         for graph in graphs
     ]
     keys = list(dict.fromkeys(key for case in cases for key in case))
@@ -46,9 +50,13 @@ def _entry(name: str, table: Table) -> Op:
     common["dtypes"] = [to_numpy(next(iter(traces[0].inputs.values()))).dtype.name]
     if CFG_SUBGRAPH in scenarios[0]:
         backend = scenarios[0][CFG_SUBGRAPH][1]
-        common["subgraph"] = Subgraph([_with_flags(node) for node in operator_nodes(traces[0].symbol)], backend=backend)
+        common["subgraph"] = Subgraph(
+            [_with_flags(node) for node in operator_nodes(traces[0].symbol)], backend=backend
+        )
     if is_graph:
-        return Op(name, nodes={f"n{i}": Op(f"n{i}", **facts) for i, facts in enumerate(stated)}, **common)
+        return Op(
+            name, nodes={f"n{i}": Op(f"n{i}", **facts) for i, facts in enumerate(stated)}, **common
+        )
     return Op(name, **stated[0] | common)
 
 
@@ -75,7 +83,9 @@ def _read(traced: Traced) -> list[tuple[str, dict[str, Any]]]:
     steps = []
     for node in (nodes[index] for index in places):
         found, known = signature(node["op"]), _catalogued(node["op"])
-        names = [name for name, kind in found.arguments.items() if kind.startswith(("NDArray", "Symbol"))]
+        names = [
+            name for name, kind in found.arguments.items() if kind.startswith(("NDArray", "Symbol"))
+        ]
         is_variadic = bool(found.count_attr)
         inputs = []
         for position, (source, port, *_) in enumerate(node["inputs"]):

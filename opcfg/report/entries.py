@@ -26,6 +26,8 @@ def case_lines(entry: Entry, case: Case) -> Iterator[str]:
     yield from _heading(case.id, entry)
     kernel = "native kernels" if case.native else "oneDNN where it applies"
     yield f"runs with: {case.dtype}, {case.values or 'plain'} values, {kernel}"
+    if case.int8:
+        yield f"quantized with: {case.int8}"
     label = case.id.split("/")[1]
     changes = entry.variations.get(label) or entry.illegal.get(label.removeprefix("illegal="))
     origins = {n: g.origin for g in override(entry.groups, changes or ()) for n in g.names}

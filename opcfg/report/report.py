@@ -7,7 +7,7 @@ from os import PathLike
 from typing import Any
 
 from opcfg.checks.result import Result, Status
-from opcfg.report.files import write_json
+from opcfg.spec.files import write_json
 
 
 @dataclass(frozen=True, repr=False)

@@ -138,8 +138,7 @@ def main() -> None:
     # Loaded before the first fork, so that no batch has to.
     import scipy.special  # noqa: F401
 
-    import opcfg.catalog
-    import opcfg.runner.jobs  # noqa: F401
+    import opcfg._public  # noqa: F401
 
     try:
         serve(Connection(int(sys.argv[1])))

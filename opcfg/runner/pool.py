@@ -7,7 +7,9 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, TypeVar
 
 from opcfg.runner.worker import Stopped, Worker
+from opcfg.spec.errors import OpcfgError
 
+_MAX_TIMEOUT = 86_400
 T = TypeVar("T")
 Task = Callable[[Worker], Iterable[T]]
 
@@ -21,6 +23,8 @@ def run_tasks(
     tasks: Sequence[Task[T]], workers: int | None, timeout: float
 ) -> Generator[T, None, None]:
     """What the tasks yield, as it comes. However the iteration ends, no process is left."""
+    if not (0 < timeout <= _MAX_TIMEOUT and (workers is None or workers > 0)):
+        raise OpcfgError(f"workers must be positive, and the timeout from 0 to {_MAX_TIMEOUT:,} s")
     waiting = iter(tasks)
     finished = object()
     messages: queue.SimpleQueue[Any] = queue.SimpleQueue()

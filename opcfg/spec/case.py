@@ -19,6 +19,7 @@ from opcfg.spec.args import (
     tensors_in,
 )
 from opcfg.spec.errors import SpecError, did_you_mean
+from opcfg.spec.int8 import Int8
 from opcfg.spec.op import Subgraph
 from opcfg.spec.tensor import Tensor
 
@@ -114,6 +115,7 @@ class Case:
     values: the name of the special values that its data holds, if any.
     native: run with oneDNN switched off.
     illegal: MXNet must refuse it.
+    int8: the setting with which it goes through MXNet's quantizer, if it does.
     relatives: cases of the same entry, from which the `state` check takes other attributes.
     """
 
@@ -126,6 +128,7 @@ class Case:
     values: str = ""
     native: bool = False
     illegal: bool = False
+    int8: Int8 | None = None
     relatives: tuple["Case", ...] = field(default=(), compare=False)
 
     def __repr__(self) -> str:
@@ -152,7 +155,10 @@ class Case:
     @property
     def is_elementwise(self) -> bool:
         """Whether each output element comes from one element of each input, without a sum."""
-        return all(node.facts.accuracy_for(node.args) in (EXACT, POINTWISE, UNIT_SCALE) for node in self.nodes)
+        return all(
+            node.facts.accuracy_for(node.args) in (EXACT, POINTWISE, UNIT_SCALE)
+            for node in self.nodes
+        )
 
     def tensors(self) -> Iterator[Tensor]:
         for node in self.nodes:

@@ -11,6 +11,7 @@ from opcfg.spec.args import map_inputs
 from opcfg.spec.case import Case
 from opcfg.spec.entry import Entry
 from opcfg.spec.expand import declared_cases
+from opcfg.spec.int8_variants import int8_variants
 from opcfg.spec.neighbours import free_to_fuse, neighbours
 from opcfg.spec.tensor import Axis, Tensor
 
@@ -62,7 +63,8 @@ def all_cases(entry: Entry, full: bool) -> Iterator[Case]:
     for case in declared:
         if not case.illegal and _largest(case) <= _MAX_ELEMENTS:
             tried = entry.facts.dtypes
-            for variant in _of_pattern(case, entry) if case.subgraph else _variants(case, tried):
+            general = _of_pattern(case, entry) if case.subgraph else _variants(case, tried)
+            for variant in [*general, *int8_variants(case, entry, case is declared[0])]:
                 by_kind[variant.id.removeprefix(case.id)].append(variant)
     for variants in by_kind.values():
         for variant in variants if full else _sample(variants):
@@ -72,7 +74,11 @@ def all_cases(entry: Entry, full: bool) -> Iterator[Case]:
 def _sample(cases: Sequence[Case]) -> Iterator[Case]:
     """A few cases by a stable hash, and enough more to hold each enum value, as its own kernel."""
     ordered = sorted(cases, key=lambda case: zlib.crc32(case.id.encode()))
-    if ordered[0].subgraph:  # Patterns overlap so much that one of each kind is plenty.
+    if ordered[0].int8 and "/near=" in ordered[0].id and zlib.crc32(ordered[0].id.encode()) % 4:
+        return
+    if (
+        ordered[0].subgraph or ordered[0].int8
+    ):  # These overlap so much that one of a kind is plenty.
         yield ordered[0]
         return
     seen: set[tuple[str, str]] = set()
@@ -95,7 +101,7 @@ def _of_pattern(case: Case, entry: Entry) -> Iterator[Case]:
 
 def _on_each_kernel(case: Case) -> Iterator[Case]:
     yield case
-    has_both = not case.subgraph and any(map(operators.has_onednn_kernel, case.ops))
+    has_both = not (case.subgraph or case.int8) and any(map(operators.has_onednn_kernel, case.ops))
     if has_both and case.dtype in _ONEDNN_DTYPES:
         yield case.variant("native", native=True)
 

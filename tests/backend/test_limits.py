@@ -16,7 +16,10 @@ def test_an_operator_that_the_build_lacks_is_unsupported(worker):
 
 def test_an_entry_without_a_reference_never_passes(worker):
     result = verdict(worker, Op("sin", args={"data": normal(2)}))
-    assert (result.status, result.message) == ("unsupported", "sin has no reference to compare with")
+    assert (result.status, result.message) == (
+        "unsupported",
+        "sin has no reference to compare with",
+    )
 
 
 def test_any_other_exception_is_a_failure_in_any_dtype(worker):

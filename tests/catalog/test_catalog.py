@@ -44,7 +44,14 @@ def test_both_kinds_of_kernel_really_run(report):
 def test_every_fusion_is_proved_by_a_passing_case(report):
     fusions = [r for r in report.results if (r.check, r.status) == ("fusion", "passed")]
     proved = " ".join(node for result in fusions for node in result.observed["nodes"])
-    wanted = ["_sg_onednn_conv", "with_bn", "with_sum", "with_act", "with_postsum_act", "with_eltwise"]
+    wanted = [
+        "_sg_onednn_conv",
+        "with_bn",
+        "with_sum",
+        "with_act",
+        "with_postsum_act",
+        "with_eltwise",
+    ]
     wanted += ["_sg_onednn_fully_connected", "_sg_onednn_selfatt_qk", "_sg_onednn_selfatt_valatt"]
     if not IS_MXNET1:
         wanted += ["batch_dot", "BatchNormWithReLU", "connected(with_sum", "dedup_sum"]

@@ -57,7 +57,9 @@ def test_neighbours_find_the_faults_of_the_passes(worker, case_id, defect):
 def test_switching_a_fusion_off_fails_just_the_cases_that_expect_it(tmp_path):
     switch = f"MXNET_DISABLE_{'MKLDNN' if IS_MXNET1 else 'ONEDNN'}_FUSE_CONV_SUM"
     path = tmp_path / "report.json"
-    cli("run", "conv+*/odd", "conv+sum/*near*", "--check", "fusion", "--json", path, **{switch: "1"})
+    cli(
+        "run", "conv+*/odd", "conv+sum/*near*", "--check", "fusion", "--json", path, **{switch: "1"}
+    )
     failed = {r["id"] for r in json.loads(path.read_text())["results"] if r["status"] == "failed"}
     names = ["sum", "sum+act", "sum+leaky", "sum+clip", "bn+sum", "bn+sum+act"]
     names += [] if IS_MXNET1 else ["sum.numpy"]

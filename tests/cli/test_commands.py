@@ -126,4 +126,4 @@ def test_a_terminal_gets_a_progress_bar():
             while chunk := os.read(ours, 4096):
                 drawn += chunk
     os.close(ours)
-    assert b"0/1" in drawn
+    assert b"1/1" in drawn

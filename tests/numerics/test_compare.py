@@ -36,7 +36,9 @@ def test_one_wrong_element_among_many_is_named():
     got = np.zeros((100, 100), np.float32)
     got[41, 7] = 0.5
     outcome = compare(got, expected(np.zeros((100, 100))))
-    assert outcome.message.startswith("output[41, 7]: expected 0, got 0.5, allowed error 0.01; 1 of")
+    assert outcome.message.startswith(
+        "output[41, 7]: expected 0, got 0.5, allowed error 0.01; 1 of"
+    )
     assert outcome.ratio == pytest.approx(50)
 
 

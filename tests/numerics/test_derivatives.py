@@ -25,7 +25,9 @@ def test_any_slope_between_the_two_sides_of_a_kink_is_valid(slope, is_valid):
     assert accepts(np.abs, [0, 2], [slope, 1]) == is_valid
 
 
-@pytest.mark.parametrize(("shares", "is_valid"), [([1, 0], True), ([0.5] * 2, True), ([1, 1], False)])
+@pytest.mark.parametrize(
+    ("shares", "is_valid"), [([1, 0], True), ([0.5] * 2, True), ([1, 1], False)]
+)
 def test_ties_share_one_gradient(shares, is_valid):
     assert accepts(lambda x: x.max(keepdims=True), [3, 3], shares) == is_valid
 

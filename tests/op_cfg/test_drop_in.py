@@ -49,7 +49,10 @@ def users_table():
         "FullyConnected": {
             "bias": [CfgBasedArg(lambda cfg: default_tensor((cfg["num_hidden"],), "float32"))],
             "num_hidden": [CfgBasedArg(lambda cfg: cfg["data"].shape[0] + 1)],
-            "data, flatten": [(default_tensor(2, "float32"), True), (default_tensor(3, "float32"), False)],
+            "data, flatten": [
+                (default_tensor(2, "float32"), True),
+                (default_tensor(3, "float32"), False),
+            ],
             "weight": [TensorArg(common_weight_tensor)],
         },
         "_sg_onednn_fully_connected": {
@@ -61,7 +64,11 @@ def users_table():
         "Reshape": {"0": [default_tensor(2, "float32")], "1": [(-1,), (4, 16)]},
         "_split_v2": {"ary": [default_tensor(2, "float32")], "indices_or_sections": [2, (1, 3)]},
         "_npi_add": {"0": [default_tensor(2, "float32")], "1": [default_tensor(1, "float32")]},
-        "stack": {"0": [default_tensor(1, "float32")], "1": [default_tensor(1, "float32")], "axis": [1]},
+        "stack": {
+            "0": [default_tensor(1, "float32")],
+            "1": [default_tensor(1, "float32")],
+            "axis": [1],
+        },
     }
 
 

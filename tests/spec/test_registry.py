@@ -134,7 +134,10 @@ class TestSelection:
     def test_by_entry_operator_alias_or_glob(self):
         assert self.ids("base") == self.ids("Convolution") == self.ids("ba*")
         assert self.ids("concat") == self.ids("Concat")
-        assert self.ids("*/num_filter=17") == ["base/line/num_filter=17", "base/image/num_filter=17"]
+        assert self.ids("*/num_filter=17") == [
+            "base/line/num_filter=17",
+            "base/image/num_filter=17",
+        ]
 
     def test_overlapping_selectors_give_each_case_once(self):
         assert self.ids("base", "b*", "base/line/num_filter=16") == self.ids("base")

@@ -1,4 +1,4 @@
-"""Writes report files whole or not at all."""
+"""Writes versioned files whole or not at all."""
 
 import json
 import os
@@ -27,8 +27,12 @@ def require_writable(path: str | PathLike[str], inputs: Iterable[Path] = ()) -> 
         raise OpcfgError(f"cannot write {target}: permission denied")
 
 
-def write_json(path: str | PathLike[str], content: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps({"format": FORMAT, **content}, allow_nan=False) + "\n")
+def write_json(
+    path: str | PathLike[str], content: Mapping[str, Any], indent: int | None = None
+) -> None:
+    write_text(
+        path, json.dumps({"format": FORMAT, **content}, allow_nan=False, indent=indent) + "\n"
+    )
 
 
 def write_text(path: str | PathLike[str], text: str) -> None:

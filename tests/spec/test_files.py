@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from opcfg import OpcfgError
-from opcfg.report.files import write_text
+from opcfg.spec.files import write_text
 
 
 def test_a_write_that_fails_half_way_leaves_the_old_file(tmp_path):

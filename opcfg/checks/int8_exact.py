@@ -1,0 +1,80 @@
+"""The parts of an int8 graph whose results can be told to the last step."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from opcfg.backend.model import Model
+from opcfg.backend.probes import cpu_saturates
+from opcfg.backend.quantized_graph import conversions, graph_nodes
+from opcfg.backend.quantizer import Arrays
+from opcfg.checks.quantized import Quantized
+from opcfg.checks.trial import Trial
+from opcfg.numerics.arrays import Array, epsilon, widen
+from opcfg.numerics.compare import Comparison, compare
+from opcfg.numerics.graph import Graph
+from opcfg.numerics.int8 import STEPS, reach, to_integers
+from opcfg.numerics.reference import Expected, expect
+
+
+def judge_conversions(trial: Trial, quantized: Quantized, batch: Arrays) -> None:
+    """Each quantize, dequantize and requantize, on the very inputs that it had."""
+    for node, count, taps in conversions(quantized.symbol):
+        tensors = Model(taps, numpy_shapes=False).run({**quantized.params, **batch})
+        given, made = tensors[:count], tensors[count:]
+        outcomes = [_conversion(node.name, given, made, less) for less in (0, 0.5)]
+        trial.note(min(outcomes, key=lambda outcome: outcome.ratio or 0))
+
+
+def _conversion(name: str, given: list[Array], made: list[Array], less: float) -> Comparison:
+    """`less` is 0 for oneDNN's scales and 0.5 for the native ones."""
+
+    def scale(tensor: Array, low: Array, high: Array) -> float:
+        return (STEPS[tensor.dtype.name] - less) / (reach((low.item(), high.item())) or np.inf)
+
+    with np.errstate(all="ignore"):
+        real = widen(given[0]) / scale(*given) if len(given) == 3 else widen(given[0])
+    dtype = made[0].dtype.name
+    if len(made) == 1:
+        return compare(made[0], Expected(real, dtype, 8 * epsilon(dtype) * np.abs(real)), name)
+    steps = real * scale(*made)
+    # Within float32's error of a tie, either neighbour is right.
+    allowed = (np.abs(steps % 1 - 0.5) < 1e-3).astype(float)
+    return compare(
+        made[0], Expected(to_integers(steps, 1, dtype).astype(int), dtype, allowed), name
+    )
+
+
+def judge_by_integer_model(trial: Trial, graph: Graph, quantized: Quantized, output: Array) -> None:
+    """A calibrated convolution or dense layer without a bias is plain integer arithmetic."""
+    step, nodes = graph.steps[0], graph_nodes(quantized.symbol)
+    operators = [node.operator for node in nodes]
+    is_dense = operators[1:2] == ["_sg_onednn_fully_connected"]
+    is_fused = is_dense or operators[1:2] == ["_sg_onednn_conv"]
+    if len(graph.steps) > 1 or "bias" in step.inputs or not (is_fused and nodes[0].range):
+        return
+    setting, ends = quantized.quantizer.setting, nodes[0].range
+    is_unsigned = setting.dtype == "uint8" or (setting.dtype == "auto" and ends[0] >= 0)
+    dtype = "uint8" if is_unsigned else "int8"
+    data, weight = (widen(graph.data[str(step.inputs[name])]) for name in ("data", "weight"))
+    data_scale = np.float32(STEPS[dtype] / np.float32(reach(ends)))
+    if is_dense and setting.granularity == "tensor-wise":
+        # Rounded by the native kernel, half away from zero, but read back with oneDNN's scale.
+        top = np.abs(weight).max()
+        scale, integers = 127.5 / top, np.sign(weight) * np.floor(np.abs(weight) * 127 / top + 0.5)
+    else:
+        scale = 127.5 / np.abs(weight).max(axis=tuple(range(1, weight.ndim)), keepdims=True)
+        scale = scale / (2 if cpu_saturates() and not is_dense and not is_unsigned else 1)
+        integers = to_integers(weight, scale)
+    rounded = {
+        str(step.inputs["data"]): to_integers(data, data_scale, dtype) / data_scale,
+        str(step.inputs["weight"]): integers / scale,
+    }
+    (right,) = expect(graph.with_data({k: v.astype(np.float32) for k, v in rounded.items()}))
+    # Each channel's largest weight is a tie at 127.5, and float32's error decides a few others.
+    allowed = right.allowed + np.abs(data).max() / np.min(scale) + np.abs(weight).max() / data_scale
+    if (out := nodes[1].range) and not nodes[1].flag("enable_float_output"):
+        inside = right.values > (0 if out[0] >= 0 or setting.dtype == "uint8" else -np.inf)
+        inside &= np.abs(right.values) < reach(out) * 0.99
+        allowed = np.where(inside, allowed + 0.56 * reach(out) / 127.5, np.inf)
+    trial.note(compare(output, replace(right, allowed=allowed)))

@@ -1,0 +1,119 @@
+"""int8 arithmetic, and how far a graph's results may move when its tensors are quantized."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opcfg.numerics.arrays import Array, widen
+from opcfg.numerics.graph import Graph, Source
+from opcfg.numerics.reference import Expected, evaluate
+
+Range = tuple[float, float]
+
+STEPS = {"int8": 127.5, "uint8": 255.5, "int32": 2**31 - 0.5}
+"""What oneDNN maps a range's end to. MXNet's native kernels use half a step less."""
+
+GAIN = 0.016
+"""The systematic error allowed. Each mix of 127 with 127.5 makes 0.4%, and a graph has up to four."""
+_SAMPLES = 12
+
+
+def reach(ends: Range) -> float:
+    return max(abs(ends[0]), abs(ends[1]))
+
+
+def representable(ends: Range, dtype: str) -> Range:
+    """What a range holds once quantized. It is symmetric, unless the type has no sign."""
+    is_unsigned = dtype == "uint8" or (dtype == "auto" and ends[0] >= 0)
+    return 0.0 if is_unsigned else -reach(ends), reach(ends)
+
+
+def to_integers(values: Array, scale: Array | float, dtype: str = "int8") -> Array:
+    """Rounds half to even, and saturates."""
+    return np.clip(np.rint(values * scale), np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Where a graph is quantized.
+
+    steps: the size of a step at each tensor that may be rounded.
+    clipped: the tensors that are clipped for certain.
+    may_clip: the tensors that are clipped or not, as the backend fuses.
+    """
+
+    steps: Mapping[Source, float]
+    clipped: Mapping[Source, Range]
+    may_clip: Mapping[Source, Range]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """One output's share of the error.
+
+    unquantized: its value in float64.
+    expected: its value after certain clipping, and the error allowed in each element.
+    gain_allowed: how far the best fitting scale factor may be from 1.
+    """
+
+    unquantized: Array
+    expected: Expected
+    gain_allowed: float
+    is_mostly_clipping: bool
+
+    def gain(self, got: Array) -> float:
+        return _gain(got, self.expected.values, np.isfinite(self.expected.allowed))
+
+
+def error_budgets(graph: Graph, plan: Plan) -> list[Budget]:
+    """Measures on the reference what rounding does, by dithering each tensor by half a step.
+
+    A bound from the worst case of every rounding would pass an error of 5%.
+    """
+    data = {name: widen(values) for name, values in graph.data.items()}
+    rng = np.random.default_rng(0)
+
+    def run(limits: Mapping[Source, Range], dither: bool = False) -> list[Array]:
+        def visit(source: Source, values: Array) -> Array:
+            if source in limits:
+                values = np.clip(values, *limits[source])
+            if dither and source in plan.steps:
+                values = values + plan.steps[source] * rng.uniform(-0.5, 0.5, values.shape)
+            return values
+
+        return evaluate(graph, data, visit=visit)
+
+    options = [{source: ends} for source, ends in plan.may_clip.items()] + [plan.may_clip]
+    columns = zip(
+        run({}),
+        run(plan.clipped),
+        zip(*(run(plan.clipped, dither=True) for _ in range(_SAMPLES)), strict=True),
+        zip(*(run({**plan.clipped, **option}) for option in options), strict=True),
+        strict=True,
+    )
+    with np.errstate(all="ignore"):
+        return [_budget(*column) for column in columns]
+
+
+def _budget(
+    plain: Array, centre: Array, noisy: Sequence[Array], clipped: Sequence[Array]
+) -> Budget:
+    noise = np.sqrt(np.mean((np.array(noisy) - centre) ** 2, axis=0))
+    moved = np.abs(np.array(clipped) - centre)
+    clipping = np.maximum(moved[:-1].sum(axis=0), moved[-1])
+    defined = np.isfinite(noise + clipping)
+    # A dozen samples may understate one element's noise, so each also gets that of a noisy one.
+    usual = np.quantile(noise[defined], 0.9) if defined.any() else 0.0
+    allowed = np.where(defined, 4 * (noise + usual) + clipping + GAIN * np.abs(centre), np.inf)
+    gains = np.array([_gain(sample, centre, defined) for sample in noisy])
+    lost = abs(_gain(centre + np.sign(centre) * clipping, centre, defined) - 1)
+    gain_allowed = GAIN + 5 * float(np.sqrt(np.mean((gains - 1) ** 2))) + lost
+    by_clipping = np.sum((np.abs(centre - plain) + clipping)[defined] ** 2)
+    is_clipping = bool(by_clipping > np.sum(noise[defined] ** 2))
+    return Budget(plain, Expected(centre, "float32", allowed), gain_allowed, is_clipping)
+
+
+def _gain(got: Array, right: Array, among: Array) -> float:
+    energy = np.sum(right[among] ** 2)
+    return float(np.sum(got[among] * right[among]) / energy) if energy else 1.0
