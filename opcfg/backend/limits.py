@@ -36,6 +36,17 @@ _FEATURE_REFUSALS = {
     "_contrib_BatchNormWithReLU": "is not implemented for CPU|only supports (oneDNN|MKL-DNN) Backend",
     "_npi_sum": "initial is not supported yet",
 }
+_INT8_REFUSALS = re.compile(
+    "|".join(
+        [
+            r"doesn't support 0 dimensions",
+            r"Expect int8 when data_min < 0",
+            r"(?i:quantized_?(conv|PoolingOp)) only supports",
+            r"Quantized BN currently don't support calib_mode=None",
+            r"QuantizedSelfAttention\w+ only supports",
+        ]
+    )
+)
 
 
 def error_text(error: BaseException) -> str:
@@ -59,6 +70,8 @@ def why_unsupported(case: Case, message: str) -> str | None:
     for operator in case.ops:
         if (refusal := _FEATURE_REFUSALS.get(canonical(operator))) and re.search(refusal, message):
             return message
+    if case.int8 and _INT8_REFUSALS.search(message):
+        return f"MXNet's int8 kernels do not offer this ({message})"
     shapes = [tensor.shape for tensor in case.tensors() if tensor.shape is not None]
     is_legacy = not all(op.startswith("_np") for op in case.ops)
     if is_legacy and any(0 in s or not s for s in shapes) and _EMPTY_REFUSALS.search(message):

@@ -3,6 +3,7 @@
 import importlib
 import json
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,7 @@ from opcfg.backend.loader import is_mxnet1, load_mxnet
 from opcfg.backend.model import Model
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.int8 import Range
-from opcfg.spec.int8 import Int8
+from opcfg.spec.int8 import MXNET_CALIBRATORS, Int8
 
 Arrays = Mapping[str, Array]
 
@@ -25,12 +26,14 @@ Arrays = Mapping[str, Array]
 class Point:
     """A tensor that needs a range.
 
-    key: its name in MXNet's table, which differs between the builds.
+    name: its name in the float model.
     internal: its name among the outputs of the fused float graph.
+    keys: its possible names in MXNet's table, which differ between the builds.
     """
 
-    key: str
+    name: str
     internal: str
+    keys: tuple[str, ...]
 
 
 def _library() -> Any:
@@ -39,13 +42,13 @@ def _library() -> Any:
 
 
 class Quantizer:
-    """A float model on its way to int8. `points` is by name in the unfused model."""
+    """A float model on its way to int8."""
 
     def __init__(self, symbol: Any, params: Arrays, setting: Int8) -> None:
         self.params, self.setting = params, setting
         self.backend = subgraphs.backend_name("ONEDNN_QUANTIZE")
         self.fused = symbol.optimize_for(self.backend)
-        self.uncalibrated, keys = _library()._quantize_symbol(
+        self.uncalibrated, self._mxnet_keys = _library()._quantize_symbol(
             self.fused,
             load_mxnet().cpu(),
             offline_params=[name for name in self.fused.list_arguments() if name in params],
@@ -53,40 +56,45 @@ class Quantizer:
             quantize_mode=setting.mode,
             quantize_granularity=setting.granularity,
         )
-        self.points = self._find_points(keys)
+        self.points = self._find_points()
 
-    def _find_points(self, keys: list[str]) -> list[tuple[str, Point]]:
+    def _find_points(self) -> list[Point]:
+        """Read from the graph, since MXNet's own list misnames some tensors."""
+        points = []
         nodes = json.loads(self.uncalibrated.tojson())["nodes"]
-        feeds = {n["name"]: nodes[n["inputs"][0][0]] for n in nodes if n["inputs"]}
+        for node in (node for node in nodes if node["op"] == "_contrib_quantize_v2"):
+            if (source := nodes[node["inputs"][0][0]])["op"] == "null":
+                keys = (node["name"].removesuffix("_quantize"), source["name"])
+                points.append(Point(source["name"], source["name"], keys))
         # A fused node stands for the last operator in it.
         last = {
             node["name"]: inner["nodes"][inner["heads"][0][0]]["name"]
             for node in json.loads(self.fused.tojson())["nodes"]
             for inner in node.get("subgraphs", [])[:1]
         }
-        internals = self.fused.get_internals()
-        owners = {name: internals[i].name for i, name in enumerate(internals.list_outputs())}
-        points = []
-        for key in dict.fromkeys(keys):
-            source = feeds.get(f"{key}_quantize", {})
-            if source.get("op") == "null":
-                points.append((source["name"], Point(key, source["name"])))
-            elif key in owners:
-                owner = owners[key]
-                points.append((last.get(owner, owner) + key.removeprefix(owner), Point(key, key)))
+        internals, ports = self.fused.get_internals(), Counter[str]()
+        for index, internal in enumerate(internals.list_outputs()):
+            owner = internals[index].name
+            # An output goes by its name or by its number, as its operator happens to be registered.
+            keys = (internal, f"{owner}_{ports[owner]}")
+            ports[owner] += 1
+            if internal != owner and set(keys) & set(self._mxnet_keys):
+                points.append(
+                    Point(last.get(owner, owner) + internal.removeprefix(owner), internal, keys)
+                )
         return points
 
     def tap(self) -> Model | None:
         """A float model whose outputs are the `points`, or None if there are none."""
         internals = self.fused.get_internals()
         names = internals.list_outputs()
-        taps = [internals[names.index(point.internal)] for _, point in self.points]
+        taps = [internals[names.index(point.internal)] for point in self.points]
         return Model(load_mxnet().sym.Group(taps), numpy_shapes=False) if taps else None
 
     def mxnet_ranges(self, batches: Iterable[Arrays]) -> dict[str, Range]:
         """The ranges from MXNet's own collector, hooked into the model as MXNet hooks it."""
         library, dtype = _library(), self.setting.dtype
-        keys = [point.key for _, point in self.points]
+        keys = self._mxnet_keys
         is_naive = self.setting.calibrator == "mxnet-naive"
         collector = (
             library._LayerOutputMinMaxCollector(dtype, keys)
@@ -102,9 +110,10 @@ class Quantizer:
         else:
             found = library._get_optimal_thresholds(collector.hist_dict, dtype)
         return {
-            name: (float(np.squeeze(found[point.key][0])), float(np.squeeze(found[point.key][1])))
-            for name, point in self.points
-            if point.key in found
+            point.name: (float(np.squeeze(found[key][0])), float(np.squeeze(found[key][1])))
+            for point in self.points
+            for key in point.keys
+            if key in found
         }
 
     def _run_hooked(self, data: Arrays, hook: Any) -> None:
@@ -125,7 +134,9 @@ class Quantizer:
     def finish(self, ranges: Mapping[str, Range]) -> tuple[Any, dict[str, Array]]:
         """The int8 symbol, fused again, and its parameters."""
         library = _library()
-        table = {point.key: ranges[name] for name, point in self.points if name in ranges}
+        table = {key: ranges[p.name] for p in self.points if p.name in ranges for key in p.keys}
+        if self.setting.calibrator in MXNET_CALIBRATORS:  # These know only MXNet's list.
+            table = {key: ends for key, ends in table.items() if key in self._mxnet_keys}
         calibrated = library._calibrate_quantized_sym(self.uncalibrated, table)
         arrays = {name: to_mxnet(values) for name, values in self.params.items()}
         made = library._quantize_params(calibrated, arrays, table)

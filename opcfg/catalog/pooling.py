@@ -48,8 +48,9 @@ def pool(
     if pool_type == "avg":
         with_padding = windows(padded(ones, margin, margin, 1), 0 * margin, 0).sum(axis=0)
         out = out / (with_padding if count_include_pad else inside)
-    if not inside.all():  # A window that holds no data has no defined value.
-        out = np.ma.masked_where(np.broadcast_to(inside == 0, out.shape), out)
+    # A window that holds no data has no value, and a cube root of 0 no gradient.
+    undefined = (inside == 0) | ((out == 0) & (p_value == 3))
+    out = np.ma.masked_where(undefined, out) if undefined.any() else out
     return np.moveaxis(out, 1, -1) if is_channels_last(layout) else out
 
 

@@ -138,8 +138,9 @@ def _plan(graph: Graph, quantized: Quantized) -> Plan:
             largest[source] if np.isinf(held) else held if is_input else max(held, largest[source])
         )
         steps[source] = widest / 127
-    if cpu_saturates():  # oneDNN then halves the scale of weights, to make overflow rarer.
-        steps |= {name: 2 * steps[name] for name in parameter_names(graph, ["weight"])}
+    for step in graph.steps:
+        if step.facts.operator == "Convolution":  # Some kernels halve the scale of the weights.
+            steps[str(step.inputs["weight"])] *= 2
     may_clip = {source: ends for source, ends in may_clip.items() if np.isfinite(ends).any()}
     return Plan(
         steps, {name: ends for name, ends in inputs.items() if name not in may_clip}, may_clip

@@ -1,11 +1,11 @@
 """The parts of an int8 graph whose results can be told to the last step."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from opcfg.backend.model import Model
-from opcfg.backend.probes import cpu_saturates
 from opcfg.backend.quantized_graph import conversions, graph_nodes
 from opcfg.backend.quantizer import Arrays
 from opcfg.checks.quantized import Quantized
@@ -13,7 +13,7 @@ from opcfg.checks.trial import Trial
 from opcfg.numerics.arrays import Array, epsilon, widen
 from opcfg.numerics.compare import Comparison, compare
 from opcfg.numerics.graph import Graph
-from opcfg.numerics.int8 import STEPS, reach, to_integers
+from opcfg.numerics.int8 import STEPS, reach, representable, to_integers
 from opcfg.numerics.reference import Expected, expect
 
 
@@ -37,6 +37,8 @@ def _conversion(name: str, given: list[Array], made: list[Array], less: float) -
     dtype = made[0].dtype.name
     if len(made) == 1:
         return compare(made[0], Expected(real, dtype, 8 * epsilon(dtype) * np.abs(real)), name)
+    if not np.isfinite([*given[1:], *made[1:]]).all():
+        return Comparison("not-finite", f"{name}: its range is not finite")
     steps = real * scale(*made)
     # Within float32's error of a tie, either neighbour is right.
     allowed = (np.abs(steps % 1 - 0.5) < 1e-3).astype(float)
@@ -58,23 +60,32 @@ def judge_by_integer_model(trial: Trial, graph: Graph, quantized: Quantized, out
     dtype = "uint8" if is_unsigned else "int8"
     data, weight = (widen(graph.data[str(step.inputs[name])]) for name in ("data", "weight"))
     data_scale = np.float32(STEPS[dtype] / np.float32(reach(ends)))
-    if is_dense and setting.granularity == "tensor-wise":
+    rounded_data = to_integers(data, data_scale, dtype) / data_scale
+    outcomes = []
+    for scale, integers in _weight_roundings(weight, is_dense, is_unsigned, setting.granularity):
+        rounded = {step.inputs["data"]: rounded_data, step.inputs["weight"]: integers / scale}
+        (right,) = expect(graph.with_data({str(k): v.astype("f") for k, v in rounded.items()}))
+        # Each channel's largest weight is a tie at 127.5, and float32's error decides it.
+        ties = np.abs(data).max() / np.min(scale) + np.abs(weight).max() / data_scale
+        allowed = right.allowed + ties
+        if (out := nodes[1].range) and not nodes[1].flag("enable_float_output"):
+            low, high = representable(out, setting.dtype)
+            is_inside = (right.values > low * 0.99) & (right.values < high * 0.99)
+            allowed = np.where(is_inside, allowed + 0.56 * high / 127.5, np.inf)
+        outcomes.append(compare(output, replace(right, allowed=allowed)))
+    trial.note(min(outcomes, key=lambda outcome: outcome.ratio or 0))
+
+
+def _weight_roundings(
+    weight: Array, is_dense: bool, is_unsigned: bool, granularity: str
+) -> Iterator[tuple[Array, Array]]:
+    """The scales and integers that the weights may get."""
+    if is_dense and granularity == "tensor-wise":
         # Rounded by the native kernel, half away from zero, but read back with oneDNN's scale.
         top = np.abs(weight).max()
-        scale, integers = 127.5 / top, np.sign(weight) * np.floor(np.abs(weight) * 127 / top + 0.5)
-    else:
-        scale = 127.5 / np.abs(weight).max(axis=tuple(range(1, weight.ndim)), keepdims=True)
-        scale = scale / (2 if cpu_saturates() and not is_dense and not is_unsigned else 1)
-        integers = to_integers(weight, scale)
-    rounded = {
-        str(step.inputs["data"]): to_integers(data, data_scale, dtype) / data_scale,
-        str(step.inputs["weight"]): integers / scale,
-    }
-    (right,) = expect(graph.with_data({k: v.astype(np.float32) for k, v in rounded.items()}))
-    # Each channel's largest weight is a tie at 127.5, and float32's error decides a few others.
-    allowed = right.allowed + np.abs(data).max() / np.min(scale) + np.abs(weight).max() / data_scale
-    if (out := nodes[1].range) and not nodes[1].flag("enable_float_output"):
-        inside = right.values > (0 if out[0] >= 0 or setting.dtype == "uint8" else -np.inf)
-        inside &= np.abs(right.values) < reach(out) * 0.99
-        allowed = np.where(inside, allowed + 0.56 * reach(out) / 127.5, np.inf)
-    trial.note(compare(output, replace(right, allowed=allowed)))
+        yield 127.5 / top, np.sign(weight) * np.floor(np.abs(weight) * 127 / top + 0.5)
+        return
+    scale = 127.5 / np.abs(weight).max(axis=tuple(range(1, weight.ndim)), keepdims=True)
+    yield scale, to_integers(weight, scale)
+    if not is_dense and not is_unsigned:  # Some kernels halve it, to make int16 overflow rarer.
+        yield scale / 2, to_integers(weight, scale / 2)

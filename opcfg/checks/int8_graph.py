@@ -34,6 +34,8 @@ def require_calibrated(trial: Trial, quantized: Quantized, batches: Sequence[Arr
     )
     bare = [node.name for node in needing if "quantize" in node.operator and not node.range]
     trial.require(not bare, "uncalibrated", f"{', '.join(bare)} got no range")
+    if bare:
+        return
     if setting.calibrator == "mxnet-naive":
         for name, seen in observe(quantized.quantizer, batches).items():
             _require_same(trial, name, quantized.ranges.get(name), (seen.epoch_min, seen.epoch_max))

@@ -136,4 +136,13 @@ DEFECTS = [
         when=is_empty,
         script='close(gradients("take", [[1, 2]], np.ones(0, "f"), before=5)[0], [[0, 0]])',
     ),
+    Defect(
+        "empty-broadcast-backward-crashes",
+        "Backward of a sum that broadcasts onto an empty operand is a segmentation fault.",
+        operators="broadcast_add broadcast_sub",
+        symptoms="crash",
+        when=is_empty,
+        workaround="Skip empty batches.",
+        script='gradients("broadcast_add", np.ones((2, 0, 5), "f"), np.ones((2, 1, 5), "f"))',
+    ),
 ]

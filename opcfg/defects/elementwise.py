@@ -105,7 +105,7 @@ DEFECTS = [
     Defect(
         "bfloat16-scalar-raises",
         "A 0-d bfloat16 array goes to oneDNN, which raises.",
-        operators="_npi_where _npi_copy",
+        operators="_npi_where _npi_copy _npi_sum _npi_mean _npx_reshape _npi_transpose",
         symptoms="exception",
         message="doesn't support 0 dimensions",
         dtypes="bfloat16",
@@ -150,5 +150,22 @@ DEFECTS = [
                      max_calib_range=2)
             close(y[0], [85], atol=1)
         """,
+    ),
+    Defect(
+        "negative-slope-gradient",
+        "With a negative slope, backward takes the output's sign for the input's, and gives 1.",
+        operators="LeakyReLU",
+        symptoms="gradient",
+        kernel="native",
+        when=lambda slope: slope < 0,
+        script='close(gradients("LeakyReLU", [-1], slope=-0.5)[0], [-0.5])',
+    ),
+    Defect(
+        "softrelu-cut-off",
+        "Above 20, softrelu returns its input, which in float64 is off by up to 2e-9.",
+        operators="Activation",
+        symptoms="single-precision",
+        when=lambda act_type, finding: act_type in ("softrelu", "mish") and finding.error < 1e-8,
+        script='close(call("Activation", np.array([20.5]), act_type="softrelu"), [np.logaddexp(0, 20.5)], rtol=1e-13)',
     ),
 ]

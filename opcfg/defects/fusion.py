@@ -63,9 +63,21 @@ def _head_source(case: Case, edge: object) -> object:
     reshape = producer(case, swap.args["data"])
     part = reshape and reshape.args.get("a")
     split = producer(case, part)
-    if isinstance(part, Link) and split and split.args.get("sections") == 3:
+    if (
+        isinstance(part, Link)
+        and split
+        and (split.args.get("sections"), split.args.get("axis")) == (3, -1)
+    ):
         return part.port
     return None
+
+
+def _is_shared_step(case: Case, node: Node) -> bool:
+    if node.facts.operator == "_split_v2":  # It has several consumers in any case.
+        return _is_inner_output(case, node) or len(consumers(case, node)) > case.ops.count(
+            "SwapAxis"
+        )
+    return "_split_v2" in case.ops and is_shared(case, node)
 
 
 DEFECTS = [
@@ -74,7 +86,7 @@ DEFECTS = [
         "A result that is also an output of the graph is fused into its consumer all the same. "
         "Both outputs then hold the same values, or the pass raises.",
         operators="Convolution FullyConnected BatchNorm",
-        symptoms=BROKEN,
+        symptoms=f"{BROKEN} mutation",
         when=_exposes_a_member,
         workaround="Return `identity(x)` of a convolution; put `identity` before a dense layer's consumers.",
         script=_check(
@@ -85,7 +97,7 @@ DEFECTS = [
         "dense-fusion-ignores-branch",
         "A dense layer with two consumers is fused with one of them, and the other gets a wrong input.",
         operators="FullyConnected",
-        symptoms=WRONG,
+        symptoms=BROKEN,
         when=lambda case, node: len({other.name for other in consumers(case, node)}) > 1,
         script=_check(
             _DENSE,
@@ -223,14 +235,54 @@ DEFECTS = [
     ),
     _fuses(
         "attention-fusion-swallows-heads",
-        "Queries or keys that are also used elsewhere are replaced there by the attention scores.",
-        operators="SwapAxis _npx_reshape",
+        "A step of attention that is also used elsewhere is replaced there by the fused result, or the pass crashes.",
+        operators="SwapAxis _npx_reshape _npi_transpose _split_v2 batch_dot",
         symptoms=BROKEN,
         builds=(V2,),
-        when=lambda case, node: "_split_v2" in case.ops and is_shared(case, node),
+        when=_is_shared_step,
         workaround="Put an `identity` between `SwapAxis` and `batch_dot`.",
         script=_check(
             _HEADS, "mx.sym.Group([mx.sym.batch_dot(q, k, transpose_b=True), k])", _TOKENS
         ),
+    ),
+    _fuses(
+        "batchnorm-relu-ignores-dtype",
+        "BatchNorm and ReLU are fused in float16 and float64 too, and then raise.",
+        operators="BatchNorm",
+        symptoms="exception",
+        message="only supports oneDNN Backend",
+        builds=(V2,),
+        script=_BN
+        + """
+    x = {name: array(np.ones((1, 1) if name == "data" else 1)) for name in relu.list_inputs()}
+    net = relu.optimize_for("ONEDNN", dict(x), dict(x), mx.cpu())
+    mx.nd.CachedOp(net)(*x.values())
+""",
+    ),
+    _fuses(
+        "fused-relu-of-minus-infinity",
+        "A ReLU fused into a convolution turns -inf into NaN.",
+        operators="Activation",
+        symptoms="not-finite",
+        values="inf",
+        cpu="with AVX-512",
+        when=lambda act_type: act_type == "relu",
+        script=_CONV
+        + """
+    net = mx.sym.Activation(conv, act_type="relu").optimize_for("ONEDNN" if mx.__version__ > "2" else "MKLDNN")
+    x = [np.full((1, 3, 9, 7), -np.inf, "f"), np.ones((4, 3, 1, 1), "f"), [0] * 4]
+    close(mx.nd.CachedOp(net)(*map(array, x)), np.zeros((1, 4, 9, 7)))
+""",
+    ),
+    _fuses(
+        "fused-function-drops-nan",
+        "Once fused, `clip` and `exp` turn NaN into a number, which they do not on their own.",
+        operators="clip exp _npi_exp",
+        symptoms="lost-nan",
+        script=_DENSE
+        + """
+    net = mx.sym.clip(fc, 0, 6).optimize_for("ONEDNN" if mx.__version__ > "2" else "MKLDNN")
+    close(mx.nd.CachedOp(net)(*map(array, [[[np.nan]], [[1]] * 4, [0] * 4])), [[np.nan] * 4])
+""",
     ),
 ]

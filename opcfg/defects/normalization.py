@@ -73,10 +73,10 @@ DEFECTS = [
     ),
     Defect(
         "lrn-infinity-spreads",
-        "An infinity makes NaN of channels outside its window.",
+        "An infinity or NaN makes NaN of channels outside its window.",
         operators="LRN",
         symptoms="not-finite",
-        values="inf",
+        values="inf nan",
         kernel="onednn",
         script="""
             x = np.ones((1, 16, 3, 5), "f")
@@ -121,5 +121,19 @@ DEFECTS = [
         builds=(V1,),
         workaround="Set MXNET_SAFE_ACCUMULATION=1.",
         script='close(call("softmax", np.ones(4096, "float16"))[:1], [1 / 4096], rtol=0.01)',
+    ),
+    Defect(
+        "masked-softmax-nan-where-masked",
+        "Masked positions hold NaN and not 0, in a row that has a NaN or an infinity, and in a "
+        "wholly masked row at a temperature below 1.",
+        operators="masked_softmax",
+        symptoms="not-finite value",
+        builds=(V2,),
+        kernel="onednn",
+        when=lambda case, temperature=1: temperature < 1 or case.values in ("nan", "inf"),
+        script="""
+            y = call("masked_softmax", [[1, 2]], np.zeros((1, 2), "bool"), temperature=0.5)
+            close(y, [[0, 0]])
+        """,
     ),
 ]

@@ -115,12 +115,39 @@ DEFECTS = [
     Defect(
         "out-overlaps-input",
         "With `out=` one of the inputs, that input is overwritten before it has been read.",
-        operators="add_n batch_dot",
+        operators="add_n batch_dot dot _npi_dot FullyConnected",
         symptoms="overlap",
         workaround="Write to another array. `add_n` is safe with `out=` its first input.",
         script="""
             x = [array([n]) for n in range(7)]
             close(call("add_n", *x, num_args=7, out=x[1]), [21])
+        """,
+    ),
+    Defect(
+        "bfloat16-total-aborts",
+        "Reducing a bfloat16 array over all its axes aborts the process.",
+        operators="sum mean _npi_sum",
+        symptoms="crash",
+        dtypes="bfloat16",
+        builds=(V2,),
+        cpu="with bfloat16",
+        kernel="onednn",
+        when=lambda axis=None: axis is None,
+        script='call("sum", call("Cast", np.ones((3, 4), "f"), dtype="bfloat16"))',
+    ),
+    Defect(
+        "bfloat16-sum-truncates",
+        "bfloat16 is summed in bfloat16, truncating at each step, so a long sum is several percent short.",
+        operators="sum mean _npi_sum _npi_mean",
+        symptoms="value",
+        dtypes="bfloat16",
+        values="positive",
+        builds=(V2,),
+        kernel="native",
+        workaround="Cast to float32 first.",
+        script="""
+            x = call("Cast", np.linspace(0, 2, 16384, dtype="f"), dtype="bfloat16")
+            close(call("sum", x), call("sum", x.astype("float32")), rtol=0.03)
         """,
     ),
 ]

@@ -71,6 +71,7 @@ def differentiate(
     defined = np.isfinite(centre)
     blur = bounds.ulps("float64") * (np.abs(centre) + typical(centre)) * np.abs(head)
     least_step = _STEP * (typical(point) or 1.0) / 16
+    largest = max(float(np.abs(values).max(initial=0)) for values in data.values())
     count = _ELEMENTS if head.size + sum(v.size for v in data.values()) < _LARGE else 2
     probes, steepest = [], 0.0
     for place, direction in _directions(point, count, rng):
@@ -84,7 +85,9 @@ def differentiate(
             sizes = np.minimum(np.abs(left), np.abs(right))
             steepest = max(steepest, float(sizes.max(initial=0)))
             low, high = np.minimum(left, right).sum(), np.maximum(left, right).sum()
-            probes.append(Probe(place, direction, low, high, sizes.sum(), blur[moved].sum() / step))
+            # An output that cancels to nearly 0 still has the rounding error of its terms.
+            noise = (blur[moved].sum() + bounds.ulps("float64") * largest * sizes.sum()) / step
+            probes.append(Probe(place, direction, low, high, sizes.sum(), noise))
     singles = [probe.magnitude for probe in probes if isinstance(probe.place, tuple)]
     scale = typical(np.array(singles)) + typical(head) + steepest
     return Derivative(probes, scale, max(head.size, 1) / max(point.size, 1), not defined.all())

@@ -17,6 +17,8 @@ STEPS = {"int8": 127.5, "uint8": 255.5, "int32": 2**31 - 0.5}
 GAIN = 0.016
 """The systematic error allowed. Each mix of 127 with 127.5 makes 0.4%, and a graph has up to four."""
 _SAMPLES = 12
+_SIGMAS = 4
+"""Dither is this many times too large, so that it crosses the kinks that rare errors cross."""
 
 
 def reach(ends: Range) -> float:
@@ -67,7 +69,7 @@ class Budget:
 
 
 def error_budgets(graph: Graph, plan: Plan) -> list[Budget]:
-    """Measures on the reference what rounding does, by dithering each tensor by half a step.
+    """Measures on the reference what rounding does, by dithering each tensor.
 
     A bound from the worst case of every rounding would pass an error of 5%.
     """
@@ -79,7 +81,9 @@ def error_budgets(graph: Graph, plan: Plan) -> list[Budget]:
             if source in limits:
                 values = np.clip(values, *limits[source])
             if dither and source in plan.steps:
-                values = values + plan.steps[source] * rng.uniform(-0.5, 0.5, values.shape)
+                values = values + plan.steps[source] * _SIGMAS * rng.uniform(
+                    -0.5, 0.5, values.shape
+                )
             return values
 
         return evaluate(graph, data, visit=visit)
@@ -105,12 +109,12 @@ def _budget(
     defined = np.isfinite(noise + clipping)
     # A dozen samples may understate one element's noise, so each also gets that of a noisy one.
     usual = np.quantile(noise[defined], 0.9) if defined.any() else 0.0
-    allowed = np.where(defined, 4 * (noise + usual) + clipping + GAIN * np.abs(centre), np.inf)
+    allowed = np.where(defined, noise + usual + clipping + GAIN * np.abs(centre), np.inf)
     gains = np.array([_gain(sample, centre, defined) for sample in noisy])
     lost = abs(_gain(centre + np.sign(centre) * clipping, centre, defined) - 1)
-    gain_allowed = GAIN + 5 * float(np.sqrt(np.mean((gains - 1) ** 2))) + lost
+    gain_allowed = GAIN + 5 / _SIGMAS * float(np.sqrt(np.mean((gains - 1) ** 2))) + lost
     by_clipping = np.sum((np.abs(centre - plain) + clipping)[defined] ** 2)
-    is_clipping = bool(by_clipping > np.sum(noise[defined] ** 2))
+    is_clipping = bool(by_clipping > np.sum((noise[defined] / _SIGMAS) ** 2))
     return Budget(plain, Expected(centre, "float32", allowed), gain_allowed, is_clipping)
 
 

@@ -21,13 +21,13 @@ from opcfg.spec.int8 import MXNET_CALIBRATORS, Int8
 def observe(quantizer: Quantizer, batches: Iterable[Arrays]) -> dict[str, Observation]:
     """One pass over the batches, which serves every calibrator."""
     tap = quantizer.tap()
-    observers = {name: Observer(channel_axis=None) for name, _ in quantizer.points}
-    for batch in batches if tap else ():
-        assert tap
-        tensors = tap.run({**quantizer.params, **batch})
-        for name, values in {
-            n: v for (n, _), v in zip(quantizer.points, tensors, strict=True)
-        }.items():
+    if tap is None:
+        return {}
+    names = [point.name for point in quantizer.points]
+    observers = {name: Observer(channel_axis=None) for name in names}
+    for batch in batches:
+        tensors = dict(zip(names, tap.run({**quantizer.params, **batch}), strict=True))
+        for name, values in tensors.items():
             with _naming(name):
                 observers[name].update(values)
     summaries = {}
@@ -37,15 +37,13 @@ def observe(quantizer: Quantizer, batches: Iterable[Arrays]) -> dict[str, Observ
     return summaries
 
 
-def ranges_for(
-    quantizer: Quantizer, batches: Iterable[Arrays], seen: Mapping[str, Observation] | None = None
-) -> dict[str, Range]:
-    """The ranges by the quantizer's calibrator. `seen` saves the pass over the batches."""
+def ranges_for(quantizer: Quantizer, batches: Iterable[Arrays]) -> dict[str, Range]:
+    """The ranges by the quantizer's calibrator."""
     setting = quantizer.setting
     if setting.calibrator in MXNET_CALIBRATORS:
         return quantizer.mxnet_ranges(batches) if setting.is_calibrated else {}
     ranges = {}
-    for name, observation in (observe(quantizer, batches) if seen is None else seen).items():
+    for name, observation in observe(quantizer, batches).items():
         with _naming(name):
             ranges[name] = calibrate(observation, setting.calibrator, dtype=setting.dtype)
     return ranges
@@ -80,7 +78,7 @@ def quantize(
             else:
                 batches = (_checked(batch, inputs, n) for n, batch in enumerate(calibration, 1))
                 table = CalibrationTable(ranges_for(quantizer, batches), calibrator)
-            missing = [name for name, _ in quantizer.points if name not in table.ranges]
+            missing = [point.name for point in quantizer.points if point.name not in table.ranges]
             if missing and setting.is_calibrated:
                 raise OpcfgError(f"there is no range for {', '.join(missing)}")
             quantized, made = quantizer.finish(table.ranges)

@@ -1,0 +1,217 @@
+"""Defects of the quantizer and of the int8 kernels."""
+
+from typing import Any
+
+from opcfg.defects.defect import V1, V2, Defect
+from opcfg.defects.selectors import comes_from
+from opcfg.spec.case import Case
+
+WRONG = "value gain"
+
+_DATA = 'mx.sym.var("data")'
+_DENSE = f'mx.sym.FullyConnected({_DATA}, num_hidden=8, name="fc")'
+_CONV = f'mx.sym.Convolution({_DATA}, kernel=(1, 1), num_filter=16, name="conv")'
+_IMAGE = "data=(2, 16, 5, 4)"
+
+
+def _quantized(name: str, summary: str, net: str, how: str, **fields: Any) -> Defect:
+    script = f"net = {net}\nsimilar_in_int8(net, {how})"
+    return Defect(name, summary, int8=True, script=script, **fields)
+
+
+def _is_dynamic(case: Case) -> bool:
+    return case.int8 is not None and not case.int8.is_calibrated
+
+
+def _may_be_unsigned(case: Case) -> bool:
+    """Whether an input, or a result, can be given the type uint8."""
+    return case.int8 is not None and case.int8.dtype != "int8"
+
+
+DEFECTS = [
+    _quantized(
+        "int8-dense-channel-wise-crashes",
+        "Channel-wise granularity without calibration is a segmentation fault.",
+        _DENSE,
+        'data=(4, 8), calibrate=False, dtype="int8", quantize_granularity="channel-wise"',
+        operators="FullyConnected",
+        symptoms="crash",
+        when=lambda case: _is_dynamic(case) and case.int8.granularity == "channel-wise",
+        workaround="Calibrate.",
+    ),
+    _quantized(
+        "int8-dense-scale-sticks",
+        "Without calibration and with `static_shape`, the first batch's scale is used for all others.",
+        _DENSE,
+        'data=(4, 8), calibrate=False, dtype="int8", scales=(1, 6)',
+        operators="FullyConnected",
+        symptoms=WRONG,
+        stage="^static_shape",
+        when=_is_dynamic,
+        workaround="Set MXNET_ONEDNN_QFC_DYNAMIC_PARAMS=1 (MKLDNN on 1.9.1).",
+    ),
+    _quantized(
+        "int8-clip-on-raw-sums",
+        "Without calibration, a fused `clip` bounds the raw int32 sums, so the result is nearly 0.",
+        f"mx.sym.clip({_DENSE}, 0, 6)",
+        'data=(4, 8), calibrate=False, dtype="int8"',
+        operators="clip",
+        symptoms=WRONG,
+        when=lambda case, a_min: _is_dynamic(case) and a_min == 0,
+        workaround="Calibrate.",
+    ),
+    _quantized(
+        "int8-dense-sum-unsigned-addend",
+        "A dense layer fused with a sum takes the type of a uint8 addend, and its signed result wraps around.",
+        f'mx.sym.elemwise_add({_DENSE}, mx.sym.var("data1"))',
+        'data=(4, 8), unsigned=["data1"]',
+        operators="elemwise_add",
+        symptoms=WRONG,
+        builds=(V2,),
+        when=lambda case: (
+            "FullyConnected" in case.ops and _may_be_unsigned(case) and not _is_dynamic(case)
+        ),
+        workaround="Use `quantized_dtype='int8'`.",
+    ),
+    _quantized(
+        "int8-grouped-convolution",
+        "A calibrated convolution with several filters in each group scales its weights by group and its results by filter, so most channels are wrong.",
+        f'mx.sym.Convolution({_DATA}, kernel=(3, 3), pad=(1, 1), num_filter=16, num_group=2, name="c")',
+        "data=(2, 6, 5, 4)",
+        operators="Convolution",
+        symptoms=WRONG,
+        when=lambda case, num_group, num_filter: (
+            1 < num_group < num_filter and not _is_dynamic(case)
+        ),
+        workaround="Exclude the layer. Depthwise convolutions with one filter for each channel are right.",
+    ),
+    _quantized(
+        "int8-batchnorm-ignores-fix-gamma",
+        "The quantized kernel multiplies by gamma although `fix_gamma` is set.",
+        f'mx.sym.BatchNorm({_DATA}, fix_gamma=True, name="bn")',
+        _IMAGE,
+        operators="BatchNorm",
+        symptoms=WRONG,
+        when=lambda fix_gamma=True: fix_gamma,
+        workaround="Store gamma as ones.",
+    ),
+    _quantized(
+        "int8-batchnorm-axis",
+        "The quantized kernel ignores `axis`, and raises or is wrong.",
+        f'mx.sym.BatchNorm({_DATA}, fix_gamma=False, axis=2, name="bn")',
+        _IMAGE,
+        operators="BatchNorm",
+        symptoms=f"{WRONG} exception",
+        when=lambda axis: axis != 1,
+        workaround="Exclude the layer.",
+    ),
+    _quantized(
+        "int8-pooling-crashes",
+        "Quantizing sum or Lp pooling is a segmentation fault.",
+        f'mx.sym.Pooling({_DATA}, kernel=(2, 2), pool_type="sum")',
+        _IMAGE,
+        operators="Pooling",
+        symptoms="crash",
+        when=lambda pool_type: pool_type in ("sum", "lp"),
+    ),
+    _quantized(
+        "int8-average-of-overhang",
+        "With the 'full' convention, a window that hangs over the end is divided by its whole size.",
+        f'mx.sym.Pooling({_DATA}, kernel=(2, 2), stride=(2, 2), pool_type="avg", '
+        'pooling_convention="full")',
+        _IMAGE,
+        operators="Pooling",
+        symptoms=WRONG,
+        when=lambda pool_type, pooling_convention: (
+            (pool_type, pooling_convention) == ("avg", "full")
+        ),
+        workaround="Exclude the layer.",
+    ),
+    _quantized(
+        "int8-batch-dot-unsigned",
+        "A right operand that is given the type uint8 raises.",
+        f'mx.sym.batch_dot({_DATA}, mx.sym.var("data1"))',
+        'data=(2, 3, 4), data1=(2, 4, 5), unsigned=["data1"]',
+        operators="batch_dot",
+        symptoms="exception",
+        message="could not create a descriptor for a matmul",
+        builds=(V2,),
+        when=_may_be_unsigned,
+        workaround="Use `quantized_dtype='int8'`.",
+    ),
+    Defect(
+        "int8-batch-dot-scale-sticks",
+        "Products of the same shapes share one cached scale, so all but the first in a process are scaled wrongly.",
+        operators="batch_dot",
+        symptoms=WRONG,
+        int8=True,
+        builds=(V2,),
+        workaround="Exclude `batch_dot`.",
+        script=f"""
+            net = mx.sym.batch_dot({_DATA}, mx.sym.var("data1"))
+            for scale in (1, 3):
+                similar_in_int8(net, data=(2, 3, 4), data1=(2, 4, 5), scales=[scale])
+        """,
+    ),
+    Defect(
+        "int8-range-never-arrives",
+        "MXNet's collectors are given a wrong name for some tensors, which then stay uncalibrated without a word.",
+        operators="Activation Flatten Reshape transpose elemwise_mul",
+        symptoms="uncalibrated",
+        message="got no range",
+        int8=True,
+        when=lambda case: case.int8.calibrator.startswith("mxnet"),
+        workaround="Use one of opcfg's calibrators.",
+        script=f"""
+            net = similar_in_int8(mx.sym.elemwise_mul({_DATA}, mx.sym.var("data1")), data=(4, 8))
+            assert net.tojson().count("min_calib_range") >= 3
+        """,
+    ),
+    Defect(
+        "requantize-flips-signs",
+        "Without a calibrated range, an input that holds int32's largest or smallest value comes out with every sign flipped.",
+        operators="_contrib_requantize",
+        symptoms="value",
+        when=lambda case, min_calib_range=None: min_calib_range is None and "spread" not in case.id,
+        script="""
+            q = call("_contrib_requantize", np.int32([[2**31 - 1, 2**30]]), [-4], [4])
+            close(call("_contrib_dequantize", *q), [[4, 2]], atol=0.1)
+        """,
+    ),
+    Defect(
+        "int8-sum-scale-sticks",
+        "Sums of the same shapes share one cached scale, whatever their calibrated ranges.",
+        operators="_contrib_quantized_elemwise_add",
+        symptoms="value",
+        script="""
+            x, ends = np.int8([[127, 64, -32, 0]]), [[-1], [1]] * 2
+            for limit in (2, 4, 8, 2):
+                q = call("_contrib_quantized_elemwise_add", x, x, *ends, min_calib_range=-limit,
+                         max_calib_range=limit)
+                close(call("_contrib_dequantize", *q), [[2, 1, -0.5, 0]], atol=0.1)
+        """,
+    ),
+    _quantized(
+        "int8-product-unsigned",
+        "An operand that is given the type uint8 raises.",
+        f'mx.sym.elemwise_mul({_DATA}, mx.sym.var("data1"))',
+        'data=(4, 8), unsigned=["data1"]',
+        operators="elemwise_mul",
+        symptoms="exception",
+        message="data type do not match",
+        when=_may_be_unsigned,
+        workaround="Use `quantized_dtype='int8'`.",
+    ),
+    _quantized(
+        "int8-relu-of-unsigned",
+        "A quantized ReLU on uint8 input is read back as int8, so the upper half of the range turns negative.",
+        f'mx.sym.Activation(mx.sym.Pooling({_DATA}, kernel=(1, 1)), act_type="relu")',
+        f'{_IMAGE}, unsigned=["data"], calibrate=False, dtype="uint8"',
+        operators="Activation",
+        symptoms=WRONG,
+        when=lambda case, act_type: (
+            act_type == "relu" and _is_dynamic(case) and _may_be_unsigned(case)
+        ),
+        workaround="Use `quantized_dtype='int8'`.",
+    ),
+]

@@ -1,0 +1,63 @@
+import json
+
+import pytest
+from support import IS_MXNET1, cli, verdict
+
+
+@pytest.mark.parametrize(
+    ("case_id", "cause"),
+    [
+        ("elemwise_add/image/int8=int8,ss", {"rounding", "clipping"}),
+        ("Pooling/image/int8=int8,mxnet-none,s", {"rounding"}),
+        ("Pooling/image/int8=uint8,s", {"clipping"}),
+        ("Convolution/no_bias/int8=auto,u", {"rounding", "clipping", "saturation"}),
+    ],
+)
+def test_a_healthy_case_passes_and_names_its_cause_of_error(worker, case_id, cause):
+    result = verdict(worker, case_id, "int8")
+    assert result.status == "passed"
+    assert result.observed["cause"] in cause
+    assert result.observed["int8_nodes"]
+
+
+@pytest.mark.parametrize(
+    ("case_id", "defect"),
+    [
+        ("Convolution/groups/pad=1x1/int8=int8,s", "int8-grouped-convolution"),
+        ("FullyConnected/no_bias/int8=int8,mxnet-none,s", "int8-dense-scale-sticks"),
+        ("fc+abs/odd/int8=int8,mxnet-none,channel-wise,s", "int8-dense-channel-wise-crashes"),
+        ("fc+sum/odd/int8=auto,su", None if IS_MXNET1 else "int8-dense-sum-unsigned-addend"),
+        ("conv+sum+act/odd/int8=auto,ss", "int8-conv-sum-signed-addend" if IS_MXNET1 else None),
+    ],
+)
+def test_defects_are_told_from_noise(worker, case_id, defect):
+    result = verdict(worker, case_id, "int8", known=True)
+    assert (result.status, result.defects) == (("known", (defect,)) if defect else ("passed", ()))
+
+
+def test_a_graph_left_in_float32_never_passes(worker):
+    assert verdict(worker, "Pooling/image/int8=auto,smart,s", "int8").status == "unsupported"
+
+
+def test_saturation_is_named_and_is_no_defect(tmp_path):
+    select = ["FullyConnected/wide/*/int8=auto,?", "Convolution/groups/pad=1x1/int8=auto,u"]
+    cli(
+        "run",
+        *select,
+        "--full",
+        "--no-known",
+        "--json",
+        tmp_path / "r.json",
+        DNNL_MAX_CPU_ISA="AVX2",
+    )
+    results = json.loads((tmp_path / "r.json").read_text())["results"]
+    verdicts = {(r["ops"][0], r["status"], r["observed"]["cause"]) for r in results}
+    assert ("FullyConnected", "passed", "saturation") in verdicts
+    assert {v for v in verdicts if v[1] != "passed"} == {("Convolution", "failed", "defect")}
+
+
+def test_the_audit_catches_a_scale_error_a_dropped_operand_and_an_uncalibrated_node(tmp_path):
+    cli("audit", "conv+sum/odd/int8=int8,??", "--full", "--json", tmp_path / "a.json")
+    faults = json.loads((tmp_path / "a.json").read_text())["faults"]
+    names = ("int8 scale", "dropped operand", "uncalibrated node")
+    assert faults == {name: {"injected": 4, "caught": 4} for name in names}
