@@ -17,6 +17,7 @@ _DTYPE_REFUSALS = re.compile(
             r"float16 fully connected layer is currently ?only supported by CuDNN",
             r"[Dd]ot only supports float32/float64",
             r"Backward only supports float types",
+            r"does not support combination of",
             r"Only FP32 is supported on CPU",
             r"Expected: (double|half) v\.s\. given float",
             r"in_attrs->at\(0\) == mshadow::kFloat32 \|\|",

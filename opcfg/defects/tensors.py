@@ -83,22 +83,6 @@ DEFECTS = [
         """,
     ),
     Defect(
-        "copy-flushes-bfloat16",
-        "A copy flushes subnormal bfloat16 values to zero.",
-        operators="_copy slice Reshape Flatten expand_dims Concat",
-        symptoms="value",
-        dtypes="bfloat16",
-        values="extremes",
-        builds=(V1,),
-        cpu="with AVX-512",
-        kernel="onednn",
-        when=lambda finding: finding.error < 2e-38,
-        script="""
-            x = call("Cast", np.full((2, 3, 4, 5), 2.0**-130, "f"), dtype="bfloat16")
-            close(call("_copy", x), x)
-        """,
-    ),
-    Defect(
         "broadcast-after-convolution",
         "A convolution, a broadcasting sum and then an activation raise an internal check.",
         operators="broadcast_add _npi_add",
@@ -142,7 +126,6 @@ DEFECTS = [
         symptoms="value",
         dtypes="bfloat16",
         values="positive",
-        builds=(V2,),
         kernel="native",
         workaround="Cast to float32 first.",
         script="""

@@ -48,7 +48,7 @@ def allowed_errors(
     if accuracy.reason:
         return [accuracy.atol + accuracy.rtol * np.abs(output) for output in outputs]
     if accuracy == EXACT or not any(map(is_float, output_dtypes)):
-        return [np.zeros(output.shape) for output in outputs]
+        return list(map(_flushed, outputs, output_dtypes))
     derive = _of_sums if accuracy == ACCUMULATING else _of_conditioning
     return [
         ulps(dtype, terms) * magnitude + underflow(dtype) if is_float(dtype) else 0 * magnitude
@@ -56,6 +56,12 @@ def allowed_errors(
             derive(accuracy, function, operands, outputs), output_dtypes, strict=True
         )
     ]
+
+
+def _flushed(output: Array, dtype: str) -> Array:
+    """Even a copy may flush a subnormal to zero; MXNet 2 sets the CPU to do so."""
+    is_subnormal = is_float(dtype) and dtype != "float16" and np.abs(output) < underflow(dtype)
+    return np.where(is_subnormal, np.abs(output * 1.0), 0.0)
 
 
 def _of_sums(
