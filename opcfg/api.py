@@ -21,7 +21,7 @@ from opcfg.numerics.graph import Graph
 from opcfg.numerics.reference import Expected, expect
 from opcfg.report.report import Report
 from opcfg.runner.jobs import Job, batches, plan
-from opcfg.runner.pool import run_tasks
+from opcfg.runner.pool import Task, run_tasks
 from opcfg.runner.verdicts import Judge
 from opcfg.runner.worker import DEFAULT_TIMEOUT, Worker
 from opcfg.spec import Case, OpcfgError
@@ -65,7 +65,8 @@ def run_jobs(
         environment.update(worker.value_of(probes.environment))
         return []
 
-    tasks = [describe_build, *(partial(judge.results, batch=batch) for batch in batches(jobs))]
+    tasks: list[Task[Result]] = [describe_build]
+    tasks += [partial(judge.results, batch=batch) for batch in batches(jobs)]
     results, interrupted = [], False
     try:
         with closing(run_tasks(tasks, workers, timeout)) as stream:

@@ -110,7 +110,7 @@ class _Maker:
         self._draw_like_edge(step)
 
     def _draw_like_edge(self, step: Step) -> None:
-        """An operand that broadcasts could have any shape, so it gets that of the edge beside it."""
+        """An operand that broadcasts could have any shape, so it gets that of its edge."""
         missing = [name for name in self.tensors if name not in self.data]
         edges = [source for source in step.sources() if isinstance(source, Link)]
         if not (missing and edges):

@@ -27,7 +27,7 @@ class Primitive:
 
 
 class Trace:
-    """While open, takes over file descriptor 1: oneDNN's log there is the only proof of what ran."""
+    """While open, takes over file descriptor 1: oneDNN's log there alone proves what ran."""
 
     def __enter__(self) -> "Trace":
         self._file = tempfile.TemporaryFile()

@@ -34,7 +34,7 @@ _EMPTY_REFUSALS = re.compile(
 _FEATURE_REFUSALS = {
     "Deconvolution": "Dilate is not supported in 3d|Only 1D or 2D Deconvolution is natively",
     "LRN": "local size must be smaller than nchannels",
-    "_contrib_BatchNormWithReLU": "is not implemented for CPU|only supports (oneDNN|MKL-DNN) Backend",
+    "_contrib_BatchNormWithReLU": r"is not implemented for CPU|only supports \S+ Backend",
     "_npi_sum": "initial is not supported yet",
 }
 _INT8_REFUSALS = re.compile(

@@ -14,7 +14,10 @@ from opcfg.spec.op import ANYTHING, UNFUSED, Fused, Missing, Subgraph
 
 
 def backend_name(backend: str) -> str:
-    """This build's name for the backend. `optimize_for` silently does nothing for an unknown one."""
+    """This build's name for the backend.
+
+    `optimize_for` silently does nothing for an unknown one.
+    """
     mx = load_mxnet()
     name = backend.replace(*(("ONEDNN", "MKLDNN") if is_mxnet1() else ("MKLDNN", "ONEDNN")))
     try:

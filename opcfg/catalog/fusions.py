@@ -32,7 +32,7 @@ def then(
     """The pattern `base` with one more node, called `name`, on the end."""
     assert base.nodes
     node = name.partition(".")[0]
-    edge = {f"{node}.{_FIRST_INPUT.get(entry, 'data')}": link(list(base.nodes)[-1])}
+    edge: dict[str, Any] = {f"{node}.{_FIRST_INPUT.get(entry, 'data')}": link(list(base.nodes)[-1])}
     if entry.endswith("_add"):
         edge |= {f"{node}.rhs": normal()}
     return Op(

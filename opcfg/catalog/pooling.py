@@ -41,7 +41,7 @@ def pool(
     if pool_type == "max":
         out = windows(data, margin, -np.inf).max(axis=0)
     elif pool_type == "lp":
-        root = {1: np.positive, 2: np.sqrt, 3: np.cbrt}[p_value]
+        root: np.ufunc = (np.positive, np.sqrt, np.cbrt)[p_value - 1]
         out = root(windows(data**p_value, margin, 0).sum(axis=0))
     else:
         out = windows(data, margin, 0).sum(axis=0)

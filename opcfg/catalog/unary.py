@@ -10,7 +10,10 @@ from opcfg.spec import EXACT, POINTWISE, Op, dtypes, normal, uniform
 
 
 def mostly_positive(*shape: Any, **facts: Any) -> Any:
-    """For roots and logarithms. Negative values are legal and give NaN, so special values go there."""
+    """For roots and logarithms.
+
+    Negative values are legal and give NaN, so special values go there.
+    """
     return uniform(*shape, low=0.1, high=4, **facts)
 
 

@@ -59,7 +59,7 @@ def judge_by_integer_model(trial: Trial, graph: Graph, quantized: Quantized, out
     is_unsigned = setting.dtype == "uint8" or (setting.dtype == "auto" and ends[0] >= 0)
     dtype = "uint8" if is_unsigned else "int8"
     data, weight = (widen(graph.data[str(step.inputs[name])]) for name in ("data", "weight"))
-    data_scale = np.float32(STEPS[dtype] / np.float32(reach(ends)))
+    data_scale = float(np.float32(STEPS[dtype] / np.float32(reach(ends))))
     rounded_data = to_integers(data, data_scale, dtype) / data_scale
     outcomes = []
     for scale, integers in _weight_roundings(weight, is_dense, is_unsigned, setting.granularity):

@@ -68,7 +68,7 @@ def _grown(case: Case, growth: int) -> Case:
 
 
 def _nearest_relatives(case: Case) -> Iterator[Case]:
-    """Cases with the same first input and the fewest other attributes: a cache key's blind spots."""
+    """Cases with the same first input that differ least, which a cache key may confuse."""
     args = case.args
     leading = next((name for name, value in args.items() if is_input(value)), "")
 

@@ -84,12 +84,15 @@ class SweepJob:
 
     def row(self, **measured: Any) -> SweepRow:
         setting = self.setting
-        how = (
-            (setting.calibrator, setting.dtype, setting.granularity)
-            if setting
-            else (None, "float32", None)
+        return SweepRow(
+            id=self.case.id,
+            distribution=self.distribution,
+            calibrator=setting.calibrator if setting else None,
+            dtype=setting.dtype if setting else "float32",
+            granularity=setting.granularity if setting else None,
+            mantissa_bits=self.bits,
+            **measured,
         )
-        return SweepRow(self.case.id, self.distribution, *how, self.bits, **measured)
 
     def __call__(self) -> SweepRow:
         try:

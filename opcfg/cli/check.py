@@ -23,9 +23,9 @@ def run(
 ) -> None:
     """Run checks, and say which results are right."""
     from opcfg.api import run_jobs
-    from opcfg.spec.files import require_writable
     from opcfg.report.terminal import rerun_options, summary_lines
     from opcfg.runner.jobs import plan
+    from opcfg.spec.files import require_writable
 
     if json:
         require_writable(json, inputs=config or ())

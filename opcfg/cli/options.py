@@ -54,7 +54,10 @@ def registry_of(configs: list[Path] | None) -> "Registry":
 
 @contextmanager
 def progress() -> Iterator[Callable[[int], None]]:
-    """A function to call with the total for each finished item. It draws a bar if there is a terminal."""
+    """A function to call with the total for each finished item.
+
+    It draws a bar if there is a terminal.
+    """
     if not sys.stderr.isatty():
         yield lambda total: None
         return

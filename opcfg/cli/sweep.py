@@ -40,7 +40,7 @@ def sweep(
     json: options.Json = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the rows as CSV.")] = None,
 ) -> None:
-    """Measure accuracy over quantization settings, on each selected entry's first case or on ids."""
+    """Measure accuracy over quantization settings, on ids or on each entry's first case."""
     from opcfg.report.sweep import sweep_csv, sweep_lines
     from opcfg.runner.sweep import sweep as run_sweep
 

@@ -84,7 +84,8 @@ DEFECTS = [
     ),
     Defect(
         "where-adds-garbage",
-        "Under `grad_req='add'`, the gradient of a broadcast operand includes leftover scratch memory.",
+        "Under `grad_req='add'`, the gradient of a broadcast operand includes leftover scratch "
+        "memory.",
         operators="_npi_where",
         symptoms="gradient overwritten",
         stage=ADD,
@@ -124,7 +125,10 @@ DEFECTS = [
         stage="grad_req=write",
         when=is_empty,
         workaround="Skip empty batches.",
-        script='close(gradients("broadcast_mul", np.ones((0, 2), "f"), [[1, 1]], before=5)[1], [[0, 0]])',
+        script="""
+            _, dy = gradients("broadcast_mul", np.ones((0, 2), "f"), [[1, 1]], before=5)
+            close(dy, [[0, 0]])
+        """,
     ),
     Defect(
         "take-nothing-keeps-gradient",

@@ -91,7 +91,7 @@ DEFECTS = [
         message="index = 1 must be in range",
         when=lambda pooling_convention: pooling_convention == "same",
         workaround="Use 'full', or pad the input.",
-        script='call("Pooling", [[[1, 2, 3]]], kernel=(2,), stride=(2,), pooling_convention="same")',
+        script='call("Pooling", [[[1, 2, 3]]], kernel=2, stride=2, pooling_convention="same")',
     ),
     Defect(
         "adaptive-pooling-half-sum",

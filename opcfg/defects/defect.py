@@ -20,7 +20,8 @@ class Defect:
     script: plain MXNet and NumPy that fails in this way where the defect is present. It alone
         decides whether the defect applies; `builds` and `cpu` tell readers what to expect.
     operators, symptoms, dtypes, values: names separated by spaces, of which one must match.
-    when: a further condition. It takes the operator's arguments by name, and `case`, `node` and `finding`.
+    when: a further condition. It takes the operator's arguments by name, and `case`, `node`
+        and `finding`.
     stage, message: regular expressions to find in those fields of the finding.
     kernel: "onednn" or "native", if only that kind of kernel has the fault.
     fused: only a graph that went through a subgraph backend has the fault.

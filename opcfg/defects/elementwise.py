@@ -166,6 +166,9 @@ DEFECTS = [
         operators="Activation",
         symptoms="single-precision",
         when=lambda act_type, finding: act_type in ("softrelu", "mish") and finding.error < 1e-8,
-        script='close(call("Activation", np.array([20.5]), act_type="softrelu"), [np.logaddexp(0, 20.5)], rtol=1e-13)',
+        script="""
+            y = call("Activation", np.array([20.5]), act_type="softrelu")
+            close(y, [np.logaddexp(0, 20.5)], rtol=1e-13)
+        """,
     ),
 ]

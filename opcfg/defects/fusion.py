@@ -88,14 +88,16 @@ DEFECTS = [
         operators="Convolution FullyConnected BatchNorm",
         symptoms=f"{BROKEN} mutation",
         when=_exposes_a_member,
-        workaround="Return `identity(x)` of a convolution; put `identity` before a dense layer's consumers.",
+        workaround="Return `identity(x)` of a convolution; put `identity` before a dense layer's "
+        "consumers.",
         script=_check(
             _CONV, 'mx.sym.Group([conv, mx.sym.Activation(conv, act_type="relu")])', _IMAGE
         ),
     ),
     _fuses(
         "dense-fusion-ignores-branch",
-        "A dense layer with two consumers is fused with one of them, and the other gets a wrong input.",
+        "A dense layer with two consumers is fused with one of them, and the other gets a wrong "
+        "input.",
         operators="FullyConnected",
         symptoms=BROKEN,
         when=lambda case, node: len({other.name for other in consumers(case, node)}) > 1,
@@ -107,7 +109,8 @@ DEFECTS = [
     ),
     _fuses(
         "conv-batchnorm-axis",
-        "BatchNorm is folded into the filters whatever its `axis`. The result is wrong if the sizes "
+        "BatchNorm is folded into the filters whatever its `axis`. The result is wrong if the "
+        "sizes "
         "happen to match, and an error or a stray read if not.",
         operators="BatchNorm",
         symptoms=BROKEN,
@@ -153,7 +156,8 @@ DEFECTS = [
     ),
     _fuses(
         "dense-sum-of-itself",
-        "Adding a dense layer's result to itself makes the pass use freed memory, and mostly crash.",
+        "Adding a dense layer's result to itself makes the pass use freed memory, and mostly "
+        "crash.",
         operators="elemwise_add",
         symptoms="crash exception",
         message="killed by|entry_top_order_map",
@@ -235,7 +239,8 @@ DEFECTS = [
     ),
     _fuses(
         "attention-fusion-swallows-heads",
-        "A step of attention that is also used elsewhere is replaced there by the fused result, or the pass crashes.",
+        "A step of attention that is also used elsewhere is replaced there by the fused result, "
+        "or the pass crashes.",
         operators="SwapAxis _npx_reshape _npi_transpose _split_v2 batch_dot",
         symptoms=BROKEN,
         builds=(V2,),
@@ -269,7 +274,8 @@ DEFECTS = [
         when=lambda act_type: act_type == "relu",
         script=_CONV
         + """
-    net = mx.sym.Activation(conv, act_type="relu").optimize_for("ONEDNN" if mx.__version__ > "2" else "MKLDNN")
+    backend = "ONEDNN" if mx.__version__ > "2" else "MKLDNN"
+    net = mx.sym.Activation(conv, act_type="relu").optimize_for(backend)
     x = [np.full((1, 3, 9, 7), -np.inf, "f"), np.ones((4, 3, 1, 1), "f"), [0] * 4]
     close(mx.nd.CachedOp(net)(*map(array, x)), np.zeros((1, 4, 9, 7)))
 """,

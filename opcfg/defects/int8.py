@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from opcfg.defects.defect import V1, V2, Defect
-from opcfg.defects.selectors import comes_from
+from opcfg.defects.defect import V2, Defect
 from opcfg.spec.case import Case
 
 WRONG = "value gain"
@@ -41,7 +40,8 @@ DEFECTS = [
     ),
     _quantized(
         "int8-dense-scale-sticks",
-        "Without calibration and with `static_shape`, the first batch's scale is used for all others.",
+        "Without calibration and with `static_shape`, the first batch's scale is used for all "
+        "others.",
         _DENSE,
         'data=(4, 8), calibrate=False, dtype="int8", scales=(1, 6)',
         operators="FullyConnected",
@@ -62,7 +62,8 @@ DEFECTS = [
     ),
     _quantized(
         "int8-dense-sum-unsigned-addend",
-        "A dense layer fused with a sum takes the type of a uint8 addend, and its signed result wraps around.",
+        "A dense layer fused with a sum takes the type of a uint8 addend, and its signed result "
+        "wraps around.",
         f'mx.sym.elemwise_add({_DENSE}, mx.sym.var("data1"))',
         'data=(4, 8), unsigned=["data1"]',
         operators="elemwise_add",
@@ -75,15 +76,17 @@ DEFECTS = [
     ),
     _quantized(
         "int8-grouped-convolution",
-        "A calibrated convolution with several filters in each group scales its weights by group and its results by filter, so most channels are wrong.",
-        f'mx.sym.Convolution({_DATA}, kernel=(3, 3), pad=(1, 1), num_filter=16, num_group=2, name="c")',
+        "A calibrated convolution with several filters in each group scales its weights by group "
+        "and its results by filter, so most channels are wrong.",
+        f'mx.sym.Convolution({_DATA}, kernel=(3, 3), num_filter=16, num_group=2, name="c")',
         "data=(2, 6, 5, 4)",
         operators="Convolution",
         symptoms=WRONG,
         when=lambda case, num_group, num_filter: (
             1 < num_group < num_filter and not _is_dynamic(case)
         ),
-        workaround="Exclude the layer. Depthwise convolutions with one filter for each channel are right.",
+        workaround="Exclude the layer. Depthwise convolutions with one filter for each channel "
+        "are right.",
     ),
     _quantized(
         "int8-batchnorm-ignores-fix-gamma",
@@ -116,7 +119,8 @@ DEFECTS = [
     ),
     _quantized(
         "int8-average-of-overhang",
-        "With the 'full' convention, a window that hangs over the end is divided by its whole size.",
+        "With the 'full' convention, a window that hangs over the end is divided by its whole "
+        "size.",
         f'mx.sym.Pooling({_DATA}, kernel=(2, 2), stride=(2, 2), pool_type="avg", '
         'pooling_convention="full")',
         _IMAGE,
@@ -141,7 +145,8 @@ DEFECTS = [
     ),
     Defect(
         "int8-batch-dot-scale-sticks",
-        "Products of the same shapes share one cached scale, so all but the first in a process are scaled wrongly.",
+        "Products of the same shapes share one cached scale, so all but the first in a process "
+        "are scaled wrongly.",
         operators="batch_dot",
         symptoms=WRONG,
         int8=True,
@@ -155,7 +160,8 @@ DEFECTS = [
     ),
     Defect(
         "int8-range-never-arrives",
-        "MXNet's collectors are given a wrong name for some tensors, which then stay uncalibrated without a word.",
+        "MXNet's collectors are given a wrong name for some tensors, which then stay uncalibrated "
+        "without a word.",
         operators="Activation Flatten Reshape transpose elemwise_mul",
         symptoms="uncalibrated",
         message="got no range",
@@ -169,7 +175,8 @@ DEFECTS = [
     ),
     Defect(
         "requantize-flips-signs",
-        "Without a calibrated range, an input that holds int32's largest or smallest value comes out with every sign flipped.",
+        "Without a calibrated range, an input that holds int32's largest or smallest value comes "
+        "out with every sign flipped.",
         operators="_contrib_requantize",
         symptoms="value",
         when=lambda case, min_calib_range=None: min_calib_range is None and "spread" not in case.id,
@@ -204,7 +211,8 @@ DEFECTS = [
     ),
     _quantized(
         "int8-relu-of-unsigned",
-        "A quantized ReLU on uint8 input is read back as int8, so the upper half of the range turns negative.",
+        "A quantized ReLU on uint8 input is read back as int8, so the upper half of the range "
+        "turns negative.",
         f'mx.sym.Activation(mx.sym.Pooling({_DATA}, kernel=(1, 1)), act_type="relu")',
         f'{_IMAGE}, unsigned=["data"], calibrate=False, dtype="uint8"',
         operators="Activation",

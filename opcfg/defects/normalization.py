@@ -7,13 +7,15 @@ BATCH_NORMS = "BatchNorm _contrib_BatchNormWithReLU"
 DEFECTS = [
     Defect(
         "batchnorm-updates-in-backward",
-        "A forward pass in training leaves the moving statistics alone; only backward updates them. "
+        "A forward pass in training leaves the moving statistics alone; only backward updates "
+        "them. "
         "Re-estimating them by forward passes does nothing.",
         operators=BATCH_NORMS,
         symptoms="update",
         stage="training forward",
         workaround="Call backward as well.",
-        debatable="It may be the old design, but the documentation puts the update in the forward pass.",
+        debatable="It may be the old design, but the documentation puts the update in the forward "
+        "pass.",
         script="""
             mean = array([0])
             with mx.autograd.record():
@@ -44,7 +46,8 @@ DEFECTS = [
         stage="predict mode",
         script="""
             x = np.reshape(np.float32([-1, 1, 2, -2]), (1, 1, 2, 2))
-            dx = gradients("_contrib_BatchNormWithReLU", x, [1], [0], [0], [1], eps=0, training=False)
+            dx = gradients("_contrib_BatchNormWithReLU", x, [1], [0], [0], [1], eps=0,
+                           training=False)
             close(dx[0].ravel(), [0, 1, 1, 0])
         """,
     ),

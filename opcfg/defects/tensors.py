@@ -121,7 +121,8 @@ DEFECTS = [
     ),
     Defect(
         "bfloat16-sum-truncates",
-        "bfloat16 is summed in bfloat16, truncating at each step, so a long sum is several percent short.",
+        "bfloat16 is summed in bfloat16, truncating at each step, so a long sum is several "
+        "percent short.",
         operators="sum mean _npi_sum _npi_mean",
         symptoms="value",
         dtypes="bfloat16",

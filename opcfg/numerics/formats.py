@@ -13,7 +13,10 @@ _PACKED = np.dtype([("mantissa", "<f2"), ("exponent", "i1")])
 
 
 def split_float(values: npt.ArrayLike) -> tuple[Array, Array]:
-    """Mantissas of magnitude in [0.5, 1) and exponents of 2. Zero, infinity and NaN get exponent 0."""
+    """Mantissas of magnitude in [0.5, 1) and exponents of 2.
+
+    Zero, infinity and NaN get exponent 0.
+    """
     mantissa, exponent = np.frexp(real_array(values))
     return mantissa, np.where(np.isfinite(mantissa), exponent, 0)
 

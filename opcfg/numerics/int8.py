@@ -15,7 +15,10 @@ STEPS = {"int8": 127.5, "uint8": 255.5, "int32": 2**31 - 0.5}
 """What oneDNN maps a range's end to. MXNet's native kernels use half a step less."""
 
 GAIN = 0.016
-"""The systematic error allowed. Each mix of 127 with 127.5 makes 0.4%, and a graph has up to four."""
+"""The systematic error allowed.
+
+Each mix of 127 with 127.5 makes 0.4%, and a graph has up to four.
+"""
 _SAMPLES = 12
 _SIGMAS = 4
 """Dither is this many times too large, so that it crosses the kinks that rare errors cross."""

@@ -66,7 +66,7 @@ def expect_updates(graph: Graph, training: bool) -> dict[str, Expected]:
     if not any(step.facts.updates for step in graph.steps):
         return {}
     known = expect_everywhere(graph, training)
-    updates = {}
+    updates: dict[str, Expected] = {}
     for step in graph.steps:
         for argument, function in step.facts.updates.items():
             sources = step.inputs[argument]

@@ -38,7 +38,8 @@ class PairStatistics:
     sqnr_db: float
 
     def __str__(self) -> str:
-        return f"SQNR {self.sqnr_db:.1f} dB, cosine {self.cosine:.4f}, {self.sign_agreement:.0%} of signs agree"
+        signs = f"{self.sign_agreement:.0%} of signs agree"
+        return f"SQNR {self.sqnr_db:.1f} dB, cosine {self.cosine:.4f}, {signs}"
 
 
 def tensor_statistics(tensor: Any, *, near_zero: float = 1e-6, bins: int = 32) -> TensorStatistics:

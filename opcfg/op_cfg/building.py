@@ -25,7 +25,9 @@ from opcfg.spec.operators import canonical
 
 @dataclass(frozen=True)
 class Traced:
-    """`symbol` is fused if the scenario says so, and `inputs` holds an NDArray for each variable."""
+    """`symbol` is fused if the scenario says so, and `inputs` holds an NDArray for each
+    variable.
+    """
 
     unfused: Any
     symbol: Any

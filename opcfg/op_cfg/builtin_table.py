@@ -30,7 +30,8 @@ from opcfg.spec.expand import declared_cases
 
 PLAIN = """
     Convolution Deconvolution Pooling FullyConnected _contrib_AdaptiveAvgPooling2D Cast
-    _contrib_quantize_v2 Flatten Concat Reshape transpose expand_dims where take stack _split_v2 slice
+    _contrib_quantize_v2 Flatten Concat Reshape transpose expand_dims where take stack _split_v2
+    slice
     space_to_depth _copy _npi_transpose _npi_where _npx_reshape LayerNorm BatchNorm LRN mean sum
     _npi_mean _npi_sum softmax log_softmax masked_softmax Activation LeakyReLU _npi_exp _npi_sqrt
     _npi_square _npi_tanh dot batch_dot broadcast_add broadcast_div broadcast_mul broadcast_sub

@@ -77,7 +77,9 @@ def _facts(operator: str) -> dict[str, Any]:
 
 
 def _read(traced: Traced) -> list[tuple[str, dict[str, Any]]]:
-    """Each operator with its arguments, read from the symbol so that no Python wrapper is in the way."""
+    """Each operator with its arguments, read from the symbol so that no Python wrapper is
+    in the way.
+    """
     nodes = json.loads(traced.unfused.tojson())["nodes"]
     places = [index for index, node in enumerate(nodes) if node["op"] != "null"]
     steps = []
@@ -87,7 +89,7 @@ def _read(traced: Traced) -> list[tuple[str, dict[str, Any]]]:
             name for name, kind in found.arguments.items() if kind.startswith(("NDArray", "Symbol"))
         ]
         is_variadic = bool(found.count_attr)
-        inputs = []
+        inputs: list[Any] = []
         for position, (source, port, *_) in enumerate(node["inputs"]):
             if source in places:
                 inputs.append(link(f"n{places.index(source)}", port))

@@ -38,7 +38,10 @@ class Amplification:
 def amplification(
     block: Any, inputs: Sequence[Any], *, sample: int | None = None, seed: int = 0
 ) -> Amplification:
-    """For the first output of `block(*inputs)`, against the first input. `sample` limits the rows."""
+    """For the first output of `block(*inputs)`, against the first input.
+
+    `sample` limits the rows.
+    """
     mx = load_mxnet()
     point = inputs[0].copy()
     point.attach_grad()
@@ -67,7 +70,8 @@ def _row(output: Any, point: Any, index: int) -> Array:
 
 def _largest_eigenvalue(gram: Array, rng: np.random.Generator) -> float:
     """By power iteration."""
-    vector, value = rng.normal(size=len(gram)), 0.0
+    vector: Array = rng.normal(size=len(gram))
+    value = 0.0
     for _ in range(1000):
         vector = gram @ (vector / (np.linalg.norm(vector) or 1))
         previous, value = value, float(np.linalg.norm(vector))

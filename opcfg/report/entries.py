@@ -33,7 +33,8 @@ def case_lines(entry: Entry, case: Case) -> Iterator[str]:
     origins = {n: g.origin for g in override(entry.groups, changes or ()) for n in g.names}
     yield "arguments:"
     for name, value in case.args.items():
-        yield f"  {name} = {value!r}  [{f'from {origins[name]}' if name in origins else 'generated'}]"
+        origin = f"from {origins[name]}" if name in origins else "generated"
+        yield f"  {name} = {value!r}  [{origin}]"
 
 
 def _heading(title: str, entry: Entry) -> Iterator[str]:

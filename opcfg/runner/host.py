@@ -110,7 +110,8 @@ def _work(batch: Batch, results: Connection, log: IO[bytes]) -> NoReturn:
     try:
         if sys.platform == "linux":
             ctypes.pythonapi.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
-        # MXNet's handlers hide the signal: MXNet 1 exits with 255, and MXNet 2 runs on after SIGFPE.
+        # MXNet's handlers hide the signal: MXNet 1 exits with 255, and MXNet 2 runs on
+        # after SIGFPE.
         for fatal in (signal.SIGSEGV, signal.SIGFPE, signal.SIGBUS):
             signal.signal(fatal, signal.SIG_DFL)
         os.dup2(log.fileno(), 1)
@@ -138,7 +139,9 @@ def main() -> None:
     # Loaded before the first fork, so that no batch has to.
     import scipy.special  # noqa: F401
 
-    import opcfg._public  # noqa: F401
+    import opcfg.catalog
+    import opcfg.defects
+    import opcfg.runner.jobs  # noqa: F401
 
     try:
         serve(Connection(int(sys.argv[1])))

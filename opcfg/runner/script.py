@@ -148,7 +148,8 @@ def _verdict(failure: Failure) -> Iterator[str]:
         yield f"raise AssertionError({finding.message!r})"
     elif finding.symptom in ("shape", "dtype", "count"):
         forms = [(e.values.shape, e.dtype) for e in expect(failure.graph)]
-        yield "forms = [(y.shape, (np.dtype(y.dtype).names or [np.dtype(y.dtype).name])[0]) for y in outputs]"
+        yield "name = lambda dtype: (dtype.names or [dtype.name])[0]"
+        yield "forms = [(y.shape, name(np.dtype(y.dtype))) for y in outputs]"
         yield f"assert forms == {forms}, forms"
     elif evidence:
         port = re.fullmatch(r"output ?(\d*)", evidence.array)

@@ -55,12 +55,16 @@ class Judge:
         if alone.findings or any(other.findings for other in before):
             return self._explain(worker, job, alone)
         earlier = list(dict.fromkeys(other.id for other in before))
-        note = f"; it did not recur in a fresh process. Before it ran: {', '.join(earlier) or 'nothing'}"
+        listed = ", ".join(earlier) or "nothing"
+        note = f"; it did not recur in a fresh process. Before it ran: {listed}"
         observed = {**result.observed, "ran_before": earlier}
         return replace(result, message=result.message + note, observed=observed)
 
     def _explain(self, worker: Worker, job: Job, result: Result) -> Result:
-        """`known` if a defect explains every finding. Otherwise it leads with one that none does."""
+        """`known` if a defect explains every finding.
+
+        Otherwise it leads with one that none does.
+        """
         if not result.findings:
             return result
         names: dict[str, None] = {}

@@ -33,7 +33,7 @@ def each(*values: Any, **named: Any) -> Alternatives:
     return Alternatives((*((None, value) for value in values), *named.items()))
 
 
-def rows(*values: tuple[Any, ...], **named: tuple[Any, ...]) -> Alternatives:
+def rows(*values: Any, **named: Any) -> Alternatives:
     """One case for each row of a bound key such as "data,kernel", whose members vary together."""
     return each(*values, **named)
 

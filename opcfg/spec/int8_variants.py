@@ -14,8 +14,8 @@ from opcfg.spec.operators import canonical
 from opcfg.spec.tensor import Tensor
 
 _QUANTIZABLE = """
-    Activation BatchNorm Concat Convolution Embedding Flatten FullyConnected Pooling Reshape batch_dot
-    elemwise_add elemwise_mul transpose _npi_transpose _npx_reshape
+    Activation BatchNorm Concat Convolution Embedding Flatten FullyConnected Pooling Reshape
+    batch_dot elemwise_add elemwise_mul transpose _npi_transpose _npx_reshape
     _contrib_interleaved_matmul_selfatt_qk _contrib_interleaved_matmul_selfatt_valatt
 """.split()  # noqa: SIM905
 

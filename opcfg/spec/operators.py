@@ -1,4 +1,4 @@
-"""What is known of MXNet's operators without loading it. tools/list_operators.py makes the table."""
+"""MXNet's operators, known without loading it. tools/list_operators.py makes the table."""
 
 from functools import cache
 from importlib.resources import files

@@ -68,7 +68,8 @@ def test_schema_reports_two_outputs_in_one_array(worker):
 
 
 def test_schema_sees_an_output_that_is_never_written(worker):
-    # In predict mode rrelu leaves its slopes alone, and fresh memory is never all zeros in a worker.
+    # In predict mode rrelu leaves its slopes alone, and fresh memory is never all zeros in
+    # a worker.
     args = {"data": normal(3), "act_type": "rrelu", "lower_bound": 0.5, "upper_bound": 0.5}
     op = Op(
         "r",
