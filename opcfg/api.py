@@ -18,7 +18,7 @@ from opcfg.defects import REGISTER
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.compare import compare_all
 from opcfg.numerics.graph import Graph
-from opcfg.numerics.reference import Expected, expect
+from opcfg.numerics.reference import Expected, expect, in_canonical_form
 from opcfg.report.report import Report
 from opcfg.runner.jobs import Job, batches, plan
 from opcfg.runner.pool import Task, run_tasks
@@ -104,8 +104,8 @@ class Built:
     def assert_close(self, outputs: Any) -> None:
         """Raises AssertionError unless the block's `outputs` are within the derived bounds."""
         __tracebackhide__ = True
-        comparisons = compare_all([to_numpy(out) for out in as_list(outputs)], self._expected())
-        for comparison in comparisons:
+        arrays, expected = [to_numpy(out) for out in as_list(outputs)], self._expected()
+        for comparison in compare_all(in_canonical_form(self._graph, arrays, expected), expected):
             if comparison.symptom:
                 raise AssertionError(f"{self.case.id}: {comparison.message}")
 
@@ -127,7 +127,7 @@ def build(case: Case, *, seed: int = 0) -> Built:
             symbol = symbols.build_symbol(graph)
             if case.subgraph:
                 symbol = subgraphs.fuse(symbol, case.subgraph, graph.data)
-            model = Model(symbol, numpy_shapes)
+            model = Model(symbol, numpy_shapes, graph.storages)
     except Unsupported as reason:
         raise OpcfgError(f"{case.id}: {reason}") from None
     return Built(case, model.block, list(model.arrays(graph.data).values()), model.names, graph)

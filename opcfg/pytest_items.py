@@ -98,7 +98,7 @@ class _Checks(pytest.Collector):
 
     def collect(self) -> Iterator[pytest.Item]:
         for job in self.jobs:
-            yield _Check.from_parent(self, name=f"{job.check}[{job.case.id}]", job=job)
+            yield _Check.from_parent(self, name=f"{job.check}:{job.case.id}", job=job)
 
 
 class _Check(pytest.Item):

@@ -15,7 +15,7 @@ def test_items_need_no_test_file_and_other_files_are_left_alone(pytester):
     ran.assert_outcomes(passed=4, xfailed=1)
     ran.stdout.fnmatch_lines(["XFAIL*gradient?clip/around?*known defect clip-ignores-add*"])
     names = [item.get("name") for item in ElementTree.parse("out.xml").iter("testcase")]
-    assert names[0] == "forward[clip/around]"
+    assert names[0] == "forward:clip/around"
 
 
 def test_named_files_run_as_well(pytester):
@@ -25,9 +25,9 @@ def test_named_files_run_as_well(pytester):
 
 
 def test_k_and_xdist(pytester):
-    ran = pytester.runpytest_subprocess("--opcfg", "dot/p*", "-k", "inference and float16", "-n", 2)
+    ran = pytester.runpytest_subprocess("--opcfg", "dot/p*", "-k", "inference and float16", "-n2")
     assert ran.ret == 0
-    ran = pytester.runpytest_subprocess("--opcfg", "Flat*/image", "-k", "not state", "-n", 2)
+    ran = pytester.runpytest_subprocess("--opcfg", "Flat*/image", "-k", "not state", "-n2")
     ran.assert_outcomes(passed=4)
 
 
@@ -70,7 +70,7 @@ def test_the_marker_hands_over_block_inputs_and_reference(pytester, workers):
             opcfg_case.assert_close(opcfg_case.block(*opcfg_case.inputs))
         """
     )
-    pytester.runpytest_subprocess("-n", workers).assert_outcomes(passed=2, skipped=1, xfailed=1)
+    pytester.runpytest_subprocess(f"-n{workers}").assert_outcomes(passed=2, skipped=1, xfailed=1)
 
 
 def test_unused_the_plugin_imports_nothing_heavy(pytester):

@@ -19,12 +19,12 @@ def mxnet_dtype(name: str) -> Any:
     return load_mxnet().nd.ndarray._DTYPE_MX_TO_NP[DTYPES.index(name)]
 
 
-def to_mxnet(values: Array) -> Any:
+def to_mxnet(values: Array, storage: str | None = None) -> Any:
     mx, dtype = load_mxnet(), mxnet_dtype(values.dtype.name)
     with shape_semantics(numpy=True):
         array = mx.nd.NDArray(mx.nd.ndarray._new_alloc_handle(values.shape, mx.cpu(), False, dtype))
         overwrite(array, values)
-    return array
+        return array.tostype(storage) if storage else array
 
 
 def overwrite(array: Any, values: Array) -> None:
@@ -35,6 +35,8 @@ def to_numpy(array: Any) -> Array:
     code = ctypes.c_int()
     with shape_semantics(numpy=True):
         array.wait_to_read()
+        if array.stype != "default":
+            array = array.tostype("default")
         call("MXNDArrayGetDType", array.handle, ctypes.byref(code))
         values = np.empty(array.shape, numpy_dtype(DTYPES[code.value]))
         _copy("MXNDArraySyncCopyToCPU", array, values)

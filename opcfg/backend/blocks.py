@@ -4,6 +4,9 @@ import warnings
 from functools import cache
 from typing import Any
 
+import numpy as np
+
+from opcfg.backend.arrays import to_mxnet
 from opcfg.backend.loader import is_mxnet1, load_mxnet, shape_semantics
 from opcfg.backend.symbols import input_names
 
@@ -16,8 +19,15 @@ def _block_class() -> Any:
         """Runs with the shape semantics that its graph needs, whatever the caller's are."""
 
         numpy_shapes = False
+        is_anchored = False
 
         def __call__(self, *inputs: Any) -> Any:
+            if not self.is_anchored:
+                return self._outputs(*inputs)
+            *outputs, _ = self._outputs(to_mxnet(np.zeros(1, np.float32)))
+            return outputs if len(outputs) > 1 else outputs[0]
+
+        def _outputs(self, *inputs: Any) -> Any:
             with shape_semantics(self.numpy_shapes):
                 try:
                     return super().__call__(*inputs)
@@ -35,11 +45,14 @@ def _block_class() -> Any:
 
 def make_block(symbol: Any, numpy_shapes: bool) -> Any:
     """A `gluon.SymbolBlock` whose inputs are those of `input_names(symbol)`."""
-    variables = [load_mxnet().sym.var(name) for name in input_names(symbol)]
+    sym, is_anchored = load_mxnet().sym, not symbol.list_inputs()
+    if is_anchored:  # A block needs an input, which an operator that creates an array lacks.
+        symbol = sym.Group([symbol, sym.identity(sym.var("anchor"))])
+    variables = [sym.var(name) for name in input_names(symbol)]
     with shape_semantics(numpy_shapes), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Cannot decide type")  # of parameters; it has none
         block = _block_class()(symbol, variables)
-    block.numpy_shapes = numpy_shapes
+    block.numpy_shapes, block.is_anchored = numpy_shapes, is_anchored
     return block
 
 

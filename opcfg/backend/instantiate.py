@@ -1,12 +1,14 @@
 """Makes a case concrete: draws its data, with the shapes and dtypes that MXNet infers."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from opcfg.backend import symbols
-from opcfg.backend.loader import shape_semantics
+from opcfg.backend.loader import is_mxnet1, load_mxnet, shape_semantics
 from opcfg.numerics import fills
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.graph import Graph, Source, Step
@@ -29,6 +31,14 @@ def instantiate(case: Case, seed: object) -> Graph:
     return maker.graph(maker.steps, case.outputs)
 
 
+@cache
+def _set_up(setup: Callable[[Any], object]) -> None:
+    try:
+        setup(load_mxnet())
+    except Exception as error:
+        raise OpcfgError(f"setup raised {type(error).__name__}: {error}") from error
+
+
 class _Maker:
     def __init__(self, case: Case, seed: object) -> None:
         self.case, self.seed = case, seed
@@ -40,6 +50,8 @@ class _Maker:
         return Graph(tuple(steps), outputs, self.tensors, self.data)
 
     def add(self, node: Node) -> None:
+        if node.facts.setup:
+            _set_up(node.facts.setup)
         args = dict(node.args)
         waiting = [name for name in node.derivation_order() if isinstance(args.get(name), Derived)]
         step = self._step(node, args)
@@ -71,7 +83,7 @@ class _Maker:
                 inputs[name] = tuple(self._source(f"{stem}{i}", v) for i, v in enumerate(value))
             elif value is not DROP and not isinstance(value, Derived):
                 attrs[name] = value
-        return Step(node.name, node.facts, attrs, inputs)
+        return Step(node.name, node.facts, attrs, inputs, 1 if is_mxnet1() else 2)
 
     def _source(self, name: str, value: Tensor | Link) -> Source | tuple[Source, ...]:
         if isinstance(value, Link):
@@ -101,7 +113,7 @@ class _Maker:
         stated = {name: tensor.dtype for name, tensor in self.tensors.items() if tensor.dtype}
         drawn = {name: values.dtype.name for name, values in self.data.items()}
         with shape_semantics(symbols.needs_numpy_shapes(graph)):
-            symbol = symbols.build_symbol(graph)
+            symbol = symbols.build_symbol(graph, is_whole=False)
             shapes, _ = symbols.infer_shapes(symbol, {k: v.shape for k, v in self.data.items()})
             dtypes, _ = symbols.infer_dtypes(symbol, stated | drawn)
         for name in missing:

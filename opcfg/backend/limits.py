@@ -42,9 +42,9 @@ _INT8_REFUSALS = re.compile(
         [
             r"doesn't support 0 dimensions",
             r"Expect int8 when data_min < 0",
-            r"(?i:quantized_?(conv|PoolingOp)) only supports",
+            r"(?i:quantized_?(conv|PoolingOp)) (only|now) supports",
             r"Quantized BN currently don't support calib_mode=None",
-            r"QuantizedSelfAttention\w+ only supports",
+            r"Quantized(SelfAttention|InterleavedMatMul)\w+ only supports",
         ]
     )
 )

@@ -66,6 +66,10 @@ def is_mxnet1() -> bool:
     return bool(load_mxnet().__version__.startswith("1."))
 
 
+def seed_mxnet(seed: int) -> None:
+    load_mxnet().random.seed(seed)
+
+
 def call(function: str, *args: Any) -> None:
     """Calls MXNet's C API, and raises what it reports."""
     base = load_mxnet().base

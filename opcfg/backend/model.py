@@ -13,8 +13,14 @@ from opcfg.numerics.arrays import Array
 
 
 class Model:
-    def __init__(self, symbol: Any, numpy_shapes: bool, **hybridize: bool) -> None:
-        self.symbol = symbol
+    def __init__(
+        self,
+        symbol: Any,
+        numpy_shapes: bool,
+        storages: Mapping[str, str] | None = None,
+        **hybridize: bool,
+    ) -> None:
+        self.symbol, self.storages = symbol, storages or {}
         self.names = input_names(symbol)
         self.block = make_block(symbol, numpy_shapes)
         if hybridize:
@@ -22,7 +28,7 @@ class Model:
 
     def arrays(self, data: Mapping[str, Array]) -> dict[str, Any]:
         """Fresh copies in MXNet. oneDNN re-lays out weights in place, so arrays are not reused."""
-        return {name: to_mxnet(data[name]) for name in self.names}
+        return {name: to_mxnet(data[name], self.storages.get(name)) for name in self.names}
 
     def call(self, arrays: Mapping[str, Any], training: bool = False) -> list[Any]:
         autograd = load_mxnet().autograd
@@ -52,4 +58,6 @@ class Model:
             prefix = Path(folder, "model")
             self.block.export(str(prefix), remove_amp_cast=False)
             symbol = load_mxnet().sym.load(f"{prefix}-symbol.json")
-        return Model(symbol, self.block.numpy_shapes)
+        if self.block.is_anchored:
+            symbol = symbol[: len(self.symbol)]
+        return Model(symbol, self.block.numpy_shapes, self.storages)

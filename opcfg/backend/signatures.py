@@ -6,8 +6,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from opcfg.backend.loader import call, load_mxnet
+from opcfg.backend.loader import call, is_mxnet1, load_mxnet
 from opcfg.spec import operators
+
+
+# What MXNet 1 calls an operator or an attribute of MXNet 2. None means that it has no such thing.
+_MXNET1_OPERATORS = {"_sample_categorical": "_sample_multinomial", "_sample_multinomial": None}
+_MXNET1_ATTRIBUTES = {
+    ("rmsprop_update", "rho"): "gamma1",
+    ("rmspropalex_update", "rho"): "gamma1",
+    ("rmspropalex_update", "momentum"): "gamma2",
+    ("_npi_pad", "constant_values"): "constant_value",
+    ("_npi_cholesky", "lower"): None,
+    ("multi_sum_sq", "scale"): None,
+    ("_image_random_flip_left_right", "p"): None,
+    ("_image_random_flip_top_bottom", "p"): None,
+}
 
 
 class Unsupported(Exception):
@@ -41,10 +55,24 @@ def registered_names() -> list[str]:
 
 def signature(operator: str) -> Signature:
     """The operator under this name, or under the one that this build has for it."""
-    found = _find(operator)
+    name = _MXNET1_OPERATORS.get(operator, operator) if is_mxnet1() else operator
+    found = _find(name) if name else None
     if found is None:
         raise Unsupported(f"MXNet {load_mxnet().__version__} has no operator {operator}")
     return found
+
+
+def attribute_name(operator: Signature, name: str) -> str:
+    own = _MXNET1_ATTRIBUTES.get((operator.name, name), name) if is_mxnet1() else name
+    if own is None:
+        raise Unsupported(f"this build's {operator.name} has no attribute {name}")
+    return own
+
+
+def forward_operators() -> list[Signature]:
+    """The build's distinct operators, without aliases and backward passes."""
+    found = (_find(name) for name in registered_names() if "backward" not in name.lower())
+    return sorted({s.name: s for s in found if s}.values(), key=lambda operator: operator.name)
 
 
 @cache

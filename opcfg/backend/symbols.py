@@ -10,8 +10,9 @@ import numpy as np
 
 from opcfg.backend.arrays import DTYPES
 from opcfg.backend.loader import call, load_mxnet
-from opcfg.backend.signatures import Signature, Unsupported, signature
+from opcfg.backend.signatures import Signature, Unsupported, attribute_name, signature
 from opcfg.numerics.graph import Graph, Source, Step
+from opcfg.spec.args import Body
 from opcfg.spec.errors import OpcfgError
 from opcfg.spec.tensor import Shape
 
@@ -23,6 +24,7 @@ class Call:
     signature: Signature
     inputs: list[Source]
     attrs: dict[str, str]
+    bodies: list[Body]
 
 
 def lower(step: Step) -> Call:
@@ -36,17 +38,20 @@ def lower(step: Step) -> Call:
     for name in sorted(step.inputs, key=position):
         sources = step.inputs[name]
         inputs += sources if isinstance(sources, tuple) else [sources]
-    attrs = {found.count_attr: str(len(inputs))} if found.count_attr else {}
+    bodies = [value for value in step.attrs.values() if isinstance(value, Body)]
+    attrs = {found.count_attr: str(len(inputs) + len(bodies))} if found.count_attr else {}
     for name, value in step.attrs.items():
+        if isinstance(value, Body):
+            continue
         if name.isdigit() and int(name) >= len(order):
             raise OpcfgError(f"{found.name} has no argument at position {name}")
-        name = order[int(name)] if name.isdigit() else name
+        name = order[int(name)] if name.isdigit() else attribute_name(found, name)
         attrs[name] = _text(value)
         choices = found.enum_values(name)
         if choices and attrs[name] not in choices:
             problem = f"this build's {found.name} has no {name}={value}, only {', '.join(choices)}"
             raise Unsupported(problem)
-    return Call(found, inputs, attrs)
+    return Call(found, inputs, attrs, bodies)
 
 
 def _text(value: Any) -> str:
@@ -55,7 +60,26 @@ def _text(value: Any) -> str:
     return np.dtype(value).name if isinstance(value, type) else str(value)
 
 
-def build_symbol(graph: Graph) -> Any:
+def _node(operator: Signature, inputs: list[Any], attrs: dict[str, str], name: str) -> Any:
+    create = load_mxnet().sym._internal._symbol_creator
+    return create(operator.handle, inputs, None, [*attrs], [*attrs.values()], name, False, False)
+
+
+def body_symbol(body: Body) -> Any:
+    sym, made = load_mxnet().sym, dict[Any, Any]()
+
+    def build(term: Any) -> Any:
+        if term not in made and isinstance(term, str):
+            made[term] = sym.var(term)
+        elif term not in made:
+            operands = [build(operand) for operand in term[1:]]
+            made[term] = _node(signature(term[0]), operands, {}, f"body{len(made)}")
+        return made[term]
+
+    return sym.Group([build(output) for output in body.outputs])
+
+
+def build_symbol(graph: Graph, is_whole: bool = True) -> Any:
     sym = load_mxnet().sym
     variables = {name: sym.var(name) for name in graph.tensors}
     nodes: dict[str, Any] = {}
@@ -65,19 +89,10 @@ def build_symbol(graph: Graph) -> Any:
 
     for step in graph.steps:
         lowered = lower(step)
-        inputs, attrs = [look_up(source) for source in lowered.inputs], lowered.attrs
-        nodes[step.name] = sym._internal._symbol_creator(
-            lowered.signature.handle,
-            inputs,
-            None,
-            [*attrs],
-            [*attrs.values()],
-            step.name,
-            False,
-            False,
-        )
+        inputs = [*map(body_symbol, lowered.bodies), *map(look_up, lowered.inputs)]
+        nodes[step.name] = _node(lowered.signature, inputs, lowered.attrs, step.name)
     symbol = sym.Group([look_up(link) for link in graph.outputs] or [nodes[graph.steps[-1].name]])
-    for name in symbol.list_inputs():
+    for name in symbol.list_inputs() if is_whole else ():
         if name not in variables:
             raise OpcfgError(f"MXNet needs an input {name!r} that the entry does not declare")
     return symbol

@@ -12,6 +12,7 @@ from opcfg.numerics.arrays import Array, epsilon, is_float, narrow, widen
 from opcfg.numerics.compare import Comparison, compare_all
 from opcfg.numerics.derivatives import Derivative, compare_gradient, differentiate
 from opcfg.numerics.graph import Graph
+from opcfg.numerics.reference import evaluate, in_canonical_form
 from opcfg.spec.case import Case
 
 BEFORE = 5.0
@@ -19,6 +20,7 @@ BEFORE = 5.0
 
 _VALUES = ("", "ties", "zeros", "negative", "edges", "positive")
 """Values of a size at which finite differences mean something."""
+_ALONE = 3
 
 
 def applies(case: Case) -> bool:
@@ -32,8 +34,8 @@ def applies(case: Case) -> bool:
 
 
 def variables(graph: Graph) -> list[str]:
-    """The inputs that have a gradient: floats, but neither indices nor states."""
-    states = {step.inputs[name] for step in graph.steps for name in step.facts.updates}
+    """The inputs that have a gradient: floats, but not indices, states or sparse arrays."""
+    states = {*graph.storages, *(source for step in graph.steps for source in step.updated())}
     return [
         name
         for name, tensor in graph.tensors.items()
@@ -59,24 +61,48 @@ def check_gradient(trial: Trial) -> None:
     model, names, heads = trial.model(), variables(trial.graph), head_gradients(trial.subject)
     outputs = model.run(trial.graph.data)
     # There is no gradient to judge for another function than the reference's.
-    held = [trial.note(c) for c in compare_all(outputs, trial.subject.expected())]
+    canonical = in_canonical_form(trial.graph, outputs, trial.subject.expected())
+    held = [trial.note(c) for c in compare_all(canonical, trial.subject.expected())]
     if not (all(held) and names and heads):
         return
+    # Where MXNet chose the other sign for an output, its head gradient takes the other sign too.
+    signed = [
+        narrow(np.where(widen(own) * widen(form) < 0, -widen(head), widen(head)), head.dtype.name)
+        for head, own, form in zip(heads, outputs, canonical, strict=False)
+    ]
     for training in (True, False):
         derivatives = _derivatives(trial.subject, heads, training and trial.graph.has_training_mode)
         for request in ("write", "add"):
             with trial.stage(f"{'training' if training else 'predict'} mode, grad_req={request}"):
-                _backward(trial, model, heads, derivatives, request, training)
+                _backward(trial, model, signed, derivatives, request, training)
+    # Frozen inputs get no buffer, which takes another path through backward.
+    is_declared = trial.case.relatives and not trial.findings
+    for name in names[:_ALONE] if is_declared and len(names) > 1 else ():
+        alone = {name: _derivatives(trial.subject, heads, trial.graph.has_training_mode)[name]}
+        with trial.stage(f"training mode, grad_req=write, only for {name}"):
+            _backward(trial, trial.model(), signed, alone, "write", training=True)
 
 
 def _derivatives(subject: Subject, heads: list[Array], training: bool) -> dict[str, Derivative]:
     if training not in subject.derivatives:
         rng = fills.generator(subject.seed, subject.case.data_id, "directions")
+        graph, weights = _differentiated(subject.graph, heads)
         subject.derivatives[training] = {
-            name: differentiate(subject.graph, name, heads, training, rng)
-            for name in variables(subject.graph)
+            name: differentiate(graph, name, weights, training, rng) for name in variables(graph)
         }
     return subject.derivatives[training]
+
+
+def _differentiated(graph: Graph, heads: list[Array]) -> tuple[Graph, list[Array]]:
+    """The function that backward differentiates, and the weights of its outputs."""
+    last = graph.steps[-1]
+    if last.facts.objective is None:
+        return graph, heads
+    facts = replace(last.facts, reference=last.facts.objective)
+    last = replace(last, facts=facts, attrs={**last.attrs, "head": widen(heads[0])})
+    graph = replace(graph, steps=(*graph.steps[:-1], last))
+    terms = evaluate(graph, {name: widen(values) for name, values in graph.data.items()})
+    return graph, [np.ones(term.shape) for term in terms]
 
 
 def _backward(

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opcfg.backend.quantized_graph import graph_nodes, input_ranges, int8_nodes
+from opcfg.backend.quantized_graph import GraphNode, graph_nodes, input_ranges, int8_nodes
+from opcfg.backend.loader import is_mxnet1
 from opcfg.backend.quantizer import Arrays
 from opcfg.backend.signatures import Unsupported
 from opcfg.checks.quantized import Quantized
@@ -18,11 +19,17 @@ _IN_FULL_MODE = ("Concat", "elemwise_add", "elemwise_mul", "Flatten", "Pooling",
 def require_quantized(trial: Trial, quantized: Quantized) -> None:
     in_int8 = int8_nodes(quantized.symbol)
     due = _ALWAYS + _IN_FULL_MODE * (quantized.quantizer.setting.mode == "full")
-    left = [n.name for n in graph_nodes(quantized.symbol) if n.operator in due and n not in in_int8]
+    nodes = (node for node in graph_nodes(quantized.symbol) if not _is_declined(node))
+    left = [node.name for node in nodes if node.operator in due and node not in in_int8]
     trial.observed["int8_nodes"] = [node.operator for node in in_int8]
     if not (left or in_int8):
         raise Unsupported("in this mode, MXNet's quantizer leaves all of this graph in float32")
     trial.require(not left, "unquantized", f"{', '.join(left)} stayed in float32")
+
+
+def _is_declined(node: GraphNode) -> bool:
+    """MXNet 1 says that it quantizes a concatenation only along a positive axis."""
+    return is_mxnet1() and node.operator == "Concat" and int(node.attrs.get("dim", 1)) <= 0
 
 
 def require_calibrated(trial: Trial, quantized: Quantized, batches: Sequence[Arrays]) -> None:

@@ -49,5 +49,6 @@ def _run(trial: Trial, check: str) -> None:
             require_valid_neighbour(trial)
         # Drawing the data may be what an illegal case fails at, and that is for its check to see.
         numpy_shapes = trial.case.illegal or symbols.needs_numpy_shapes(trial.graph)
+        trial.reseed()
         with shape_semantics(numpy_shapes):
             CHECKS[check].run(trial)

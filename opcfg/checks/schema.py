@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opcfg.backend import symbols
 from opcfg.backend.arrays import address, to_mxnet, to_numpy
 from opcfg.backend.invoke import invoke
 from opcfg.backend.limits import error_text
@@ -30,12 +31,14 @@ def check_schema(trial: Trial) -> None:
     outputs = model.call(arrays)
     is_right = trial.judge(outputs, trial.subject.expected())
     judge_inputs(trial, arrays)
-    _observe_aliases(trial, arrays, outputs)
-    if not is_right:
+    # Sparse arrays have no one block of memory to share or to write into.
+    is_dense = all(array.stype == "default" for array in (*arrays.values(), *outputs))
+    if not (is_right and is_dense):
         return
+    _observe_aliases(trial, arrays, outputs)
     if gradient.applies(trial.case):
         _in_training(trial, model)
-    if len(trial.graph.steps) == 1:
+    if len(trial.graph.steps) == 1 and not symbols.lower(trial.graph.steps[0]).bodies:
         with trial.stage("out="):
             if _writes_every_element(trial, model):
                 _onto_inputs(trial, model)
@@ -76,8 +79,8 @@ def _writes_every_element(trial: Trial, model: Model) -> bool:
     out = _marked(trial)
     invoke(trial.graph.steps[0], model.arrays(trial.graph.data), out)
     held = True
-    for port, (array, expected) in enumerate(zip(out, trial.subject.expected(), strict=True)):
-        got = trial.read(array)
+    right = trial.subject.expected()
+    for port, (got, expected) in enumerate(zip(trial.read_outputs(out, right), right, strict=True)):
         outcome = compare(got, expected, f"output {port}")
         if outcome.symptom and (widen(got) == _MARK).any():
             outcome = replace(outcome, symptom="unwritten")
@@ -92,18 +95,19 @@ def _form(expected: Expected) -> tuple[object, ...]:
 def _onto_inputs(trial: Trial, model: Model) -> None:
     step, expected = trial.graph.steps[0], trial.subject.expected()[0]
     for name, values in trial.graph.data.items():
-        if (values.shape, values.dtype.name) != _form(expected) or name in step.facts.updates:
+        if (values.shape, values.dtype.name) != _form(expected) or name in step.updated():
             continue
         arrays = model.arrays(trial.graph.data)
         with trial.stage(f"out={name}"):
+            out = [arrays[name], *_marked(trial)[1:]]
             try:
-                invoke(step, arrays, [arrays[name], *_marked(trial)[1:]])
+                invoke(step, arrays, out)
             except load_mxnet().MXNetError as error:
                 if not _IN_PLACE_REFUSAL.search(error_text(error)):
                     raise
                 trial.observed.setdefault("refuses_out", []).append(name)
                 continue
-            outcome = compare(trial.read(arrays[name]), expected)
+            outcome = compare(trial.read_outputs(out, trial.subject.expected())[0], expected)
             trial.note(replace(outcome, symptom=outcome.symptom and "overlap"))
 
 

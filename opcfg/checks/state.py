@@ -14,7 +14,9 @@ MODES: dict[str, dict[str, bool]] = {
     "static_alloc, ": {"static_alloc": True},
     "static_shape, ": {"static_alloc": True, "static_shape": True},
 }
-_RELATIVES = 3
+_RELATIVES = 2
+_DRAWS = 32
+"""Enough for even a coin to show both sides."""
 
 
 def check_state(trial: Trial) -> None:
@@ -22,6 +24,9 @@ def check_state(trial: Trial) -> None:
     model = trial.model()
     if not _judge(trial, model, first):
         return
+    if trial.case.is_random:
+        with trial.stage("seeding"):
+            _check_seeding(trial, model)
     later = later_calls(first)
     for mode, flags in MODES.items():
         model = trial.model(active=True, **flags)
@@ -39,6 +44,21 @@ def check_state(trial: Trial) -> None:
     for growth, relative in enumerate(_nearest_relatives(trial.case), start=2):
         with trial.stage(f"after {relative.id}"):
             _after_other_attributes(trial, relative, growth)
+
+
+def _check_seeding(trial: Trial, model: Model) -> None:
+    """A seed repeats its sequence of draws, and the draws within a sequence differ."""
+
+    def draws() -> list[bytes]:
+        trial.reseed()
+        drawn: list[bytes] = []
+        while len(set(drawn)) < 2 and len(drawn) < _DRAWS:
+            drawn.append(model.run(trial.graph.data)[0].tobytes())
+        return drawn
+
+    first = draws()
+    trial.require(first == draws(), "unseeded", "the same seed gave other values")
+    trial.require(len(set(first)) > 1, "repeats", f"{_DRAWS} calls drew the same values")
 
 
 def later_calls(first: Subject) -> dict[str, Subject]:

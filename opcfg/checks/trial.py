@@ -9,6 +9,8 @@ from opcfg.backend import limits, subgraphs, symbols
 from opcfg.backend.arrays import to_numpy
 from opcfg.backend.instantiate import instantiate
 from opcfg.backend.kernels import Trace
+from opcfg.backend.loader import seed_mxnet
+from opcfg.numerics import fills
 from opcfg.backend.model import Model
 from opcfg.backend.signatures import Unsupported
 from opcfg.checks.result import Finding
@@ -16,7 +18,7 @@ from opcfg.numerics.arrays import Array
 from opcfg.numerics.compare import Comparison, compare_all
 from opcfg.numerics.derivatives import Derivative
 from opcfg.numerics.graph import Graph
-from opcfg.numerics.reference import Expected, expect
+from opcfg.numerics.reference import Expected, expect, in_canonical_form
 from opcfg.spec.case import Case
 from opcfg.spec.errors import OpcfgError
 
@@ -71,11 +73,20 @@ class Trial:
         )
 
     def model(self, **hybridize: bool) -> Model:
-        return Model(self.symbol, symbols.needs_numpy_shapes(self.graph), **hybridize)
+        numpy_shapes = symbols.needs_numpy_shapes(self.graph)
+        return Model(self.symbol, numpy_shapes, self.graph.storages, **hybridize)
+
+    def reseed(self) -> None:
+        """Makes a random operator draw the same, whatever ran before it."""
+        if self.case.is_random:
+            seed_mxnet(int(fills.generator(self.subject.seed, self.case.id).integers(2**31)))
 
     def read(self, array: Any, kind: str = "output") -> Array:
         values: Array = self.tamper(kind, to_numpy(array))
         return values
+
+    def read_outputs(self, outputs: Sequence[Any], expected: list[Expected]) -> list[Array]:
+        return in_canonical_form(self.graph, [self.read(output) for output in outputs], expected)
 
     @contextmanager
     def stage(self, name: str = "") -> Iterator[None]:
@@ -114,7 +125,7 @@ class Trial:
     def require(self, condition: object, symptom: str, message: str) -> bool:
         return self.note(Comparison() if condition else Comparison(symptom, message))
 
-    def judge(self, outputs: Sequence[Any], expected: Sequence[Expected]) -> bool:
+    def judge(self, outputs: Sequence[Any], expected: list[Expected]) -> bool:
         """Compares MXNet's outputs with the right ones, and says whether all held."""
-        held = [self.note(c) for c in compare_all([self.read(out) for out in outputs], expected)]
+        held = [self.note(c) for c in compare_all(self.read_outputs(outputs, expected), expected)]
         return all(held)

@@ -30,6 +30,8 @@ def repro(
     from opcfg.runner.worker import Worker
 
     case = options.registry_of(config).case(case_id)
+    if case.int8:
+        raise OpcfgError(f"{case_id}: int8 cases are not shrunk; `opcfg defects` has scripts")
     with Worker(timeout) as worker:
         job, finding = find_failure(worker, plan([case], check or (), seed))
         script = worker.value_of(partial(write_script, shrink(worker, job, finding, budget)))

@@ -2,14 +2,17 @@
 
 from typing import Any
 
-from opcfg.defects.defect import V2, Defect
-from opcfg.spec.case import Case
+from opcfg.defects.defect import V1, V2, Defect
+from opcfg.spec.case import Case, Node
+from opcfg.spec.tensor import Tensor
+from opcfg.defects.selectors import comes_from, consumers
 
 WRONG = "value gain"
 
 _DATA = 'mx.sym.var("data")'
 _DENSE = f'mx.sym.FullyConnected({_DATA}, num_hidden=8, name="fc")'
 _CONV = f'mx.sym.Convolution({_DATA}, kernel=(1, 1), num_filter=16, name="conv")'
+_CONV_SUM = f'mx.sym.elemwise_add({_CONV}, mx.sym.var("data1"))'
 _IMAGE = "data=(2, 16, 5, 4)"
 
 
@@ -27,14 +30,27 @@ def _may_be_unsigned(case: Case) -> bool:
     return case.int8 is not None and case.int8.dtype != "int8"
 
 
+def _adds_unsigned(case: Case, node: Node) -> bool:
+    """Whether a sum's addend, as opposed to the layer's result, is given the type uint8."""
+    assert case.int8
+    addends = (node.args[side] for side in ("lhs", "rhs"))
+    is_cut = any(isinstance(addend, Tensor) and addend.domain[0] >= 0 for addend in addends)
+    return case.int8.dtype == "uint8" or (case.int8.dtype == "auto" and is_cut)
+
+
+def _follows_convolution(case: Case, node: Node) -> bool:
+    return any(comes_from(case, node.args[side], "Convolution BatchNorm") for side in ("lhs", "rhs"))
+
+
 DEFECTS = [
     _quantized(
         "int8-dense-channel-wise-crashes",
-        "Channel-wise granularity without calibration is a segmentation fault.",
+        "Channel-wise granularity without calibration raises, or is a segmentation fault.",
         _DENSE,
         'data=(4, 8), calibrate=False, dtype="int8", quantize_granularity="channel-wise"',
         operators="FullyConnected",
-        symptoms="crash",
+        symptoms="crash exception",
+        message="SIGSEGV|Type inconsistent",
         when=lambda case: _is_dynamic(case) and case.int8.granularity == "channel-wise",
         workaround="Calibrate.",
     ),
@@ -110,11 +126,12 @@ DEFECTS = [
     ),
     _quantized(
         "int8-pooling-crashes",
-        "Quantizing sum or Lp pooling is a segmentation fault.",
+        "Quantizing sum or Lp pooling raises, or is a segmentation fault.",
         f'mx.sym.Pooling({_DATA}, kernel=(2, 2), pool_type="sum")',
         _IMAGE,
         operators="Pooling",
-        symptoms="crash",
+        symptoms="crash exception",
+        message="SIGSEGV|in_shape->size",
         when=lambda pool_type: pool_type in ("sum", "lp"),
     ),
     _quantized(
@@ -221,5 +238,60 @@ DEFECTS = [
             act_type == "relu" and _is_dynamic(case) and _may_be_unsigned(case)
         ),
         workaround="Use `quantized_dtype='int8'`.",
+    ),
+    _quantized(
+        "int8-conv-sum-signed-addend",
+        "A convolution, a sum and a ReLU are scaled for uint8 but stored in the addend's int8, so the upper half of the range is cut off.",
+        f'mx.sym.Activation({_CONV_SUM}, act_type="relu")',
+        _IMAGE,
+        operators="elemwise_add",
+        symptoms=WRONG,
+        builds=(V1,),
+        when=lambda case, node: _follows_convolution(case, node) and consumers(case, node) and not _adds_unsigned(case, node),
+        workaround="Set MXNET_DISABLE_MKLDNN_FUSE_CONV_SUM=1.",
+    ),
+    _quantized(
+        "int8-conv-sum-unsigned-addend",
+        "A convolution fused with a sum is stored in the addend's uint8, so negative results become 0.",
+        _CONV_SUM,
+        f'{_IMAGE}, unsigned=["data1"]',
+        operators="elemwise_add",
+        symptoms=WRONG,
+        builds=(V1,),
+        when=lambda case, node: _follows_convolution(case, node) and _adds_unsigned(case, node),
+        workaround="Use `quantized_dtype='int8'`.",
+    ),
+    _quantized(
+        "int8-conv-sum-activation",
+        "A convolution and a sum are fused with any activation, but then raise for all but a ReLU.",
+        f'mx.sym.Activation({_CONV_SUM}, act_type="tanh")',
+        _IMAGE,
+        operators="elemwise_add",
+        symptoms="exception",
+        message="postsum_act_param.alg",
+        builds=(V1,),
+        workaround="Set MXNET_DISABLE_MKLDNN_FUSE_CONV_SUM=1.",
+    ),
+    _quantized(
+        "int8-attention-types",
+        "The quantizer makes a graph that raises, unless the attention weights are uint8 and the values int8.",
+        f'mx.sym.contrib.interleaved_matmul_selfatt_valatt({_DATA}, mx.sym.var("data1"), heads=2)',
+        "data=(4, 1, 12), data1=(2, 4, 4)",
+        operators="_contrib_interleaved_matmul_selfatt_valatt",
+        symptoms="exception",
+        message="Type inconsistent",
+        builds=(V1,),
+        workaround="Calibrate with `quantized_dtype='auto'`, on weights from a softmax.",
+    ),
+    _quantized(
+        "int8-attention-uncalibrated",
+        "Without calibration, attention scores get a range that has nothing to do with them.",
+        f"mx.sym.contrib.interleaved_matmul_selfatt_qk({_DATA}, heads=2)",
+        'data=(4, 1, 12), calibrate=False, dtype="int8"',
+        operators="_contrib_interleaved_matmul_selfatt_qk _contrib_interleaved_matmul_selfatt_valatt",
+        symptoms=f"{WRONG} not-finite",
+        builds=(V1,),
+        when=_is_dynamic,
+        workaround="Calibrate.",
     ),
 ]

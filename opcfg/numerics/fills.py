@@ -92,6 +92,16 @@ def draw(
     dense: bool = True,
 ) -> Array:
     """The tensor's data, in `dtype`."""
+    values = _filled(tensor, shape, dtype, rng, special, dense)
+    if tensor.storage and tensor.role == "data":
+        values[1::3] = 0
+        values[(rng.random(shape) < 0.5) & (tensor.storage == "csr")] = 0
+    return values
+
+
+def _filled(
+    tensor: Tensor, shape: Shape, dtype: str, rng: np.random.Generator, special: str, dense: bool
+) -> Array:
     values = np.broadcast_to(tensor.fill(rng, shape), shape)
     if tensor.role != "data":
         return narrow(values if is_float(dtype) else _whole(widen(values)), dtype)

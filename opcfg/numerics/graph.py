@@ -19,10 +19,16 @@ class Step:
     facts: Facts
     attrs: Mapping[str, Any]
     inputs: Mapping[str, Source | tuple[Source, ...]]
+    release: int = 2
 
     def sources(self) -> Iterator[Source]:
         for value in self.inputs.values():
             yield from value if isinstance(value, tuple) else (value,)
+
+    def updated(self) -> list[Source]:
+        """The inputs that the operator declares it overwrites."""
+        inputs = {name: self.inputs[name] for name in self.facts.updates}
+        return list(replace(self, inputs=inputs).sources())
 
     def bind(self, look_up: Callable[[Source], Any]) -> dict[str, Any]:
         """The inputs by argument name, each replaced by what `look_up` gives for it."""
@@ -43,6 +49,10 @@ class Graph:
 
     def with_data(self, data: Mapping[str, Array]) -> "Graph":
         return replace(self, data={**self.data, **data})
+
+    @property
+    def storages(self) -> dict[str, str]:
+        return {name: tensor.storage for name, tensor in self.tensors.items() if tensor.storage}
 
     @property
     def has_training_mode(self) -> bool:

@@ -30,6 +30,14 @@ class Expected:
     allowed: Array
 
 
+@dataclass(frozen=True)
+class Between:
+    """An output of a reference that may be anywhere from `low` to `high`, element by element."""
+
+    low: Array
+    high: Array
+
+
 def evaluate(
     graph: Graph,
     data: Mapping[str, Array],
@@ -75,6 +83,16 @@ def expect_updates(graph: Graph, training: bool) -> dict[str, Expected]:
             new = _expect_step(graph, step, function, known, training, dtypes)
             updates |= {s: e for s, e in zip(sources, new, strict=True) if isinstance(s, str)}
     return updates
+
+
+def in_canonical_form(graph: Graph, outputs: list[Array], right: list[Expected]) -> list[Array]:
+    """MXNet's outputs with the reference's choice of signs or order, where that is free."""
+    canonical = graph.steps[-1].facts.canonical
+    if canonical is None or [o.shape for o in outputs] != [e.values.shape for e in right]:
+        return outputs
+    with np.errstate(all="ignore"):
+        forms = _as_list(canonical(*map(widen, outputs)))
+    return [narrow(form, output.dtype.name) for form, output in zip(forms, outputs, strict=True)]
 
 
 def _given(graph: Graph) -> dict[Source, Expected]:
@@ -134,12 +152,22 @@ def _expect_step(
         Expected(
             widen(narrow(output, dtype)) if accuracy == EXACT or not is_float(dtype) else output,
             dtype,
-            np.where(np.ma.getmaskarray(masked), np.inf, made + carried),
+            made + carried + _latitude(stated, dtype),
         )
-        for masked, output, dtype, made, carried in zip(
+        for stated, output, dtype, made, carried in zip(
             raw, outputs, dtypes, own, inherited, strict=True
         )
     ]
+
+
+def _latitude(stated: Array | Between, dtype: str) -> Array:
+    """The error that the reference itself allows: by an interval, or by leaving it undefined."""
+    if not isinstance(stated, Between):
+        return np.where(np.ma.getmaskarray(stated), np.inf, 0.0)
+    radius = (stated.high - stated.low) / 2
+    if is_float(dtype):
+        return radius + epsilon(dtype) * np.maximum(np.abs(stated.low), np.abs(stated.high))
+    return np.ceil(radius)
 
 
 def _overflow(real: Array, dtype: str) -> Array | float:
@@ -159,7 +187,7 @@ def _output_dtypes(
     if step.facts.returns is None:
         operands = [e.dtype for source, e in given.items() if not _is_index(graph, source)]
         return [next(iter(operands or [e.dtype for e in given.values()]), "float32")] * count
-    stated = _invoke(step, step.facts.returns, step.bind(lambda source: given[source].dtype), {})
+    stated = _invoke(step, step.facts.returns, step.bind(lambda source: given[source].dtype))
     if isinstance(stated, str):
         return [stated] * count
     if len(stated) < count:
@@ -169,23 +197,25 @@ def _output_dtypes(
 
 def _call(
     step: Step, reference: Callable[..., Any] | None, known: bounds.Values, training: bool
-) -> list[Array]:
+) -> list[Array | Between]:
     assert reference is not None
     # Copies, so that a reference that writes to its argument cannot change the data.
     inputs = step.bind(lambda source: _look_up(known, source).copy())
     with np.errstate(all="ignore"):
-        result = _invoke(step, reference, inputs, {"training": training})
-    return [
-        np.asanyarray(out) for out in (result if isinstance(result, tuple | list) else [result])
-    ]
+        result = _invoke(step, reference, inputs, training)
+    return [out if isinstance(out, Between) else np.asanyarray(out) for out in _as_list(result)]
+
+
+def _as_list(result: Any) -> list[Any]:
+    return list(result) if isinstance(result, tuple | list) else [result]
 
 
 def _invoke(
-    step: Step, function: Callable[..., Any], inputs: dict[str, Any], extra: dict[str, Any]
+    step: Step, function: Callable[..., Any], inputs: dict[str, Any], training: bool = False
 ) -> Any:
     """Calls an entry's function: by name, but by position for digit keys and for `*args`."""
     args = {**inputs, **step.attrs}
-    wanted = parameters(function)
+    wanted, extra = parameters(function), {"training": training, "release": step.release}
     try:
         if not wanted and isinstance(function, np.ufunc):
             return function(*inputs.values())
@@ -201,7 +231,9 @@ def _invoke(
         raise ReferenceFailed(problem) from error
 
 
-def _filled(output: Array) -> Array:
+def _filled(output: Array | Between) -> Array:
+    if isinstance(output, Between):
+        return np.asarray((output.low + output.high) / 2)
     if isinstance(output, np.ma.MaskedArray):
         output = output.filled(np.nan if output.dtype.kind == "f" else 0)
     return widen(np.asarray(output))

@@ -5,6 +5,7 @@ settings that latch at first use can differ, and no batch sees another's caches 
 """
 
 import ctypes
+import gc
 import os
 import pickle
 import resource
@@ -20,6 +21,7 @@ from typing import IO, Any, NoReturn
 import cloudpickle
 
 from opcfg.backend.loader import load_mxnet
+from opcfg.backend.probes import amp_lists
 from opcfg.spec.errors import OpcfgError
 
 _PR_SET_PDEATHSIG = 1
@@ -65,6 +67,9 @@ def serve(parent: Connection) -> None:
     except OpcfgError as error:
         parent.send(Raised(str(error)))
         return
+    amp_lists("float16")  # so that no batch has to import them
+    # A fork's collector would otherwise touch, and so copy, every object that exists by now.
+    gc.freeze()
     parent.send(None)
     while True:
         batch: Batch = parent.recv()

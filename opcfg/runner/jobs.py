@@ -11,7 +11,7 @@ from opcfg.checks.trial import Subject
 from opcfg.spec.case import Case
 from opcfg.spec.errors import OpcfgError
 
-_BATCH = 96
+_BATCH = 256
 
 
 @dataclass(frozen=True)

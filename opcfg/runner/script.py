@@ -1,5 +1,6 @@
 """Writes a failure as a script that needs only MXNet and NumPy. This runs in a worker."""
 
+import json
 import re
 import textwrap
 from collections.abc import Iterator
@@ -54,7 +55,9 @@ def _setup(failure: Failure) -> Iterator[str]:
 def _inputs(graph: Graph) -> Iterator[str]:
     used = {source for step in graph.steps for source in step.sources()}
     yield "x = {"
-    yield from (f'    "{name}": {_array(v)},' for name, v in graph.data.items() if name in used)
+    for name in (name for name in graph.data if name in used):
+        stored = f'.tostype("{graph.storages[name]}")' if name in graph.storages else ""
+        yield f'    "{name}": {_array(graph.data[name])}{stored},'
     yield "}"
 
 
@@ -82,7 +85,8 @@ def _run(failure: Failure) -> Iterator[str]:
     training = "training" in stage
     if "grad_req" in stage or "backward" in stage:
         request = "add" if stage.endswith("add") else "write"
-        yield f"for name in {gradient.variables(failure.graph)}:"
+        alone = stage.split("only for ")[1:]
+        yield f"for name in {alone or gradient.variables(failure.graph)}:"
         yield f'    x[name].attach_grad("{request}")'
         yield f"    x[name].grad[:] = {gradient.BEFORE}"
         yield f"with mx.autograd.record(train_mode={training}):"
@@ -106,11 +110,14 @@ def _block(failure: Failure) -> Iterator[str]:
     def edge(source: Source) -> str:
         return f'v["{source}"]' if isinstance(source, str) else f"{source.node}_[{source.port}]"
 
+    load = "mx.sym.load_json" if is_mxnet1() else "mx.sym.fromjson"
     yield "v = {name: mx.sym.var(name) for name in x}"
     for step in graph.steps:
         call = symbols.lower(step)
         attrs = [f"{name}={value!r}" for name, value in call.attrs.items()]
-        arguments = [repr(call.signature.name), repr(step.name), *map(edge, call.inputs), *attrs]
+        bodies = (json.dumps(json.loads(symbols.body_symbol(b).tojson())) for b in call.bodies)
+        inputs = [*(f"{load}({text!r})" for text in bodies), *map(edge, call.inputs)]
+        arguments = [repr(call.signature.name), repr(step.name), *inputs, *attrs]
         yield f"{step.name}_ = node({', '.join(arguments)})"
     outputs = ", ".join(map(edge, graph.outputs))
     yield f"net = mx.sym.Group([{outputs}])" if outputs else f"net = {graph.steps[-1].name}_"
@@ -120,9 +127,10 @@ def _block(failure: Failure) -> Iterator[str]:
         backend = subgraphs.backend_name(subgraph.backend)
         yield f'net = net.optimize_for("{backend}", dict(x), states, mx.cpu(){options})'
     if "reload" in stage:
-        yield (
-            "net = " + ("mx.sym.load_json" if is_mxnet1() else "mx.sym.fromjson") + "(net.tojson())"
-        )
+        yield f"net = {load}(net.tojson())"
+    if not graph.data:  # A block needs an input.
+        yield 'x["anchor"] = mx.nd.ones(1)'
+        yield 'net = mx.sym.Group([net, mx.sym.identity(mx.sym.var("anchor"))])'
     yield "block = mx.gluon.SymbolBlock(net, [mx.sym.var(name) for name in net.list_inputs()])"
     for mode, flags in state.MODES.items():
         if mode and stage.startswith(mode):
@@ -140,6 +148,8 @@ def _with_out(subject: Subject, reused: str) -> Iterator[str]:
 def _verdict(failure: Failure) -> Iterator[str]:
     finding, evidence = failure.finding, failure.finding.evidence
     yield "outputs = outputs if isinstance(outputs, list) else [outputs]"
+    if not failure.graph.data and not finding.stage.startswith("out="):
+        yield "outputs.pop()"
     yield "mx.nd.waitall()"
     if finding.symptom == "accepted":
         yield 'raise AssertionError(f"illegal input was accepted: {outputs}")'
@@ -151,6 +161,8 @@ def _verdict(failure: Failure) -> Iterator[str]:
         yield "name = lambda dtype: (dtype.names or [dtype.name])[0]"
         yield "forms = [(y.shape, name(np.dtype(y.dtype))) for y in outputs]"
         yield f"assert forms == {forms}, forms"
+    elif evidence and failure.graph.steps[-1].facts.canonical:
+        yield f"print(outputs)  # in canonical form, {finding.message}"
     elif evidence:
         port = re.fullmatch(r"output ?(\d*)", evidence.array)
         name = evidence.array.removeprefix("gradient of ")

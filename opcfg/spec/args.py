@@ -76,6 +76,16 @@ def link(node: str, port: int | str = 0) -> Link:
     return Link(node, port)
 
 
+@dataclass(frozen=True)
+class Body:
+    """The graph that a control flow operator runs.
+
+    Each output is a variable's name, or a tuple of an operator and its operands.
+    """
+
+    outputs: tuple[Any, ...]
+
+
 def members(value: Any) -> tuple[Any, ...]:
     """The items of a variadic input, or the value alone."""
     is_variadic = isinstance(value, tuple | list) and any(

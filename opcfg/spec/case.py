@@ -39,6 +39,11 @@ class Facts:
     dtypes: tuple[str, ...] = dtype_names.FLOATS
     mixed: bool = False
     differentiable: bool | int = True
+    objective: Callable[..., Any] | None = None
+    canonical: Callable[..., Any] | None = None
+    random: bool = False
+    sparse: bool = False
+    setup: Callable[[Any], object] | None = None
 
     def accuracy_for(self, args: Mapping[str, Any]) -> Accuracy:
         rule = self.accuracy
@@ -159,6 +164,10 @@ class Case:
             node.facts.accuracy_for(node.args) in (EXACT, POINTWISE, UNIT_SCALE)
             for node in self.nodes
         )
+
+    @property
+    def is_random(self) -> bool:
+        return any(node.facts.random for node in self.nodes)
 
     def tensors(self) -> Iterator[Tensor]:
         for node in self.nodes:

@@ -13,6 +13,7 @@ from opcfg.spec.groups import SAFE_NAME, Group, override, parse_groups
 from opcfg.spec.op import Op, Subgraph
 
 Changes = Mapping[str, tuple[Group, ...]]
+_FUNCTIONS = ("reference", "returns", "only_if", "objective", "canonical", "setup")
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,7 @@ def _check_types(op: Op) -> None:
     if not (isinstance(op.name, str) and SAFE_NAME.fullmatch(op.name)):
         raise SpecError.at(op.name, None, "a name holds only letters, digits and _ . + -")
     kinds: dict[str, tuple[Any, str]] = {
-        "reference": (Callable, "a function"),
-        "returns": (Callable, "a function"),
-        "only_if": (Callable, "a function"),
+        **dict.fromkeys(_FUNCTIONS, (Callable, "a function")),
         "accuracy": (Accuracy | Callable, "an accuracy class or tolerance(...)"),
         "subgraph": (Subgraph, "a Subgraph"),
         "updates": (Mapping, "a dict"),

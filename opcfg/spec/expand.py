@@ -127,7 +127,7 @@ def _check(case: Case) -> None:
                     _check_link(case, f"{node.name}.{name}", item, earlier)
         reference = node.facts.reference
         if reference and not case.illegal and not any(map(str.isdigit, node.args)):
-            needs = [name for name in required(reference) if name != "training"]
+            needs = [name for name in required(reference) if name not in ("training", "release")]
             _check_needs(node, None, needs, "the reference")
         for name in node.facts.updates:
             _check_needs(node, None, [name], "updates")

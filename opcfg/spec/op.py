@@ -70,8 +70,8 @@ class Op:
     pairwise: cover every pair of alternatives, not their whole product.
     only_if: takes arguments by name and says whether that combination is a case.
     reference: NumPy code that takes arguments by name and returns the output, or a tuple of
-        outputs. Masked elements are those that the operator leaves undefined. It is inherited
-        only by entries for the same operator.
+        outputs. Masked elements are those that the operator leaves undefined. It may also take
+        `training`, and `release` (1 or 2). It is inherited only by entries for the same operator.
     accuracy: an accuracy class or a `tolerance`, or a function that picks one by the arguments.
     returns: takes arguments by name, tensors as dtype names, and gives the output's dtype or a
         tuple of them. The default is the dtype of the first data input.
@@ -80,6 +80,13 @@ class Op:
     dtypes: the dtypes to try, the base cases' first.
     mixed: whether the operands may differ in dtype.
     differentiable: True, False, or how many leading outputs carry a gradient.
+    objective: for an operator whose gradient is not that of its output. It is like the reference,
+        may take `head`, and gives the terms whose sum backward differentiates.
+    canonical: where the operator is free to choose signs or an order, takes the outputs and gives
+        them in the form that the reference has.
+    random: the operator draws from MXNet's generator.
+    sparse: also try the operands in sparse storage.
+    setup: takes the `mxnet` module, and registers or loads an operator of your own.
     nodes: makes the entry a graph of other entries, whose arguments become "node.argument".
     outputs: the graph's outputs. The default is all those of the last node.
     abstract: the entry is only a base for others.
@@ -102,6 +109,11 @@ class Op:
     dtypes: Sequence[str] | None = None
     mixed: bool | None = None
     differentiable: bool | int | None = None
+    objective: Callable[..., Any] | None = None
+    canonical: Callable[..., Any] | None = None
+    random: bool | None = None
+    sparse: bool | None = None
+    setup: Callable[[Any], object] | None = None
     nodes: Mapping[str, "Op | str"] | None = None
     outputs: Sequence[Link] | None = None
     subgraph: Subgraph | None = None

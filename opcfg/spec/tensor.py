@@ -10,25 +10,28 @@ from opcfg.spec.errors import SpecError, did_you_mean
 
 Shape = tuple[int, ...]
 Role = Literal["data", "fixed", "index"]
+STORAGES = ("csr", "row_sparse")
 REALS = (-math.inf, math.inf)
 
 
 class Axis(int):
     """A size that the operator accepts at any value from `least` up.
 
-    General inputs resize all axes of one name together: to 0, to 1 and to a long run.
+    General inputs resize all axes of one name together: to 0, to 1 and, unless the axis is
+    `short`, to a long run.
     """
 
     name: str
     least: int
+    short: bool
 
-    def __new__(cls, name: str, size: int, least: int = 0) -> "Axis":
+    def __new__(cls, name: str, size: int, least: int = 0, short: bool = False) -> "Axis":
         axis = super().__new__(cls, size)
-        axis.name, axis.least = name, least
+        axis.name, axis.least, axis.short = name, least, short
         return axis
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Axis, (self.name, int(self), self.least)
+        return Axis, (self.name, int(self), self.least, self.short)
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Tensor:
     domain: the closed range of legal values. Special values stay inside it.
     edges: values where the operator changes behaviour, tried with their neighbours.
     divisor: in an integer dtype the tensor never holds 0.
+    storage: "csr" or "row_sparse" makes it a sparse array, with zeros to leave out.
     """
 
     shape: Shape | None
@@ -53,6 +57,7 @@ class Tensor:
     domain: tuple[float, float] = REALS
     edges: tuple[float, ...] = ()
     divisor: bool = False
+    storage: str | None = None
 
     def __post_init__(self) -> None:
         if self.shape is not None:
@@ -62,10 +67,12 @@ class Tensor:
         if self.dtype is not None and self.dtype not in dtypes.ALL:
             hint = did_you_mean(str(self.dtype), dtypes.ALL)
             raise SpecError(f"unknown dtype {self.dtype!r}{hint}")
+        if self.storage not in (None, *STORAGES):
+            raise SpecError(f"unknown storage {self.storage!r}; use {' or '.join(STORAGES)}")
 
     def __repr__(self) -> str:
         size = "inferred" if self.shape is None else "x".join(map(str, self.shape)) or "0-d"
-        return f"{self.text}({', '.join(filter(None, [size, self.dtype]))})"
+        return f"{self.text}({', '.join(filter(None, [size, self.dtype, self.storage]))})"
 
 
 def _shape(sizes: tuple[Any, ...]) -> Shape | None:

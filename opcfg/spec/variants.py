@@ -1,10 +1,12 @@
 """General inputs: the dtypes, special values, sizes and kernels that every entry is tried with."""
 
+import itertools
 import math
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from opcfg.spec import operators
 from opcfg.spec.args import map_inputs
@@ -13,13 +15,10 @@ from opcfg.spec.entry import Entry
 from opcfg.spec.expand import declared_cases
 from opcfg.spec.int8_variants import int8_variants
 from opcfg.spec.neighbours import free_to_fuse, neighbours
-from opcfg.spec.tensor import Axis, Tensor
+from opcfg.spec.tensor import STORAGES, Axis, Tensor
 
 LONG = 4099
 """Odd, and twice the count at which a float16 sum of ones, or a float16 index, stops growing."""
-
-SAMPLE = 2
-"""How many declared cases get each general input in a default run, besides one per enum value."""
 
 _FLOAT_VALUES = ("ties", "zeros", "negative", "edges", "tiny", "large", "offset", "nan", "inf")
 _VALUES = {
@@ -72,21 +71,25 @@ def all_cases(entry: Entry, full: bool) -> Iterator[Case]:
 
 
 def _sample(cases: Sequence[Case]) -> Iterator[Case]:
-    """A few cases by a stable hash, and enough more to hold each enum value, as its own kernel."""
-    ordered = sorted(cases, key=lambda case: zlib.crc32(case.id.encode()))
-    if ordered[0].int8 and "/near=" in ordered[0].id and zlib.crc32(ordered[0].id.encode()) % 4:
-        return
-    if (
-        ordered[0].subgraph or ordered[0].int8
-    ):  # These overlap so much that one of a kind is plenty.
-        yield ordered[0]
+    """One case by a stable hash, and enough more to hold each enum value, as its own kernel."""
+    ordered = sorted(cases, key=lambda case: (_largest(case) < 2, _hash(case)))
+    first = ordered[0]
+    if first.subgraph or first.int8:
+        # Patterns share most of their nodes, and so most of their variants.
+        is_near = "/near=" in first.id
+        one_in = (8 if is_near else 2) if first.int8 else (2 if is_near else 3)
+        yield from [first] * (_hash(first) // 64 % one_in == 0)
         return
     seen: set[tuple[str, str]] = set()
-    for place, case in enumerate(ordered):
+    for case in ordered:
         enums = {(name, value) for name, value in case.args.items() if isinstance(value, str)}
-        if place < SAMPLE or not enums <= seen:
+        if case is first or not enums <= seen:
             seen |= enums
             yield case
+
+
+def _hash(case: Case) -> int:
+    return zlib.crc32(case.id.encode())
 
 
 def _of_pattern(case: Case, entry: Entry) -> Iterator[Case]:
@@ -120,6 +123,8 @@ def _variants(case: Case, tried: Sequence[str]) -> Iterator[Case]:
     yield from _resized(case, tried)
     if len(case.nodes) == 1 and case.nodes[0].facts.mixed:
         yield from _mixed(case, tried)
+    if len(case.nodes) == 1 and case.nodes[0].facts.sparse:
+        yield from _sparse(case)
 
 
 def axes_of(case: Case) -> dict[str, list[Axis]]:
@@ -137,7 +142,7 @@ def _resized(case: Case, tried: Sequence[str]) -> Iterator[Case]:
                 yield resize(case, name, size).variant(f"{name}={size}")
         # Terms of one sign make a sum grow, which is what exhausts an accumulator.
         long = resize(case, name, LONG).variant(f"{name}={LONG}", values="positive")
-        if _largest(long) > _MAX_ELEMENTS:
+        if _largest(long) > _MAX_ELEMENTS or any(axis.short for axis in uses):
             continue
         yield long
         for dtype in _LONG_DTYPES:
@@ -156,7 +161,7 @@ def resize(case: Case, name: str, size: int) -> Case:
         if tensor.shape is None:
             return tensor
         shape = tuple(
-            Axis(name, size, old.least) if isinstance(old, Axis) and old.name == name else old
+            Axis(name, size, old.least, old.short) if isinstance(old, Axis) and old.name == name else old
             for old in tensor.shape
         )
         return replace(tensor, shape=shape)
@@ -174,3 +179,24 @@ def _mixed(case: Case, tried: Sequence[str]) -> Iterator[Case]:
         if {first, second} <= set(tried):
             changed = case.with_node(node.with_args({name: replace(last, dtype=second)}))
             yield changed.variant(f"{first}+{second}", dtype=first)
+
+
+def _sparse(case: Case) -> Iterator[Case]:
+    """All operands in each storage that fits their rank, and the first and the last alone."""
+    node = case.nodes[0]
+    operands = [tensor for tensor in case.tensors() if tensor.role == "data"]
+    if any(tensor.storage or len(tensor.shape or ()) < 2 for tensor in operands):
+        return
+    choices = {"": range(len(operands))}
+    if len(operands) > 1:
+        choices |= {",first": choices[""][:1], ",last": choices[""][-1:]}
+    for storage in STORAGES if all(len(t.shape or ()) == 2 for t in operands) else ["row_sparse"]:
+        for label, chosen in choices.items():
+            stored = partial(_stored, storage, chosen, itertools.count())
+            changes = {name: map_inputs(value, stored) for name, value in node.inputs.items()}
+            yield case.with_node(node.with_args(changes)).variant(f"storage={storage}{label}")
+
+
+def _stored(storage: str, chosen: range, places: Iterator[int], tensor: Tensor) -> Tensor:
+    is_chosen = tensor.role == "data" and next(places) in chosen
+    return replace(tensor, storage=storage) if is_chosen else tensor

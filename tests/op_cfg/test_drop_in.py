@@ -74,7 +74,7 @@ def users_table():
 
 def test_an_old_style_test_passes_under_xdist(pytester):
     pytester.makepyfile(OLD_STYLE)
-    outcomes = pytester.runpytest_subprocess("-n", 2).parseoutcomes()
+    outcomes = pytester.runpytest_subprocess("-n2").parseoutcomes()
     assert outcomes["passed"] > 200
     assert not {"failed", "errors", "skipped"} & set(outcomes)
 

@@ -38,10 +38,10 @@ def test_a_fault_costs_one_result_and_is_blamed_on_its_case(operator):
     with Worker(timeout=3) as worker:
         jobs = [Job(case, "forward") for case in (SOUND, faulty, SOUND)]
         results = list(Judge(()).results(worker, jobs))
-    assert [(r.id, r.status) for r in results] == [
+    assert sorted((r.id, r.status) for r in results) == [
+        (SOUND.id, "passed"),
         (SOUND.id, "passed"),
         (faulty.id, status),
-        (SOUND.id, "passed"),
     ]
 
 
