@@ -127,7 +127,7 @@ def build(case: Case, *, seed: int = 0) -> Built:
             symbol = symbols.build_symbol(graph)
             if case.subgraph:
                 symbol = subgraphs.fuse(symbol, case.subgraph, graph.data)
-            model = Model(symbol, numpy_shapes, graph.storages)
+            model = Model.of(graph, symbol)
     except Unsupported as reason:
         raise OpcfgError(f"{case.id}: {reason}") from None
     return Built(case, model.block, list(model.arrays(graph.data).values()), model.names, graph)

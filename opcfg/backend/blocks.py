@@ -1,6 +1,7 @@
 """SymbolBlocks that take every argument and auxiliary state as an input."""
 
 import warnings
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -20,6 +21,7 @@ def _block_class() -> Any:
 
         numpy_shapes = False
         is_anchored = False
+        instead: Callable[..., Any] | None = None
 
         def __call__(self, *inputs: Any) -> Any:
             if not self.is_anchored:
@@ -29,6 +31,8 @@ def _block_class() -> Any:
 
         def _outputs(self, *inputs: Any) -> Any:
             with shape_semantics(self.numpy_shapes):
+                if self.instead:
+                    return self.instead(*inputs)
                 try:
                     return super().__call__(*inputs)
                 except load_mxnet().MXNetError as error:
@@ -37,7 +41,9 @@ def _block_class() -> Any:
                 # MXNet 1's blocks refuse operators without a gradient, such as quantized ones.
                 variables, symbol = self._cached_graph
                 arrays = {v.name: array for v, array in zip(variables, inputs, strict=True)}
-                outputs = bind(symbol, arrays).forward()
+                executor = bind(symbol, arrays)
+                executor.forward()
+                outputs = executor._get_outputs()  # anew, as their shapes may depend on the data
                 return outputs if len(outputs) > 1 else outputs[0]
 
     return OpBlock

@@ -9,6 +9,13 @@ from opcfg.backend.symbols import lower
 from opcfg.numerics.graph import Step
 
 
+def invoke_in_place(step: Step, arrays: Mapping[str, Any]) -> list[Any]:
+    """Calls the step on copies of the inputs that must also be its outputs."""
+    inputs = lower(step).inputs
+    copies = {str(inputs[n]): arrays[str(inputs[n])].copy() for n in step.facts.in_place}
+    return invoke(step, {**arrays, **copies}, list(copies.values()))
+
+
 def invoke(step: Step, arrays: Mapping[str, Any], out: Sequence[Any] | None = None) -> list[Any]:
     """The step's outputs, written into `out` if that is given."""
     call = lower(step)

@@ -21,7 +21,12 @@ _DTYPE_REFUSALS = re.compile(
             r"Only FP32 is supported on CPU",
             r"Expected: (double|half) v\.s\. given float",
             r"in_attrs->at\(0\) == mshadow::kFloat32 \|\|",
-            r"Error: not implemented yet\.\.\.",
+            r"Error: not implemented yet\.\.\.|Not implmented!",
+            r"Check failed: common::is_float\(",
+            r"Unknown type flag 12",
+            r"Matmul only supports float32/float64",
+            r"Other DTypes are not supported",
+            r"Unsupported data type|does not support boolean type",
         ]
     )
 )
@@ -29,6 +34,8 @@ _DTYPE_REFUSALS = re.compile(
 _EMPTY_REFUSALS = re.compile(
     r"Check failed: delay_alloc|Shape size mismatch 0|doesn't support 0 dimensions|cannot be 0"
     r"|index = 0 must be in range \[0, 0\)"
+    r"|Zero batch size for arguments|Reduction input's size should > 0"
+    r"|\(0 vs\. \d+\) : new and old shape do not match"
 )
 # Features that an operator says it lacks.
 _FEATURE_REFUSALS = {
@@ -36,7 +43,23 @@ _FEATURE_REFUSALS = {
     "LRN": "local size must be smaller than nchannels",
     "_contrib_BatchNormWithReLU": r"is not implemented for CPU|only supports \S+ Backend",
     "_npi_sum": "initial is not supported yet",
+    "_npi_pad": "Other modes are not supported",
+    "_npi_roll": "axes have duplicates",
+    "_npi_solve": "7-th argument had an illegal value",  # LAPACKE refuses NaN
+    "_npi_tensorsolve": "7-th argument had an illegal value",
+    "_npi_matrix_rank": "not support param.hermitian|Not support zero-size",
+    "_npi_matrix_rank_none_tol": "not support param.hermitian|Not support zero-size",
+    "_npx_modulated_deformable_convolution": "only implemented in GPU",
+    "_contrib_ModulatedDeformableConvolution": "only implemented in GPU",
+    "_contrib_quantized_conv": "only supports uint8|only supports int8|only available for GPU",
+    "cast_storage": "Operator not implemented",
+    "moments": "Empty axes is not supported",
 }
+_MIXED_REFUSALS = re.compile(r"Type inconsistent|Incompatible attr in node op at 1-th input")
+_NEEDS_ONEDNN = re.compile(r"quantized\w+ is not implemented for CPU|only supported by MKL BLAS")
+_REQUEST_REFUSALS = re.compile(
+    r"Check failed: req(\[.+\])? [!=]= k(WriteTo|WriteInplace|AddTo)|req=\d is not supported"
+)
 _INT8_REFUSALS = re.compile(
     "|".join(
         [
@@ -59,18 +82,28 @@ def error_text(error: BaseException) -> str:
     return f"{type(error).__name__}: {text.replace(': :', '::')}"[:600]
 
 
+def refuses_request(error: BaseException) -> bool:
+    """Whether an operator declines to write in place, or to add to its output."""
+    return _REQUEST_REFUSALS.search(error_text(error)) is not None
+
+
 def why_unsupported(case: Case, message: str) -> str | None:
     """The reason, if `message` is MXNet declining something that it never offered."""
     used = {case.dtype, *(tensor.dtype for tensor in case.tensors() if tensor.dtype)}
-    used |= {str(value) for name, value in case.args.items() if name.endswith("dtype")}
+    used |= {str(value) for name, value in case.args.items() if name == "dtype"}
     others = " with ".join(sorted(used - {"float32", "None"}))
     if others and _DTYPE_REFUSALS.search(message):
         return f"no {others} kernel ({message})"
+    operands = {tensor.dtype or case.dtype for tensor in case.tensors() if tensor.role == "data"}
+    if len(operands) > 1 and case.nodes[0].facts.mixed and _MIXED_REFUSALS.search(message):
+        return f"operands must have one dtype ({message})"
     if "bfloat16" in used and "primitive descriptor" in message and not cpu_has_bfloat16():
         return "oneDNN has no bfloat16 kernels for this CPU"
     for operator in case.ops:
         if (refusal := _FEATURE_REFUSALS.get(canonical(operator))) and re.search(refusal, message):
             return message
+    if case.native and _NEEDS_ONEDNN.search(message):
+        return message
     if case.int8 and _INT8_REFUSALS.search(message):
         return f"MXNet's int8 kernels do not offer this ({message})"
     shapes = [tensor.shape for tensor in case.tensors() if tensor.shape is not None]

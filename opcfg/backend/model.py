@@ -7,9 +7,11 @@ from typing import Any
 
 from opcfg.backend.arrays import to_mxnet, to_numpy
 from opcfg.backend.blocks import as_list, make_block
+from opcfg.backend.invoke import invoke_in_place
 from opcfg.backend.loader import load_mxnet
-from opcfg.backend.symbols import input_names
+from opcfg.backend.symbols import input_names, needs_numpy_shapes
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.graph import Graph
 
 
 class Model:
@@ -25,6 +27,17 @@ class Model:
         self.block = make_block(symbol, numpy_shapes)
         if hybridize:
             self.block.hybridize(**hybridize)
+
+    @classmethod
+    def of(cls, graph: Graph, symbol: Any, **hybridize: bool) -> "Model":
+        """For `symbol`, which is the graph's own or what a backend made of it."""
+        model = cls(symbol, needs_numpy_shapes(graph), graph.storages, **hybridize)
+        step, names = graph.steps[0], model.names
+        if step.facts.in_place:  # No graph can ask for that, so the block calls the operator.
+            model.block.instead = lambda *inputs: invoke_in_place(
+                step, dict(zip(names, inputs, strict=True))
+            )
+        return model
 
     def arrays(self, data: Mapping[str, Array]) -> dict[str, Any]:
         """Fresh copies in MXNet. oneDNN re-lays out weights in place, so arrays are not reused."""
@@ -54,6 +67,8 @@ class Model:
 
     def reloaded(self) -> "Model":
         """This block after `export`, read back from its file. It must have been called."""
+        if self.block.instead:
+            return self
         with tempfile.TemporaryDirectory() as folder:
             prefix = Path(folder, "model")
             self.block.export(str(prefix), remove_amp_cast=False)

@@ -1,5 +1,6 @@
 """MXNet's own quantizer, step by step as `quantize_net` takes it, on either build."""
 
+import copy
 import importlib
 import json
 import warnings
@@ -137,7 +138,8 @@ class Quantizer:
         table = {key: ranges[p.name] for p in self.points if p.name in ranges for key in p.keys}
         if self.setting.calibrator in MXNET_CALIBRATORS:  # These know only MXNet's list.
             table = {key: ends for key, ends in table.items() if key in self._mxnet_keys}
-        calibrated = library._calibrate_quantized_sym(self.uncalibrated, table)
+        # It writes the ranges into the nodes that it is given, so it gets a deep copy.
+        calibrated = library._calibrate_quantized_sym(copy.deepcopy(self.uncalibrated), table)
         arrays = {name: to_mxnet(values) for name, values in self.params.items()}
         made = library._quantize_params(calibrated, arrays, table)
         symbol = calibrated.optimize_for(self.backend)

@@ -9,9 +9,13 @@ from functools import cache
 from opcfg.backend.loader import call, is_mxnet1, load_mxnet
 from opcfg.spec import operators
 
-
 # What MXNet 1 calls an operator or an attribute of MXNet 2. None means that it has no such thing.
-_MXNET1_OPERATORS = {"_sample_categorical": "_sample_multinomial", "_sample_multinomial": None}
+_MXNET1_OPERATORS = {
+    "_sample_categorical": "_sample_multinomial",
+    "_sample_multinomial": None,
+    "_npi_full": None,
+    "_npi_linspace": None,
+}
 _MXNET1_ATTRIBUTES = {
     ("rmsprop_update", "rho"): "gamma1",
     ("rmspropalex_update", "rho"): "gamma1",

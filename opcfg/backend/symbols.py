@@ -83,6 +83,8 @@ def build_symbol(graph: Graph, is_whole: bool = True) -> Any:
     sym = load_mxnet().sym
     variables = {name: sym.var(name) for name in graph.tensors}
     nodes: dict[str, Any] = {}
+    if graph.steps[0].facts.in_place:  # Its block calls it directly, and needs only the inputs.
+        return sym.Group([sym.identity(variable) for variable in variables.values()])
 
     def look_up(source: Source) -> Any:
         return variables[source] if isinstance(source, str) else nodes[source.node][source.port]

@@ -86,4 +86,23 @@ ENTRIES = [
         dtypes=("float32", "bfloat16"),
         differentiable=False,
     ),
+    Op(
+        "amp_cast",
+        args={"data": normal(M, WIDE), "dtype": each(*dtypes.FLOATS)},
+        reference=cast,
+        returns=lambda dtype: dtype,
+        accuracy=EXACT,
+    ),
+    Op(
+        "amp_multicast",
+        args={
+            "data": (normal(M, WIDE), normal(4, dtype="float16"), normal(2, 3, dtype="float32")),
+            "num_outputs": 3,
+            "cast_narrow": each(False, True),
+        },
+        reference=lambda data: data,
+        returns=lambda cast_narrow: "float16" if cast_narrow else "float32",
+        accuracy=EXACT,
+        dtypes=("float32", "float16"),
+    ),
 ]

@@ -1,11 +1,13 @@
 """Convolution and its transpose."""
 
+import math
+
 import numpy as np
 
 from opcfg.catalog.templates import N, along
 from opcfg.catalog.windows import Sizes, or_default, padded, taps
 from opcfg.numerics.arrays import Array
-from opcfg.spec import ACCUMULATING, DROP, Op, derived, each, normal, rows
+from opcfg.spec import ACCUMULATING, DROP, EXACT, Op, derived, each, normal, rows
 
 
 def convolve(
@@ -59,6 +61,28 @@ def deconvolve(
         out[window] += (matrices @ grouped).reshape(len(data), filters, *size)
     kept = (slice(cut, end - cut) for cut, end in zip(margin, out.shape[2:], strict=True))
     return _biased(out[(..., *kept)], bias)
+
+
+def im2col(
+    data: Array, kernel: Sizes, stride: Sizes = (), dilate: Sizes = (), pad: Sizes = ()
+) -> Array:
+    rank = len(kernel)
+    step, gap, margin = (
+        or_default(stride, rank, 1),
+        or_default(dilate, rank, 1),
+        or_default(pad, rank, 0),
+    )
+    data = padded(data, margin, margin)
+    size = (np.array(data.shape[2:]) - gap * (np.array(kernel) - 1) - 1) // step + 1
+    patches = np.stack([data[window] for _, window in taps(kernel, step, gap, size)], 2)
+    return patches.reshape(len(data), data.shape[1] * patches.shape[2], size.prod())
+
+
+def col2im(data: Array, output_size: Sizes, kernel: Sizes, **window: Sizes) -> Array:
+    """The transpose of `im2col`, found by sending the pixels' numbers through it."""
+    shape = (len(data), data.shape[1] // math.prod(kernel), *output_size)
+    sources = im2col(1 + np.arange(math.prod(shape)).reshape(shape), kernel, **window)
+    return np.bincount(sources.ravel(), data.ravel(), 1 + math.prod(shape))[1:].reshape(shape)
 
 
 def _biased(out: Array, bias: Array | None) -> Array:
@@ -117,5 +141,39 @@ ENTRIES = [
             "target_shape": {"stride": (2, 2), "target_shape": (16, 12)},
         },
         reference=deconvolve,
+    ),
+    Op(
+        "Convolution_v1",
+        based_on=convolution,
+        only_if=lambda kernel: len(kernel) == 2,
+        reference=convolve,
+        dtypes=("float32", "float64"),
+    ),
+    Op(
+        "im2col",
+        args={
+            "data,kernel,stride,dilate,pad": rows(
+                image=(normal(N, 3, 5, 4), (3, 2), DROP, DROP, DROP),
+                window=(normal(N, 2, 7, 6), (3, 2), (2, 1), (1, 2), (1, 2)),
+                line=(normal(N, 3, 9), (3,), (2,), (2,), (1,)),
+                volume=(normal(N, 2, 4, 3, 4), (2, 2, 3), (2, 1, 1), DROP, (0, 1, 1)),
+            )
+        },
+        illegal={"no-stride": {"stride": (0, 1)}},
+        reference=im2col,
+        accuracy=EXACT,
+    ),
+    Op(
+        "col2im",
+        args={
+            "data,output_size,kernel,stride,dilate,pad": rows(
+                image=(normal(N, 12, 9), (5, 4), (3, 2), DROP, DROP, DROP),
+                window=(normal(N, 12, 32), (7, 6), (3, 2), (2, 1), (1, 2), (1, 2)),
+                line=(normal(N, 6, 4), (9,), (3,), (2,), (2,), (1,)),
+            )
+        },
+        illegal={"size": {"output_size": (6, 4)}},
+        reference=col2im,
+        accuracy=ACCUMULATING,
     ),
 ]

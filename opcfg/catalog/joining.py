@@ -22,6 +22,30 @@ def split(
     return [part.squeeze(axis) if squeeze_axis else part for part in parts]
 
 
+def stacking(name: str, **shapes: Sequence[tuple[int, ...]]) -> Op:
+    tensors = {label: tuple(map(normal, parts)) for label, parts in shapes.items()}
+    return Op(
+        f"_npi_{name}",
+        based_on=movement,
+        args={"data": rows(**tensors, vectors=(normal(M),) * 2, scalars=(normal(()),) * 2)},
+        illegal={"shapes": {"data": (normal(2, 3, 4), normal(3, 4, 5))}},
+        reference=lambda data: getattr(np, name)(data),
+    )
+
+
+def splitting(name: str, axis: int) -> Op:
+    return Op(
+        name,
+        based_on=movement,
+        args={
+            "data": normal(N, 6, 6),
+            "sections,indices": rows(sections=(3, ()), indices=(0, (0, 1, 4))),
+            "axis": axis,
+        },
+        reference=split,
+    )
+
+
 ENTRIES = [
     Op(
         "Concat",
@@ -37,6 +61,7 @@ ENTRIES = [
         },
         illegal={"dim": {"dim": each(4, -5)}, "shapes": {"dim": 0}},
         reference=lambda data, dim: np.concatenate(data, dim),
+        sparse=True,
     ),
     Op(
         "stack",
@@ -64,5 +89,25 @@ ENTRIES = [
         },
         illegal={"axis": {"axis": 3}, "squeeze": {"squeeze_axis": True}},
         reference=split,
+    ),
+    stacking("vstack", matrices=[(N, 4), (3, 4)], cubes=[(2, 3, 4), (1, 3, 4)]),
+    stacking("hstack", matrices=[(N, 4), (N, 1)], cubes=[(2, 3, 4), (2, 1, 4)]),
+    stacking("dstack", matrices=[(N, 4), (N, 4)], cubes=[(2, 3, 4), (2, 3, 1)]),
+    stacking("column_stack", matrices=[(N, 4), (N, 1)], mixed=[(M,), (M, 2)]),
+    splitting("_npi_hsplit", 1),
+    splitting("_npi_dsplit", 2),
+    Op(
+        "SliceChannel",
+        based_on=movement,
+        args={"data": normal(N, 6, 4), "axis,num_outputs": rows((1, 3), (-1, 2), (1, 1))},
+        variations={"squeeze": {"squeeze_axis": True, "axis,num_outputs": rows((1, 6), (-1, 4))}},
+        illegal={"parts": {"num_outputs": each(4, 0)}, "axis": {"axis": 3}},
+        reference=lambda data, num_outputs, **how: split(data, (), sections=num_outputs, **how),
+    ),
+    Op(
+        "_rnn_param_concat",
+        based_on=movement,
+        args={"data": (normal(WIDE), normal(4), normal(6)), "dim": 0},
+        reference=lambda data: np.concatenate(data),
     ),
 ]

@@ -1,12 +1,13 @@
 """Normalisation layers."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from opcfg.catalog.templates import WIDE, K, N, along, single
 from opcfg.numerics.arrays import Array
-from opcfg.spec import DROP, Axis, Op, each, normal, positive, rows
+from opcfg.spec import DROP, Axis, Op, derived, each, normal, positive, rows
 from opcfg.spec.args import call_by_name
 
 B = Axis("B", 4, least=1)
@@ -74,6 +75,27 @@ def _moving(statistic: str) -> Callable[..., Array]:
 def batch_norm_relu(training: bool, **args: object) -> tuple[Array, ...]:
     out, *statistics = call_by_name(batch_norm, {**args, "training": training})
     return np.maximum(out, 0), *statistics
+
+
+def group_norm(
+    data: Array,
+    gamma: Array,
+    beta: Array,
+    num_groups: int = 1,
+    eps: float = 1e-5,
+    output_mean_var: bool = False,
+) -> tuple[Array, ...]:
+    """MXNet 1 has a gamma and a beta for each group, and MXNet 2 for each channel."""
+    groups = data.reshape(len(data), num_groups, math.prod(data.shape[1:]) // num_groups)
+    mean, deviation = groups.mean(2), np.sqrt(groups.var(2) + single(eps))
+    out = ((groups - mean[..., None]) / deviation[..., None]).reshape(data.shape)
+    scale, offset = (along(p.repeat(data.shape[1] // len(p)), 1, data.ndim) for p in (gamma, beta))
+    return (out * scale + offset, mean, deviation)[: 3 if output_mean_var else 1]
+
+
+def l2_normalize(data: Array, mode: str, eps: float = 1e-10) -> Array:
+    axes = {"channel": (1,), "spatial": range(2, data.ndim), "instance": range(1, data.ndim)}[mode]
+    return data / np.sqrt(np.sum(data**2, tuple(axes), keepdims=True) + single(eps))
 
 
 def local_response_norm(
@@ -157,5 +179,56 @@ ENTRIES = [
         },
         illegal={"even": {"nsize": 2}, "rank": {"data": normal(2, 5, 3)}},
         reference=local_response_norm,
+    ),
+    *(
+        Op(
+            name,
+            based_on=batch_normalization,
+            args={"data": rows(image=normal(B, 3, 2, 5), matrix=normal(B, WIDE)), **extra},
+            variations={"axis": DROP, "statistics": DROP},
+            illegal={"axis": DROP},
+            reference=batch_norm,
+            dtypes=["float32"],
+        )
+        for name, extra in (
+            ("BatchNorm_v1", {}),
+            # The key names buffers that every operator with that key shares.
+            ("_contrib_SyncBatchNorm", {"key": derived(lambda data: f"channels{data.shape[1]}")}),
+        )
+    ),
+    Op(
+        "GroupNorm",
+        args={
+            "data": rows(image=normal(N, 6, 2, K), line=normal(2, 6, WIDE)),
+            "num_groups": each(2, 1, 6),
+            "gamma": normal(),
+            "beta": normal(),
+        },
+        variations={"eps": {"eps": 0.25}, "statistics": {"output_mean_var": True}},
+        illegal={"groups": {"num_groups": each(4, 0), "gamma,beta": (normal(6), normal(6))}},
+        reference=group_norm,
+        differentiable=1,
+    ),
+    Op(
+        "InstanceNorm",
+        args={
+            "data": rows(image=normal(N, 3, 2, K), line=normal(2, 3, WIDE)),
+            "gamma": normal(),
+            "beta": normal(),
+        },
+        variations={"eps": {"eps": 0.25}},
+        illegal={"wrong-gamma": {"gamma": normal(4)}},
+        reference=lambda data, gamma, beta, eps=1e-3: group_norm(
+            data, gamma, beta, len(gamma), eps
+        ),
+    ),
+    Op(
+        "L2Normalization",
+        args={
+            "data": rows(image=normal(N, 3, 2, K), line=normal(2, 3, WIDE)),
+            "mode": each("instance", "channel", "spatial"),
+        },
+        variations={"eps": {"eps": 0.25}, "matrix": {"data": normal(N, K)}},
+        reference=l2_normalize,
     ),
 ]

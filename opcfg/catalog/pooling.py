@@ -151,4 +151,16 @@ ENTRIES = [
         reference=adaptive_average,
         accuracy=ACCUMULATING,
     ),
+    Op(
+        "Pooling_v1",
+        args={
+            "data,kernel": (normal(N, 3, 7, 6), (3, 2)),
+            "pool_type": each("max", "avg", "sum"),
+            "stride,pad": rows(dense=DROP, strided=((2, 2), DROP)),
+        },
+        variations={"global": {"global_pool": True}, "padded": {"pad": (1, 1), "pool_type": "avg"}},
+        reference=pool,
+        accuracy=pooling.accuracy,
+        dtypes=("float32", "float64"),
+    ),
 ]

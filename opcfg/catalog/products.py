@@ -1,6 +1,9 @@
 """Matrix products."""
 
+import functools
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +31,28 @@ def batch_dot(
     return (lhs.swapaxes(-1, -2) if transpose_a else lhs) @ (
         rhs.swapaxes(-1, -2) if transpose_b else rhs
     )
+
+
+def gemm(
+    A: Array,
+    B: Array,
+    C: Any = 0,
+    alpha: float = 1,
+    beta: float = 1,
+    axis: int = -2,
+    **transposes: bool,
+) -> Array:
+    """`axis` holds the matrices' rows."""
+    product = batch_dot(np.moveaxis(A, axis, -2), np.moveaxis(B, axis, -2), **transposes)
+    return alpha * np.moveaxis(product, -2, axis) + beta * C
+
+
+def khatri_rao(args: Sequence[Array]) -> Array:
+    return functools.reduce(lambda a, b: (a[:, None] * b).reshape(-1, a.shape[1]), args)
+
+
+def einsum(subscripts: str, *shapes: tuple[int, ...]) -> tuple[object, ...]:
+    return subscripts, tuple(map(normal, shapes))
 
 
 fully_connected = Op(
@@ -70,6 +95,28 @@ batched = Op(
     accuracy=ACCUMULATING,
 )
 
+product = Op(
+    "product", abstract=True, accuracy=ACCUMULATING, dtypes=(*dtypes.FLOATS, "int32", "int64")
+)
+general = Op(
+    "_linalg_gemm2",
+    args={
+        "A,B,transpose_a,transpose_b": rows(
+            plain=(normal(N, 3, K), normal(N, K, 4), False, False),
+            left=(normal(K, 3), normal(K, 4), True, False),
+            right=(normal(2, 2, 3, K), normal(2, 2, 4, K), False, True),
+            both=(normal(N, K, 3), normal(N, 4, K), True, True),
+        )
+    },
+    variations={
+        "alpha": {"alpha": 0.75},
+        "axis": {"A,B,axis": (normal(3, 2, K), normal(K, 2, 4), 0)},
+    },
+    illegal={"inner": {"B": normal(2, 6, 4)}},
+    reference=gemm,
+    accuracy=ACCUMULATING,
+)
+
 ENTRIES = [
     fully_connected,
     batched,
@@ -90,6 +137,7 @@ ENTRIES = [
         illegal={"inner": {"rhs": normal(6, 4)}},
         reference=dot,
         accuracy=ACCUMULATING,
+        sparse=True,
     ),
     Op(
         "_npi_dot",
@@ -107,5 +155,132 @@ ENTRIES = [
         reference=lambda a, b: np.dot(a, b),
         accuracy=ACCUMULATING,
         dtypes=(*dtypes.FLOATS, "int32", "int64"),
+    ),
+    general,
+    Op(
+        "_linalg_gemm",
+        based_on=general,
+        args={
+            "C": derived(
+                lambda A, axis=-2: normal(*A.shape[:-2], 3, 4) if axis else normal(3, 2, 4)
+            ),
+            "beta": 1.5,
+        },
+        reference=gemm,
+    ),
+    Op(
+        "_linalg_syrk",
+        args={
+            "A": each(normal(N, 3, 5), normal(4, 3)),
+            "transpose": each(False, True),
+            "alpha": 0.75,
+        },
+        reference=lambda A, transpose, alpha: alpha * batch_dot(A, A, transpose, not transpose),
+        accuracy=ACCUMULATING,
+    ),
+    Op(
+        "_npi_matmul",
+        based_on=product,
+        args={
+            "a,b": rows(
+                matrices=(normal(M, K), normal(K, WIDE)),
+                vectors=(normal(K), normal(K)),
+                matrix_vector=(normal(N, 3, K), normal(K)),
+                vector_matrix=(normal(K), normal(N, K, 4)),
+                batches=(normal(N, 3, K), normal(N, K, 4)),
+                broadcast=(normal(2, 1, 3, K), normal(4, K, 2)),
+            )
+        },
+        illegal={"inner": {"b": normal(6, 4)}, "scalar": {"a": normal(())}},
+        reference=np.matmul,
+    ),
+    Op(
+        "_npi_tensordot",
+        based_on=product,
+        args={
+            "a,b,a_axes_summed,b_axes_summed": rows(
+                first=(normal(K, M), normal(K, 4), (0,), (0,)),
+                crossed=(normal(2, K, 4), normal(4, M, K), (1, 2), (2, 0)),
+                negative=(normal(2, K, 4), normal(3, K), (-2,), (-1,)),
+                all=(normal(K, 3), normal(3, K), (0, 1), (1, 0)),
+                outer=(normal(2, 3), normal(4), (), ()),
+                scalar=(normal(()), normal(M, 4), (), ()),
+            )
+        },
+        illegal={"inner": {"b": normal(6, 4)}},
+        reference=lambda a, b, a_axes_summed, b_axes_summed: np.tensordot(
+            a, b, (a_axes_summed, b_axes_summed)
+        ),
+    ),
+    Op(
+        "_npi_tensordot_int_axes",
+        based_on=product,
+        args={
+            "a,b,axes": rows(
+                one=(normal(M, K), normal(K, 4), 1),
+                two=(normal(2, K, 4), normal(K, 4, 3), 2),
+                outer=(normal(2, 3), normal(4), 0),
+                scalar=(normal(M, 4), normal(()), 0),
+            )
+        },
+        illegal={"inner": {"b": normal(6, 4)}},
+        reference=lambda a, b, axes: np.tensordot(a, b, axes),
+    ),
+    Op(
+        "_npi_einsum",
+        based_on=product,
+        args={
+            "subscripts,data": rows(
+                product=einsum("ij,jk->ik", (M, K), (K, 4)),
+                implicit=einsum("ji,jk", (K, 3), (K, 4)),
+                trace=einsum("ii", (4, 4)),
+                diagonal=einsum("iji->ji", (3, 2, 3)),
+                total=einsum("ij->", (M, 4)),
+                ellipsis=einsum("...ij,...j->...i", (2, 1, 3, 5), (4, 5)),
+                chain=einsum("ij,jk,kl->li", (2, 3), (3, 4), (4, 5)),
+                attention=einsum("bqhd,bkhd->bhqk", (2, 3, 2, 5), (2, 4, 2, 5)),
+            ),
+            "optimize": each(0, 1),
+        },
+        illegal={
+            "inner": {"data": (normal(3, 5), normal(6, 4))},
+            "label": {"subscripts": "ij,jk->il"},
+        },
+        reference=lambda subscripts, data: np.einsum(subscripts, *data),
+    ),
+    Op(
+        "_npi_kron",
+        based_on=product,
+        args={
+            "a,b": rows(
+                matrices=(normal(2, 3), normal(4, 2)),
+                ranks=(normal(3), normal(2, 2, 2)),
+                longer=(normal(2, 2, 3), normal(2)),
+                scalar=(normal(()), normal(2, 3)),
+            )
+        },
+        reference=lambda a, b: np.kron(a, b),
+    ),
+    Op(
+        "khatri_rao",
+        args={"args": each(two=(normal(2, 4), normal(3, 4)), three=(normal(2, 3),) * 3)},
+        illegal={"columns": {"args": (normal(2, 4), normal(3, 5))}},
+        reference=khatri_rao,
+        accuracy=ACCUMULATING,
+        differentiable=False,
+    ),
+    Op(
+        "_npi_cross",
+        args={
+            "a,b": rows(
+                space=(normal(M, 3), normal(M, 3)),
+                plane=(normal(4, 2), normal(4, 2)),
+                mixed=(normal(4, 2), normal(4, 3)),
+                broadcast=(normal(2, 1, 3), normal(4, 3)),
+            )
+        },
+        variations={"axes": {"a,b,axisa,axisb,axisc": (normal(3, 4), normal(4, 3), 0, 1, 0)}},
+        illegal={"length": {"b": normal(3, 4)}},
+        reference=lambda a, b, **axes: np.cross(a, b, **axes),
     ),
 ]

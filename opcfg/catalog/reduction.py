@@ -1,13 +1,33 @@
 """Reductions."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.templates import M, at_least_1d, floating, reduction_axes, truncated_divide
+from opcfg.catalog.templates import (
+    WIDE,
+    K,
+    Maker,
+    at_least_1d,
+    floating,
+    reduction_axes,
+    truncated_divide,
+)
 from opcfg.numerics.arrays import Array
-from opcfg.spec import ACCUMULATING, Op, dtypes, each, normal
+from opcfg.spec import (
+    ACCUMULATING,
+    CONDITIONED,
+    EXACT,
+    Axis,
+    Op,
+    Tensor,
+    dtypes,
+    each,
+    normal,
+    rows,
+)
 
 Axes = int | tuple[int, ...] | None
 
@@ -30,6 +50,30 @@ def mean(data: Array, **axes: Any) -> Array:
     return truncated_divide(total, np.sum(np.ones_like(data), **axes))
 
 
+def numpy(reduce: Callable[..., Any]) -> Callable[..., Array]:
+    return lambda *a, axis=None, keepdims=False: reduce(a[0], axis=axis, keepdims=keepdims)
+
+
+def norm(data: Array, ord: int = 2, axis: Axes = None, keepdims: bool = False) -> Array:
+    return at_least_1d(np.sum(np.abs(data) ** ord, axis, keepdims=keepdims) ** (1 / ord))
+
+
+def factors(*shape: Any) -> Tensor:
+    """Near 1 in magnitude, so that a product stays in range in any order."""
+    return replace(
+        normal(*shape, domain=(-3, 3)),
+        fill=lambda rng, size: np.exp(rng.normal(0, 0.3, size)) * rng.choice([-1, 1], size),
+    )
+
+
+def mostly(truth: bool) -> Maker:
+    """So that `all` and `any` give both answers."""
+    return lambda *shape: replace(
+        normal(*shape),
+        fill=lambda rng, size: rng.uniform(0.5, 2, size) * ((rng.random(size) < 0.85) == truth),
+    )
+
+
 def numpy_sum(a: Array, axis: Axes = None, keepdims: bool = False, initial: float = 0) -> Array:
     return np.sum(a, axis, keepdims=keepdims, initial=initial)
 
@@ -43,9 +87,9 @@ classic_reduction = Op(
     abstract=True,
     args={"data,axis": reduction_axes()},
     variations={
-        "keepdims": {"data": normal(2, M, 4), "keepdims": True, "axis": each(1, (0, -1), None)},
+        "keepdims": {"data": normal(2, 3, 4), "keepdims": True, "axis": each(1, (0, -1), None)},
         "exclude": {
-            "data": normal(2, M, 4),
+            "data": normal(2, 3, 4),
             "exclude": True,
             "axis": each(0, (0, -1)),
             "keepdims": each(False, True),
@@ -60,7 +104,7 @@ numpy_reduction = Op(
     abstract=True,
     args={"a,axis": reduction_axes()},
     variations={
-        "keepdims": {"a": normal(2, M, 4), "keepdims": True, "axis": each(1, (0, -1), None)},
+        "keepdims": {"a": normal(2, 3, 4), "keepdims": True, "axis": each(1, (0, -1), None)},
         "no-axes": {"axis": ()},
     },
     illegal={"axis": {"axis": each(2, -3, (1, 1))}},
@@ -68,10 +112,18 @@ numpy_reduction = Op(
     dtypes=dtypes.ALL,
 )
 WIDER = {"result": {"dtype": each("float32", "float64")}}
+FACTORS = reduction_axes(factors, Axis("M", 3, short=True))
+NOT_EMPTY = reduction_axes(along=K)
 
 ENTRIES = [
-    Op("sum", based_on=classic_reduction, reference=classic(np.sum)),
-    Op("mean", based_on=classic_reduction, reference=classic(mean), dtypes=dtypes.FLOATS),
+    Op("sum", based_on=classic_reduction, reference=classic(np.sum), sparse=True),
+    Op(
+        "mean",
+        based_on=classic_reduction,
+        reference=classic(mean),
+        dtypes=dtypes.FLOATS,
+        sparse=True,
+    ),
     Op(
         "_npi_sum",
         based_on=numpy_reduction,
@@ -85,5 +137,67 @@ ENTRIES = [
         variations=WIDER,
         reference=numpy_mean,
         returns=lambda a, dtype=None: dtype or floating(a),
+    ),
+    Op("nansum", based_on=classic_reduction, reference=classic(np.nansum)),
+    *(
+        Op(
+            name,
+            based_on=classic_reduction,
+            args={"data,axis": FACTORS},
+            reference=classic(function),
+            accuracy=CONDITIONED,
+        )
+        for name, function in (("prod", np.prod), ("nanprod", np.nanprod))
+    ),
+    Op(
+        "_npi_prod",
+        based_on=numpy_reduction,
+        args={"a,axis": FACTORS},
+        variations=WIDER,
+        reference=numpy(np.prod),
+        returns=lambda a, dtype=None: dtype or ("int64" if a == "bool" else a),
+        accuracy=CONDITIONED,
+    ),
+    *(
+        Op(name, based_on=base, args={key: NOT_EMPTY}, reference=function, accuracy=EXACT)
+        for name, base, key, function in (
+            ("max", classic_reduction, "data,axis", classic(np.max)),
+            ("min", classic_reduction, "data,axis", classic(np.min)),
+            ("_npi_max", numpy_reduction, "a,axis", numpy(np.max)),
+            ("_npi_min", numpy_reduction, "a,axis", numpy(np.min)),
+        )
+    ),
+    *(
+        Op(
+            name,
+            args={"data,axis": reduction_axes(mostly(usual))},
+            variations={"keepdims": {"keepdims": True}},
+            illegal={"axis": {"axis": each(2, -3)}},
+            reference=numpy(function),
+            returns=lambda: "bool",
+            accuracy=EXACT,
+            dtypes=dtypes.ALL,
+            differentiable=False,
+        )
+        for name, function, usual in (("_npi_all", np.all, True), ("_npi_any", np.any, False))
+    ),
+    Op(
+        "norm",
+        args={"data,axis": reduction_axes(), "ord": each(2, 1)},
+        variations={"keepdims": {"keepdims": True}, "result": {"out_dtype": "float64"}},
+        illegal={"axis": {"axis": 2}, "ord": {"ord": 3}},
+        reference=norm,
+        returns=lambda data, out_dtype=None: out_dtype or data,
+        accuracy=ACCUMULATING,
+        sparse=True,
+    ),
+    Op(
+        "_square_sum",
+        args={
+            "data": normal(5, WIDE, storage="row_sparse"),
+            "axis,keepdims": rows((0, False), (1, False), (1, True)),
+        },
+        reference=classic(lambda data, **axes: np.sum(data**2, **axes)),
+        accuracy=ACCUMULATING,
     ),
 ]

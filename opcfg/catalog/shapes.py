@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opcfg.catalog.templates import WIDE, M, N, elementwise_shapes
+from opcfg.catalog.templates import WIDE, M, N, at_least_1d, elementwise_shapes
 from opcfg.numerics.arrays import Array
-from opcfg.spec import DROP, EXACT, Op, dtypes, each, normal, rows
+from opcfg.spec import DROP, EXACT, Op, constant, dtypes, each, normal, rows
 
 _CLASSIC_CODES = {0: "copy", -2: "rest", -3: "merge", -4: "split"}
 _NUMPY_CODES = {-2: "copy", -3: "skip", -4: "rest", -5: "merge", -6: "split"}
@@ -39,6 +39,26 @@ def space_to_depth(data: Array, block_size: int) -> Array:
     down, across = height // block_size, width // block_size
     blocks = data.reshape(batch, channels, down, block_size, across, block_size)
     return blocks.transpose(0, 3, 5, 1, 2, 4).reshape(batch, channels * block_size**2, down, across)
+
+
+def depth_to_space(data: Array, block_size: int) -> Array:
+    batch, depth, height, width = data.shape
+    channels = depth // block_size**2
+    blocks = data.reshape(batch, block_size, block_size, channels, height, width)
+    shape = (batch, channels, height * block_size, width * block_size)
+    return blocks.transpose(0, 3, 4, 1, 5, 2).reshape(shape)
+
+
+def reshape_like(
+    lhs: Array,
+    rhs: Array,
+    lhs_begin: int = 0,
+    lhs_end: int | None = None,
+    rhs_begin: int = 0,
+    rhs_end: int | None = None,
+) -> Array:
+    after = () if lhs_end is None else lhs.shape[lhs_end:]
+    return lhs.reshape(lhs.shape[:lhs_begin] + rhs.shape[rhs_begin:rhs_end] + after)
 
 
 movement = Op("movement", abstract=True, accuracy=EXACT, dtypes=dtypes.ALL)
@@ -156,5 +176,116 @@ ENTRIES = [
         reference=lambda data: data,
         accuracy=EXACT,
         differentiable=False,  # its mask is random in training
+    ),
+    Op(
+        "depth_to_space",
+        based_on=movement,
+        args={"data": normal(N, 36, 2, 3), "block_size": each(2, 3, 1)},
+        illegal={"block": {"block_size": each(4, 0)}},
+        reference=depth_to_space,
+    ),
+    Op(
+        "_np_reshape",
+        based_on=movement,
+        args={
+            "a,newshape": rows(
+                sizes=(normal(2, 3), (3, 2)),
+                flat=(normal(N, 3, 4), (-1,)),
+                inferred=(normal(N, 3, 4), (2, -1, 3)),
+                scalar=(normal(1, 1), ()),
+            )
+        },
+        illegal={"size": {"newshape": each((2, 2), (4, 2), (4, -1), (-1, -1), (0, -1))}},
+        reference=lambda a, newshape: a.reshape(newshape),
+    ),
+    Op(
+        "reshape_like",
+        based_on=movement,
+        args={"lhs": normal(N, 6, 4), "rhs": normal(N, 3, 8)},
+        variations={
+            "part": {
+                "rhs": normal(5, 2, 3),
+                "lhs_begin,lhs_end,rhs_begin,rhs_end": rows(
+                    forward=(1, 2, 1, 3), negative=(-2, -1, -2, DROP)
+                ),
+            }
+        },
+        illegal={"size": {"rhs": normal(5, 2)}},
+        reference=reshape_like,
+    ),
+    Op(
+        "_contrib_dynamic_reshape",
+        based_on=movement,
+        args={
+            "data": CUBE,
+            "shape": each(
+                sizes=constant([4, 6], dtype="int32", role="index"),
+                codes=constant([0, -1, 2], dtype="int64", role="index"),
+            ),
+        },
+        reference=lambda data, shape: reshape_by_codes(data, shape.tolist(), False, _CLASSIC_CODES),
+    ),
+    Op(
+        "squeeze",
+        based_on=movement,
+        args={"data": normal(1, 3, 1, 4), "axis": each(DROP, 0, -2, (0, 2))},
+        variations={"all": {"data": normal(1, 1)}},
+        illegal={"axis": {"axis": each(1, 4)}},
+        reference=lambda data, axis=None: at_least_1d(data.squeeze(axis)),
+    ),
+    Op(
+        "_npi_squeeze",
+        based_on="squeeze",
+        args={"data": DROP, "a": normal(1, M, 1, 4)},
+        variations={"all": {"a": normal(1, 1)}},
+        reference=lambda a, axis=None: a.squeeze(axis),
+    ),
+    Op(
+        "_npi_moveaxis",
+        based_on=movement,
+        args={
+            "a": normal(N, 3, 4, 5),
+            "source,destination": rows(
+                one=((0,), (2,)), negative=((-1,), (1,)), two=((0, 1), (-1, 0))
+            ),
+        },
+        illegal={"axis": {"source": (4,)}, "twice": {"source,destination": ((0, 0), (1, 2))}},
+        reference=lambda a, source, destination: np.moveaxis(a, source, destination),
+    ),
+    Op(
+        "_npi_rollaxis",
+        based_on=movement,
+        args={
+            "data": normal(N, 3, 4, 5),
+            "axis,start": rows((2, 0), (0, 3), (-1, 1), (1, 4), (0, -1)),
+        },
+        illegal={"axis": {"axis": 4}},
+        reference=lambda data, axis, start: np.rollaxis(data, axis, start),
+    ),
+    *(
+        Op(
+            f"_npi_{name}",
+            based_on=movement,
+            args={
+                "arys": each(several=(normal(()), normal(M), normal(M, 4), CUBE), one=(normal(M),))
+            },
+            reference=lambda arys, name=name: getattr(np, name)(*arys),
+            differentiable=False,
+        )
+        for name in ("atleast_1d", "atleast_2d", "atleast_3d")
+    ),
+    *(
+        Op(
+            name,
+            based_on=movement,
+            args={"data": each(normal(M, WIDE), CUBE)},
+            reference=function,
+            returns=lambda: "int64",
+            differentiable=False,
+        )
+        for name, function in (
+            ("shape_array", lambda data: np.array(data.shape)),
+            ("size_array", lambda data: np.array([data.size])),
+        )
     ),
 ]

@@ -1,5 +1,7 @@
 """Softmax and its relatives."""
 
+import math
+
 import numpy as np
 
 from opcfg.catalog.templates import WIDE, K, N, along
@@ -23,6 +25,14 @@ def softmax(
         return np.exp(log_softmax(data, axis, temperature))
     positions = along(np.arange(data.shape[axis]), axis, data.ndim)
     return masked_softmax(data, positions < np.expand_dims(length, axis), axis, temperature)
+
+
+def masked_log_softmax(data: Array, mask: Array, axis: int = -1, temperature: float = 1) -> Array:
+    return np.where(mask, log_softmax(np.where(mask, data, -np.inf), axis, temperature), -np.inf)
+
+
+def softmax_of_instances(data: Array) -> Array:
+    return softmax(data.reshape(len(data), math.prod(data.shape[1:]))).reshape(data.shape)
 
 
 over_an_axis = Op(
@@ -87,5 +97,24 @@ ENTRIES = [
             "unshifted": {"normalize": False, "data": normal(N, 3, K, domain=(-2, 2))},
         },
         reference=masked_softmax,
+    ),
+    Op(
+        "softmin",
+        based_on=logarithmic,
+        reference=lambda data, axis=-1, temperature=1: softmax(-data, None, axis, temperature),
+    ),
+    Op("masked_log_softmax", based_on="masked_softmax", reference=masked_log_softmax),
+    Op(
+        "SoftmaxActivation",
+        args={
+            "data,mode": rows(
+                matrix=(normal(N, K), "instance"),
+                image=(normal(N, 3, 2, 2), "instance"),
+                channel=(normal(N, K, 3, 2), "channel"),
+            )
+        },
+        reference=lambda data, mode: (
+            softmax(data, None, 1) if mode == "channel" else softmax_of_instances(data)
+        ),
     ),
 ]

@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from opcfg.backend.arrays import to_mxnet
+from opcfg.backend.limits import refuses_request
+from opcfg.backend.loader import load_mxnet
 from opcfg.backend.model import Model
 from opcfg.checks.trial import Subject, Trial
 from opcfg.numerics import fills
@@ -53,7 +55,8 @@ def head_gradients(subject: Subject) -> list[Array]:
             break
         shape = expected.values.shape
         weights = rng.uniform(0.5, 1.5, shape) * rng.choice([-1, 1], shape)
-        heads.append(narrow(weights, expected.dtype))
+        # An undefined output must not reach the gradient of an input that it shares with others.
+        heads.append(narrow(np.where(np.isinf(expected.allowed), 0, weights), expected.dtype))
     return heads
 
 
@@ -115,7 +118,14 @@ def _backward(
 ) -> None:
     data = trial.graph.data
     buffers = {name: to_mxnet(np.full_like(data[name], BEFORE)) for name in derivatives}
-    model.backward(model.record(model.arrays(data), buffers, request, training), heads, training)
+    try:
+        outputs = model.record(model.arrays(data), buffers, request, training)
+        model.backward(outputs, heads, training)
+    except load_mxnet().MXNetError as error:
+        if not (request == "add" and refuses_request(error)):
+            raise
+        trial.observed["refuses_add"] = True
+        return
     floats = [array.dtype.name for array in (*data.values(), *heads) if is_float(array.dtype.name)]
     coarsest = max(floats, key=epsilon)
     for name, derivative in derivatives.items():

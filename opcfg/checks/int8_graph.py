@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opcfg.backend.quantized_graph import GraphNode, graph_nodes, input_ranges, int8_nodes
 from opcfg.backend.loader import is_mxnet1
+from opcfg.backend.quantized_graph import GraphNode, graph_nodes, input_ranges, int8_nodes
 from opcfg.backend.quantizer import Arrays
 from opcfg.backend.signatures import Unsupported
 from opcfg.checks.quantized import Quantized

@@ -1,7 +1,6 @@
 """`schema`: what the operator writes, and what it leaves alone."""
 
 import itertools
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from opcfg.backend import symbols
 from opcfg.backend.arrays import address, to_mxnet, to_numpy
 from opcfg.backend.invoke import invoke
-from opcfg.backend.limits import error_text
+from opcfg.backend.limits import refuses_request
 from opcfg.backend.loader import load_mxnet
 from opcfg.backend.model import Model
 from opcfg.checks import gradient
@@ -22,7 +21,6 @@ from opcfg.numerics.reference import Expected
 
 _MARK = 77
 """What outputs hold beforehand. Every dtype but bool has it, and small data seldom yields it."""
-_IN_PLACE_REFUSAL = re.compile(r"Check failed: req\[.+\] [!=]= k(WriteTo|WriteInplace)")
 
 
 def check_schema(trial: Trial) -> None:
@@ -38,7 +36,8 @@ def check_schema(trial: Trial) -> None:
     _observe_aliases(trial, arrays, outputs)
     if gradient.applies(trial.case):
         _in_training(trial, model)
-    if len(trial.graph.steps) == 1 and not symbols.lower(trial.graph.steps[0]).bodies:
+    step, *others = trial.graph.steps
+    if not (others or step.facts.in_place or symbols.lower(step).bodies):
         with trial.stage("out="):
             if _writes_every_element(trial, model):
                 _onto_inputs(trial, model)
@@ -103,7 +102,7 @@ def _onto_inputs(trial: Trial, model: Model) -> None:
             try:
                 invoke(step, arrays, out)
             except load_mxnet().MXNetError as error:
-                if not _IN_PLACE_REFUSAL.search(error_text(error)):
+                if not refuses_request(error):
                     raise
                 trial.observed.setdefault("refuses_out", []).append(name)
                 continue

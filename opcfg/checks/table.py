@@ -37,6 +37,10 @@ def _is_plain(case: Case) -> bool:
     return not case.values and not case.subgraph
 
 
+def _has_inference(case: Case) -> bool:
+    return _is_plain(case) and not case.nodes[0].facts.in_place
+
+
 CHECKS = {
     "forward": Check(
         forward.check_forward,
@@ -45,7 +49,7 @@ CHECKS = {
     ),
     "precision": Check(forward.check_precision, _is_half, lambda case: not case.subgraph),
     "gradient": Check(gradient.check_gradient, gradient.applies),
-    "inference": Check(inference.check_inference, _is_plain, lambda case: not case.native),
+    "inference": Check(inference.check_inference, _has_inference, lambda case: not case.native),
     "schema": Check(schema.check_schema, _is_plain),
     "state": Check(
         state.check_state,

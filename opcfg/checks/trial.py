@@ -10,10 +10,10 @@ from opcfg.backend.arrays import to_numpy
 from opcfg.backend.instantiate import instantiate
 from opcfg.backend.kernels import Trace
 from opcfg.backend.loader import seed_mxnet
-from opcfg.numerics import fills
 from opcfg.backend.model import Model
 from opcfg.backend.signatures import Unsupported
 from opcfg.checks.result import Finding
+from opcfg.numerics import fills
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.compare import Comparison, compare_all
 from opcfg.numerics.derivatives import Derivative
@@ -73,8 +73,7 @@ class Trial:
         )
 
     def model(self, **hybridize: bool) -> Model:
-        numpy_shapes = symbols.needs_numpy_shapes(self.graph)
-        return Model(self.symbol, numpy_shapes, self.graph.storages, **hybridize)
+        return Model.of(self.graph, self.symbol, **hybridize)
 
     def reseed(self) -> None:
         """Makes a random operator draw the same, whatever ran before it."""

@@ -1,21 +1,41 @@
 """The register of known MXNet defects."""
 
 from opcfg.defects import (
+    arithmetic,
     buffers,
     convolution,
     elementwise,
     fusion,
     illegal,
     int8,
+    layers,
+    linalg,
+    movement,
     normalization,
+    statistics,
     tensors,
+    training,
+    vision,
 )
 from opcfg.defects.defect import Defect
 
-REGISTER: tuple[Defect, ...] = tuple(
-    defect
-    for module in (convolution, normalization, elementwise, tensors, buffers, fusion, int8, illegal)
-    for defect in module.DEFECTS
+_FAMILIES = (
+    convolution,
+    normalization,
+    layers,
+    elementwise,
+    arithmetic,
+    tensors,
+    statistics,
+    movement,
+    linalg,
+    training,
+    vision,
+    buffers,
+    fusion,
+    int8,
+    illegal,
 )
+REGISTER: tuple[Defect, ...] = tuple(defect for family in _FAMILIES for defect in family.DEFECTS)
 
 __all__ = ["REGISTER", "Defect"]

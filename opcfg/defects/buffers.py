@@ -1,5 +1,8 @@
 """Backward passes that mistreat the gradient buffer."""
 
+import re
+from typing import Any
+
 from opcfg.defects.defect import V1, V2, Defect
 from opcfg.defects.selectors import is_empty
 
@@ -10,6 +13,39 @@ USE_WRITE = "Use `grad_req='write'`, and add the gradients up yourself."
 def _adding(call: str, right: str) -> str:
     return f'close(gradients({call}, request="add", before=5)[0], {right})'
 
+
+def _title(operator: str) -> str:
+    name = re.sub(r"^_(np[ix]?|contrib|linalg)_", "", operator.split()[0])
+    return name.strip("_").replace("_", "-").lower()
+
+
+def _bad_add(operators: str, arguments: str, effect: str = "", **fields: Any) -> Defect:
+    """Without `effect`, the gradient simply replaces what the buffer held."""
+    return Defect(
+        _title(operators) + ("-spoils-add" if effect else "-ignores-add"),
+        f"Under `grad_req='add'`, {effect or 'the gradient overwrites the buffer'}.",
+        operators=operators,
+        symptoms="overwritten" + " gradient" * bool(effect),
+        stage=ADD,
+        workaround=USE_WRITE,
+        script=f'adds_gradients("{operators.split()[0]}", {arguments})',
+        **fields,
+    )
+
+
+def _stale(operators: str, arguments: str, summary: str, **fields: Any) -> Defect:
+    return Defect(
+        f"{_title(operators)}-keeps-gradient",
+        f"{summary} The buffer keeps the previous step's values.",
+        operators=operators,
+        script=f'writes_gradients("{operators.split()[0]}", {arguments})',
+        **{"symptoms": "unwritten", "stage": "grad_req=write", **fields},
+    )
+
+
+_SCRATCH = "the gradient is mixed with leftover scratch memory, or replaces the buffer"
+_ALONE: dict[str, Any] = {"stage": "only for", "workaround": "Ask for every input's gradient."}
+_SQUARE = "[[2, 0], [1, 3]]"
 
 DEFECTS = [
     Defect(
@@ -120,7 +156,11 @@ DEFECTS = [
         "With an empty operand, the gradients of the others are not written. The buffers keep the "
         "previous step's values, where they should be zero.",
         operators="Convolution Deconvolution LeakyReLU _npi_dot broadcast_mul broadcast_div "
-        "broadcast_add broadcast_sub _npi_add _npi_subtract _npi_multiply _npi_true_divide",
+        "broadcast_add broadcast_sub _npi_add _npi_subtract _npi_multiply _npi_true_divide "
+        "broadcast_maximum broadcast_minimum broadcast_mod broadcast_power broadcast_hypot "
+        "_npi_mod _npi_fmod _npi_power _npi_fmax _npi_fmin _npi_copysign _npi_arctan2 _npi_hypot "
+        "_npi_logaddexp _npi_ldexp _npi_tensordot _npi_tensordot_int_axes _npi_matmul "
+        "InstanceNorm Convolution_v1",
         symptoms="unwritten",
         stage="grad_req=write",
         when=is_empty,
@@ -148,5 +188,133 @@ DEFECTS = [
         when=is_empty,
         workaround="Skip empty batches.",
         script='gradients("broadcast_add", np.ones((2, 0, 5), "f"), np.ones((2, 1, 5), "f"))',
+    ),
+    _bad_add("_npi_cumsum", "[1, 2]"),
+    _bad_add("_npi_diff", "[1, 2]"),
+    _bad_add("_npi_ediff1d", "[1, 2], [3], to_end_arr_given=True"),
+    _bad_add("reverse", "[1, 2], axis=(0,)"),
+    _bad_add("_npi_flip", "[1, 2], axis=(0,)"),
+    _bad_add("_npi_rot90", "[[1, 2]], k=2, axes=(0, 1)"),
+    _bad_add("_npi_trace", _SQUARE),
+    _bad_add("_npi_hsplit _npi_dsplit", "[[1, 2]], sections=1, indices=()"),
+    _bad_add("Crop", "ramp(1, 1, 2, 2), num_args=1, h_w=(1, 1)"),
+    _bad_add("SoftmaxOutput", "[[1, 2]], [0], only=0"),
+    _bad_add("SVMOutput", "[[1, 2]], [0], only=0"),
+    _bad_add("_npi_solve", f"{_SQUARE}, {_SQUARE}"),
+    _bad_add("_npi_tensorinv", f"{_SQUARE}, ind=1"),
+    _bad_add(
+        "SpatialTransformer",
+        "ramp(1, 1, 2, 2), ramp(1, 6), target_shape=(2, 2), "
+        'transform_type="affine", sampler_type="bilinear"',
+    ),
+    _bad_add(
+        "_contrib_sldwin_atten_score _contrib_sldwin_atten_context",
+        "*ramp(2, 1, 2, 1, 1), np.int32([1]), w=1, symmetric=True, only=0",
+        builds=(V2,),
+    ),
+    _bad_add(
+        "_npx_deformable_convolution",
+        "ramp(1, 1, 2, 2), ramp(1, 2, 2, 2) - 1, ramp(1, 1, 1, 1), [0], kernel=(1, 1), "
+        "num_filter=1",
+        builds=(V2,),
+    ),
+    _bad_add(
+        "_contrib_DeformableConvolution",
+        "ramp(1, 1, 2, 2), ramp(1, 2, 2, 2) - 1, ramp(1, 1, 1, 1), [0], kernel=(1, 1), "
+        "num_filter=1",
+        builds=(V1,),
+    ),
+    _bad_add("moments", "[1, 2], axes=(0,)", "the buffer is scaled, or replaced"),
+    _bad_add("_contrib_boolean_mask", "ramp(2, 2), [1, 1], only=0", "the gradient is dropped"),
+    _bad_add(
+        "_npi_advanced_indexing",
+        "ramp(2, 2), np.array([True, True]), only=0",
+        "the gradient is dropped",
+        builds=(V2,),
+    ),
+    _bad_add(
+        "amp_cast amp_multicast",
+        '[1, 2], dtype="bfloat16"',
+        "the gradient is dropped, or replaces the buffer",
+        kernel="onednn",
+    ),
+    _bad_add(
+        "LinearRegressionOutput MAERegressionOutput LogisticRegressionOutput",
+        "[[1, 2]], [[0, 0]], only=0",
+        "the gradient is added twice over, and the buffer rescaled",
+    ),
+    _bad_add(
+        "_linalg_gemm2 _linalg_gemm _linalg_inverse _linalg_trmm _linalg_trsm _linalg_syevd "
+        "_linalg_gelqf",
+        f"{_SQUARE}, {_SQUARE}",
+        _SCRATCH,
+    ),
+    _bad_add(
+        "_npi_tensordot",
+        "ramp(2, 3), ramp(2, 4), a_axes_summed=(0,), b_axes_summed=(0,)",
+        _SCRATCH,
+        builds=(V1,),
+    ),
+    _bad_add(
+        "_npi_norm", "ramp(2, 3), ord=2, axis=(1,), flag=-1", "the buffer is scaled, or replaced"
+    ),
+    _bad_add(
+        "_contrib_hawkesll",
+        "[[1]], [1], [1], [[0]], [[1]], np.int32([[0]]), [1], [2], only=0",
+        "the buffer is scaled, or replaced",
+    ),
+    _stale(
+        "FullyConnected",
+        "[[1]], [[2]], [0], num_hidden=1, only=2",
+        "With frozen weights, the bias gets no gradient.",
+        kernel="onednn",
+        **_ALONE,
+    ),
+    _stale(
+        "_npi_polyval",
+        "[1, 2], [3], only=1",
+        "With frozen coefficients, x gets no gradient.",
+        **_ALONE,
+    ),
+    _stale(
+        "_npi_cross",
+        "[1, 2], [3, 4], only=1",
+        "With `a` frozen, a 2-D `b` gets no gradient.",
+        builds=(V2,),
+        **_ALONE,
+    ),
+    _stale(
+        "_contrib_interleaved_matmul_selfatt_valatt _contrib_interleaved_matmul_encdec_qk",
+        "ramp(2, 1, 3), ramp(1, 2, 2), heads=1, only=1",
+        "With the first input frozen, the second's gradient is not written, or only in part.",
+        **_ALONE,
+    ),
+    _stale(
+        "_npx_index_add _npx_index_update",
+        "[1, 2], np.int32([[0]]), [3], only=2",
+        "The gradient of `val` is added under `grad_req='write'`.",
+        builds=(V2,),
+    ),
+    _stale(
+        "_npi_diff",
+        "[1, 2], n=3",
+        "With an empty result, the gradient is not set to zero.",
+        when=lambda n: n > 5,
+    ),
+    _stale(
+        "_npi_einsum",
+        f'{_SQUARE}, num_args=1, subscripts="ii"',
+        "With a repeated subscript, the gradient off the diagonal is not set to zero.",
+        symptoms="unwritten gradient overwritten",
+        stage="",
+        when=lambda subscripts: re.search(r"^(\w)\w*\1", subscripts),
+    ),
+    Defect(
+        "polyval-bfloat16-no-gradient",
+        "In bfloat16, backward writes nothing.",
+        operators="_npi_polyval",
+        symptoms="unwritten gradient",
+        dtypes="bfloat16",
+        script='writes_gradients("_npi_polyval", bfloat16([1, 2]), bfloat16([3]))',
     ),
 ]

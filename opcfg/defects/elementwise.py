@@ -2,6 +2,9 @@
 
 from opcfg.defects.defect import V1, V2, Defect
 
+_REAL_FUNCTIONS = """exp expm1 log log2 log10 log1p sqrt cbrt sin cos tan arcsin arccos arctan
+    sinh cosh tanh arcsinh arccosh arctanh degrees radians"""
+
 DEFECTS = [
     Defect(
         "relu-drops-nan",
@@ -83,7 +86,7 @@ DEFECTS = [
     Defect(
         "integer-result-for-real-function",
         "An integer input gives an integer result, truncated, where NumPy gives floats.",
-        operators="_npi_exp _npi_sqrt _npi_tanh",
+        operators=" ".join(f"_npi_{name}" for name in _REAL_FUNCTIONS.split()),
         symptoms="dtype",
         dtypes="int8 uint8 int32 int64",
         builds=(V1,),
@@ -115,7 +118,7 @@ DEFECTS = [
         "cast-truncates-to-bfloat16",
         "A cast to bfloat16 truncates, which biases every value towards zero. Casts to the other "
         "floats round to nearest.",
-        operators="Cast",
+        operators="Cast amp_cast",
         symptoms="value",
         when=lambda dtype: dtype == "bfloat16",
         workaround="Use `amp_cast` with oneDNN on.",

@@ -23,17 +23,39 @@ def call(operator, *inputs, out=None, **attrs):
     raise LookupError(operator)
 ''',
     "gradients": '''
-def gradients(operator, *inputs, request="write", training=True, before=0, **attrs):
+def gradients(operator, *inputs, request="write", training=True, before=0, only=None, head=None,
+              **attrs):
     """The gradients of the first output's sum, in buffers that hold `before` at the start."""
     arrays = [x if isinstance(x, mx.nd.NDArray) else array(x) for x in inputs]
-    for x in arrays:
+    wanted = arrays if only is None else [arrays[only]]
+    for x in wanted:
         x.attach_grad(request)
         x.grad[:] = before
     with mx.autograd.record(train_mode=training):
         y = call(operator, *arrays, **attrs)
-    (y[0] if isinstance(y, list) else y).backward(train_mode=training)
-    return [x.grad.astype("float32").asnumpy() for x in arrays]
+    head = None if head is None else array(head)
+    (y[0] if isinstance(y, list) else y).backward(head, train_mode=training)
+    return [x.grad.astype("float32").asnumpy() for x in wanted]
 ''',
+    "adds_gradients": """
+def adds_gradients(*operator, **attrs):
+    right = gradients(*operator, **attrs)
+    for got, written in zip(gradients(*operator, request="add", before=5, **attrs), right):
+        close(got, written + 5, atol=1e-3)
+""",
+    "writes_gradients": """
+def writes_gradients(*operator, **attrs):
+    for got, right in zip(gradients(*operator, before=5, **attrs), gradients(*operator, **attrs)):
+        close(got, right, atol=1e-3)
+""",
+    "ramp": """
+def ramp(*shape, dtype="float32"):
+    return np.linspace(1, 2, int(np.prod(shape)), dtype=dtype).reshape(shape)
+""",
+    "bfloat16": """
+def bfloat16(values):
+    return call("Cast", values, dtype="bfloat16")
+""",
     "run": '''
 def run(net, fuse=False, reload=False, options={}, **shapes):
     """A symbol's outputs on fixed random inputs of these shapes; MXNet infers the other shapes."""
@@ -87,7 +109,8 @@ def similar_in_int8(net, unsigned=(), scales=(1,), calibrate=True, dtype="auto",
         block.hybridize(static_alloc=not hook, static_shape=not hook)
         if hook:
             block.register_op_hook(hook, monitor_all=True)
-        return lambda scale: block(*inputs(scale).values()).asnumpy()
+        first = lambda y: y[0] if isinstance(y, list) else y
+        return lambda scale: first(block(*inputs(scale).values())).asnumpy()
 
     fused = net.optimize_for(backend)
     quantized, layers = q._quantize_symbol(

@@ -3,6 +3,7 @@
 from typing import Any
 
 from opcfg.defects.defect import V2, Defect
+from opcfg.defects.selectors import has_label
 
 _ONES = 'np.ones((2, 4, 3, 3), "f")'
 
@@ -13,17 +14,27 @@ def _accepted(
     """`label` is the illegal variation that shows it."""
     more = {"symptoms": "accepted", **more}
     script = f"y = call({call})\nraise AssertionError(f'accepted: {{y}}')"
-    return Defect(name, summary, operators=operators, when=_is(label), script=script, **more)
+    return Defect(
+        name,
+        summary,
+        operators=operators,
+        when=has_label(f"illegal={label}"),
+        script=script,
+        **more,
+    )
 
 
 def _fatal(name: str, summary: str, operators: str, label: str, call: str, **more: Any) -> Defect:
     script = f"call({call})"
     more = {"symptoms": "crash", **more}
-    return Defect(name, summary, operators=operators, when=_is(label), script=script, **more)
-
-
-def _is(label: str) -> Any:
-    return lambda case: f"/illegal={label}/" in f"{case.id}/"
+    return Defect(
+        name,
+        summary,
+        operators=operators,
+        when=has_label(f"illegal={label}"),
+        script=script,
+        **more,
+    )
 
 
 DEFECTS = [
@@ -77,7 +88,7 @@ DEFECTS = [
     _fatal(
         "zero-groups",
         "`num_group=0` kills the process with SIGFPE. On 2.0.0b1 only Deconvolution does.",
-        "Convolution Deconvolution",
+        "Convolution Deconvolution Convolution_v1",
         "no-groups",
         f'"Deconvolution", {_ONES}, {_ONES}, kernel=(3, 3), num_filter=4, num_group=0',
     ),
@@ -102,5 +113,56 @@ DEFECTS = [
         "take",
         "nothing-to-take",
         '"take", np.ones((0, 3), "f"), [0]',
+    ),
+    _fatal(
+        "pick-from-nothing",
+        "Picking from an empty axis is a segmentation fault.",
+        "pick",
+        "nothing-to-take",
+        '"pick", np.ones((1, 0), "f"), [0]',
+    ),
+    _fatal(
+        "groupnorm-zero-groups",
+        "`num_groups=0` kills the process with SIGFPE.",
+        "GroupNorm",
+        "groups/num_groups=0",
+        '"GroupNorm", [[[1]]], [1], [0], num_groups=0',
+    ),
+    _fatal(
+        "randint-empty-range",
+        "`low == high` kills the process with SIGFPE.",
+        "_random_randint",
+        "parameters",
+        '"_random_randint", low=5, high=5, shape=(1,), ctx="cpu(0)"',
+    ),
+    _fatal(
+        "gamma-negative-shape",
+        "A negative `alpha` hangs for ever.",
+        "_sample_gamma",
+        "parameters",
+        '"_sample_gamma", [-1], [1]',
+        symptoms="hang",
+    ),
+    _accepted(
+        "laplace-negative-scale",
+        "A negative scale is accepted.",
+        "_npi_laplace",
+        "parameters",
+        '"_npi_laplace", loc=0, scale=-1, size=(1,)',
+        builds=(V2,),
+    ),
+    _accepted(
+        "index-array-axis",
+        "An axis that the input lacks is taken modulo its rank.",
+        "_contrib_index_array",
+        "axis",
+        '"_contrib_index_array", [[1, 2]], axes=(2,)',
+    ),
+    _accepted(
+        "crop-before-image",
+        "A negative `x` is accepted, and counts from the right.",
+        "_image_crop",
+        "outside/x=-1",
+        '"_image_crop", ramp(4, 6, 3), x=-1, y=0, width=3, height=2',
     ),
 ]

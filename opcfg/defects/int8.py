@@ -3,9 +3,10 @@
 from typing import Any
 
 from opcfg.defects.defect import V1, V2, Defect
+from opcfg.defects.selectors import comes_from, consumers, has_label, is_output
+from opcfg.defects.shorthand import crashes, raises, wrong
 from opcfg.spec.case import Case, Node
 from opcfg.spec.tensor import Tensor
-from opcfg.defects.selectors import comes_from, consumers
 
 WRONG = "value gain"
 
@@ -39,7 +40,9 @@ def _adds_unsigned(case: Case, node: Node) -> bool:
 
 
 def _follows_convolution(case: Case, node: Node) -> bool:
-    return any(comes_from(case, node.args[side], "Convolution BatchNorm") for side in ("lhs", "rhs"))
+    return any(
+        comes_from(case, node.args[side], "Convolution BatchNorm") for side in ("lhs", "rhs")
+    )
 
 
 DEFECTS = [
@@ -235,24 +238,32 @@ DEFECTS = [
         operators="Activation",
         symptoms=WRONG,
         when=lambda case, act_type: (
-            act_type == "relu" and _is_dynamic(case) and _may_be_unsigned(case)
+            act_type == "relu"
+            and _may_be_unsigned(case)
+            and (_is_dynamic(case) or len(case.nodes) == 1)
         ),
         workaround="Use `quantized_dtype='int8'`.",
     ),
     _quantized(
         "int8-conv-sum-signed-addend",
-        "A convolution, a sum and a ReLU are scaled for uint8 but stored in the addend's int8, so the upper half of the range is cut off.",
+        "A convolution, a sum and a ReLU are scaled for uint8 but stored in the addend's int8, so "
+        "the upper half of the range is cut off.",
         f'mx.sym.Activation({_CONV_SUM}, act_type="relu")',
         _IMAGE,
         operators="elemwise_add",
         symptoms=WRONG,
         builds=(V1,),
-        when=lambda case, node: _follows_convolution(case, node) and consumers(case, node) and not _adds_unsigned(case, node),
+        when=lambda case, node: (
+            _follows_convolution(case, node)
+            and consumers(case, node)
+            and not _adds_unsigned(case, node)
+        ),
         workaround="Set MXNET_DISABLE_MKLDNN_FUSE_CONV_SUM=1.",
     ),
     _quantized(
         "int8-conv-sum-unsigned-addend",
-        "A convolution fused with a sum is stored in the addend's uint8, so negative results become 0.",
+        "A convolution fused with a sum is stored in the addend's uint8, so negative results "
+        "become 0.",
         _CONV_SUM,
         f'{_IMAGE}, unsigned=["data1"]',
         operators="elemwise_add",
@@ -264,7 +275,7 @@ DEFECTS = [
     _quantized(
         "int8-conv-sum-activation",
         "A convolution and a sum are fused with any activation, but then raise for all but a ReLU.",
-        f'mx.sym.Activation({_CONV_SUM}, act_type="tanh")',
+        f'mx.sym.LeakyReLU({_CONV_SUM}, act_type="gelu")',
         _IMAGE,
         operators="elemwise_add",
         symptoms="exception",
@@ -274,7 +285,8 @@ DEFECTS = [
     ),
     _quantized(
         "int8-attention-types",
-        "The quantizer makes a graph that raises, unless the attention weights are uint8 and the values int8.",
+        "The quantizer makes a graph that raises, unless the attention weights are uint8 and the "
+        "values int8.",
         f'mx.sym.contrib.interleaved_matmul_selfatt_valatt({_DATA}, mx.sym.var("data1"), heads=2)',
         "data=(4, 1, 12), data1=(2, 4, 4)",
         operators="_contrib_interleaved_matmul_selfatt_valatt",
@@ -288,10 +300,102 @@ DEFECTS = [
         "Without calibration, attention scores get a range that has nothing to do with them.",
         f"mx.sym.contrib.interleaved_matmul_selfatt_qk({_DATA}, heads=2)",
         'data=(4, 1, 12), calibrate=False, dtype="int8"',
-        operators="_contrib_interleaved_matmul_selfatt_qk _contrib_interleaved_matmul_selfatt_valatt",
+        operators="_contrib_interleaved_matmul_selfatt_qk "
+        "_contrib_interleaved_matmul_selfatt_valatt",
         symptoms=f"{WRONG} not-finite",
         builds=(V1,),
         when=_is_dynamic,
         workaround="Calibrate.",
+    ),
+    _quantized(
+        "int8-batchnorm-eps-twice",
+        "`eps` is folded into gamma and then applied again, which shrinks the result by sqrt(1 + "
+        "eps).",
+        f'mx.sym.BatchNorm({_DATA}, fix_gamma=False, eps=1, name="bn")',
+        _IMAGE,
+        operators="BatchNorm",
+        symptoms=WRONG,
+        when=lambda eps: eps > 0.01,
+        workaround="Add `eps` to the moving variance, and set it to 0.",
+    ),
+    _quantized(
+        "int8-batchnorm-statistics",
+        "With `output_mean_var`, the quantizer takes the mean and variance for the output's range.",
+        f'mx.sym.BatchNorm({_DATA}, fix_gamma=False, output_mean_var=True, name="bn")',
+        _IMAGE,
+        operators="BatchNorm",
+        symptoms="crash exception",
+        builds=(V1,),
+        when=lambda output_mean_var: output_mean_var,
+        workaround="Exclude the layer.",
+    ),
+    Defect(
+        "int8-product-wraps",
+        "A product beyond the calibrated range wraps around, where it should saturate.",
+        operators="_contrib_quantized_elemwise_mul",
+        symptoms="value",
+        when=has_label("clipping"),
+        workaround="Exclude `elemwise_mul`, or calibrate by min-max on ample data.",
+        script="""
+        x = dict(zip("abcdef", map(array, [np.int8([127])] * 2 + [[-1], [1]] * 2)))
+        net = mx.sym.contrib.quantized_elemwise_mul(
+            *map(mx.sym.var, x), min_calib_range=-0.5, max_calib_range=0.5)
+        close((getattr(net, "_bind", None) or net.bind)(mx.cpu(), x).forward()[0], [127])
+    """,
+    ),
+    wrong(
+        "quantized-batchnorm-eps-twice",
+        "`eps` is applied twice, as it is after the quantizer.",
+        "_contrib_quantized_batch_norm",
+        "np.int8([[[[100]]]]), [1], [0], [0], [0], [-1], [1], eps=1, min_calib_range=-1, "
+        "max_calib_range=1",
+        "[[[[100]]]], atol=1",
+        when=lambda eps: eps > 0.01,
+    ),
+    Defect(
+        "int8-copy-of-branch",
+        "A convolution that feeds both a copy and another operator is quantized into a broken "
+        "graph.",
+        operators="_copy _npi_copy",
+        symptoms="crash exception",
+        int8=True,
+        when=has_label("near=conv.consumer-*"),
+        script=f"""
+        conv = {_CONV}
+        is_1x = mx.__version__ < "2"
+        copy = mx.sym.identity(conv) if is_1x else mx.sym.np.copy(conv.as_np_ndarray())
+        similar_in_int8(mx.sym.Group([copy.as_nd_ndarray(), mx.sym.negative(conv)]), {_IMAGE})
+    """,
+    ),
+    raises(
+        "int8-product-imperative",
+        "Called outside a graph, it raises.",
+        "_contrib_quantized_elemwise_mul",
+        "np.int8([1]), np.int8([1]), *[[-1], [1]] * 2",
+        "out_shapes.size",
+        builds=(V1,),
+    ),
+    crashes(
+        "quantize-asym-rank",
+        "Any input without three axes is a segmentation fault.",
+        "_contrib_quantize_asym",
+        "ramp(2, 3)",
+        builds=(V1,),
+        when=lambda data: len(data.shape) != 3,
+    ),
+    Defect(
+        "int8-reshape-as-output",
+        "A reshape that is both quantized and an output of the graph crashes the process.",
+        operators="_npx_reshape",
+        symptoms="crash",
+        int8=True,
+        builds=(V2,),
+        when=is_output,
+        script="""
+        q, k = (mx.sym.var(name).as_np_ndarray() for name in ("data", "data1"))
+        q, k = (mx.sym.npx.reshape(x, (-2, -2, 3, -1)).as_nd_ndarray() for x in (q, k))
+        dot = mx.sym.batch_dot(mx.sym.SwapAxis(q, 1, 2), mx.sym.SwapAxis(k, 1, 2), transpose_b=True)
+        similar_in_int8(mx.sym.Group([dot, q]), data=(2, 5, 12), data1=(2, 7, 12))
+    """,
     ),
 ]

@@ -2,7 +2,7 @@
 
 from opcfg.defects.defect import V1, V2, Defect
 
-BATCH_NORMS = "BatchNorm _contrib_BatchNormWithReLU"
+BATCH_NORMS = "BatchNorm BatchNorm_v1 _contrib_SyncBatchNorm _contrib_BatchNormWithReLU"
 
 DEFECTS = [
     Defect(
@@ -117,7 +117,7 @@ DEFECTS = [
     Defect(
         "softmax-half-sum",
         "float16 is summed in float16, so a long row adds up to more than 1.",
-        operators="softmax log_softmax",
+        operators="softmax softmin log_softmax",
         symptoms="value",
         dtypes="float16",
         values="positive",

@@ -1,11 +1,24 @@
 """Questions about a case that several defects ask."""
 
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+
 from opcfg.spec.args import Link, members
 from opcfg.spec.case import Case, Node
+from opcfg.spec.variants import LONG
 
 
 def is_empty(case: Case) -> bool:
     return any(0 in (tensor.shape or ()) for tensor in case.tensors())
+
+
+def has_label(label: str) -> Callable[[Case], bool]:
+    """Selects the cases with this part in their id, which may be a glob."""
+    return lambda case: fnmatchcase(f"{case.id}/", f"*/{label}/*")
+
+
+def is_long(case: Case) -> bool:
+    return any(LONG in (tensor.shape or ()) for tensor in case.tensors())
 
 
 def consumers(case: Case, node: Node) -> list[Node]:

@@ -7,7 +7,8 @@ DEFECTS = [
     Defect(
         "sum-infinity-becomes-nan",
         "A sum that holds one infinity and goes on gives NaN, from its compensation term.",
-        operators="_npi_sum _npi_mean sum mean LayerNorm",
+        operators="_npi_sum _npi_mean sum mean nansum norm moments _npi_average _npi_trace "
+        "LayerNorm",
         symptoms="not-finite",
         values="inf",
         message="expected -?inf, got nan",
@@ -99,7 +100,10 @@ DEFECTS = [
     Defect(
         "out-overlaps-input",
         "With `out=` one of the inputs, that input is overwritten before it has been read.",
-        operators="add_n batch_dot dot _npi_dot FullyConnected",
+        operators="add_n batch_dot dot _npi_dot FullyConnected reverse _npi_flip _npi_roll "
+        "_npi_rot90 _npi_diff _npi_atleast_1d reshape_like _identity_with_attr_like_rhs "
+        "SequenceReverse UpSampling _contrib_hawkesll _contrib_sldwin_atten_context "
+        "_contrib_box_nms _contrib_DeformablePSROIPooling",
         symptoms="overlap",
         workaround="Write to another array. `add_n` is safe with `out=` its first input.",
         script="""
@@ -123,7 +127,7 @@ DEFECTS = [
         "bfloat16-sum-truncates",
         "bfloat16 is summed in bfloat16, truncating at each step, so a long sum is several "
         "percent short.",
-        operators="sum mean _npi_sum _npi_mean",
+        operators="sum mean nansum norm _npi_sum _npi_mean _npi_cumsum",
         symptoms="value",
         dtypes="bfloat16",
         values="positive",

@@ -8,7 +8,7 @@ import numpy as np
 from opcfg.numerics.arrays import Array, epsilon, float_info, is_float, typical
 from opcfg.numerics.graph import Source
 from opcfg.spec import dtypes
-from opcfg.spec.accuracy import ACCUMULATING, CONDITIONED, EXACT, UNIT_SCALE, Accuracy
+from opcfg.spec.accuracy import ACCUMULATING, CONDITIONED, EXACT, FACTORIZED, UNIT_SCALE, Accuracy
 
 Values = Mapping[Source, Array]
 Function = Callable[[Values], list[Array]]
@@ -24,7 +24,8 @@ def ulps(dtype: str, terms: float = 1) -> float:
         # With 11 bits or fewer, sqrt(K) ulp of a long sum would be most of the sum. So long sums
         # need a wider accumulator, as they get in every BLAS and in oneDNN.
         return 4 * epsilon(dtype)
-    return max(8.0, math.sqrt(terms)) * epsilon(dtype)
+    # A float64 reference is no more precise than a float64 result, so its error counts too.
+    return max(8.0, math.sqrt(terms)) * epsilon(dtype) * (2 if dtype == "float64" else 1)
 
 
 def underflow(dtype: str) -> float:
@@ -84,9 +85,10 @@ def _of_conditioning(
     accuracy: Accuracy, function: Function, operands: Values, outputs: list[Array]
 ) -> list[tuple[Array, float]]:
     nudges = {key: _PROBE * np.abs(_finite(values)) for key, values in operands.items()}
-    mixes = accuracy == CONDITIONED
+    mixes = accuracy in (CONDITIONED, FACTORIZED)
     spreads = spread(function, operands, nudges, outputs, mixes)
     longest = max((size for values in operands.values() for size in values.shape), default=1)
+    longest = (4 * longest) ** 2 if accuracy == FACTORIZED else longest
     result = []
     for output, moved in zip(outputs, spreads, strict=True):
         magnitude = np.minimum(np.abs(_finite(output)) + moved / _PROBE, np.finfo(np.float64).max)

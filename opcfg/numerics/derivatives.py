@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opcfg.numerics import bounds
-from opcfg.numerics.arrays import Array, typical, widen
+from opcfg.numerics.arrays import Array, float_info, typical, widen
 from opcfg.numerics.compare import Comparison, Evidence
 from opcfg.numerics.graph import Graph
 from opcfg.numerics.reference import evaluate
@@ -20,6 +20,7 @@ _ELEMENTS = 12
 """How many elements of an input are probed one by one. Dense directions cover the others."""
 _LARGE = 8192
 """From this many elements in a case, only the two ends of an input are probed one by one."""
+_STEEP = 1000
 _SUMMED, _RANDOM = ", summed", ", along a random direction"
 
 
@@ -81,13 +82,21 @@ def differentiate(
         right = (after[moved] - centre[moved]) * head[moved] / step
         left = (centre[moved] - before[moved]) * head[moved] / step
         # Past the edge of the domain, or where the element's own output has no value, all is fair.
-        if np.isfinite([left, right]).all() and (moved.size or defined.all()):
-            sizes = np.minimum(np.abs(left), np.abs(right))
-            steepest = max(steepest, float(sizes.max(initial=0)))
-            low, high = np.minimum(left, right).sum(), np.maximum(left, right).sum()
-            # An output that cancels to nearly 0 still has the rounding error of its terms.
-            noise = (blur[moved].sum() + bounds.ulps("float64") * largest * sizes.sum()) / step
-            probes.append(Probe(place, direction, low, high, sizes.sum(), noise))
+        if not (np.isfinite([left, right]).all() and (moved.size or defined.all())):
+            continue
+        if np.abs([left, right]).max(initial=0) > _STEEP:
+            # At a jump or a pole the slopes change with the step, and there is no derivative.
+            far = outputs(point + 4 * step * direction) - outputs(point - 4 * step * direction)
+            if not np.allclose(
+                far[moved] * head[moved] / (4 * step), left + right, 0.01, _STEEP / 100
+            ):
+                continue
+        sizes = np.minimum(np.abs(left), np.abs(right))
+        steepest = max(steepest, float(sizes.max(initial=0)))
+        low, high = np.minimum(left, right).sum(), np.maximum(left, right).sum()
+        # An output that cancels to nearly 0 still has the rounding error of its terms.
+        noise = (blur[moved].sum() + bounds.ulps("float64") * largest * sizes.sum()) / step
+        probes.append(Probe(place, direction, low, high, sizes.sum(), noise))
     singles = [probe.magnitude for probe in probes if isinstance(probe.place, tuple)]
     scale = typical(np.array(singles)) + typical(head) + steepest
     return Derivative(probes, scale, max(head.size, 1) / max(point.size, 1), not defined.all())
@@ -126,7 +135,8 @@ def compare_gradient(
         else:
             with np.errstate(all="ignore"):
                 value, length = float(np.sum(got * probe.direction)), np.abs(probe.direction).sum()
-        if derivative.is_partial and not np.isfinite(value):
+        may_overflow = 4 * derivative.scale > float(float_info(dtype).max)
+        if (derivative.is_partial or may_overflow) and not np.isfinite(value):
             continue
         magnitude = probe.magnitude + length * (derivative.scale + abs(offset))
         allowed = bounds.ulps(dtype, derivative.terms) * magnitude + probe.noise

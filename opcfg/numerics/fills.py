@@ -61,7 +61,10 @@ def _large(draw: _Draw) -> Array:
 def _extremes(draw: _Draw) -> Array:
     if is_float(draw.dtype):
         info = float_info(draw.dtype)
-        ends = np.array([info.max, info.smallest_normal, info.smallest_subnormal], np.float64)
+        # MXNet 2 makes the CPU read subnormals as zero, for the reference too. float16's are
+        # spared.
+        tiniest = info.smallest_subnormal if draw.dtype == "float16" else 2 * info.smallest_normal
+        ends = np.array([info.max, info.smallest_normal, tiniest], np.float64)
         return draw.sprinkled(np.concatenate([ends, -ends]), 0.4)
     limits = np.iinfo(numpy_dtype(draw.dtype))
     return draw.sprinkled(np.array([limits.min, limits.min + 1, limits.max - 1, limits.max]), 0.4)

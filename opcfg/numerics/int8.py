@@ -112,7 +112,9 @@ def _budget(
     defined = np.isfinite(noise + clipping)
     # A dozen samples may understate one element's noise, so each also gets that of a noisy one.
     usual = np.quantile(noise[defined], 0.9) if defined.any() else 0.0
-    allowed = np.where(defined, noise + usual + clipping + GAIN * np.abs(centre), np.inf)
+    # Where a function saturates, most samples do not move it, and their mean hides those that do.
+    rounding = np.maximum(noise + usual, np.abs(np.array(noisy) - centre).max(axis=0))
+    allowed = np.where(defined, rounding + clipping + GAIN * np.abs(centre), np.inf)
     gains = np.array([_gain(sample, centre, defined) for sample in noisy])
     lost = abs(_gain(centre + np.sign(centre) * clipping, centre, defined) - 1)
     gain_allowed = GAIN + 5 / _SIGMAS * float(np.sqrt(np.mean((gains - 1) ** 2))) + lost

@@ -9,6 +9,7 @@ import numpy as np
 from opcfg.numerics import bounds
 from opcfg.numerics.arrays import Array, epsilon, is_float, narrow, widen
 from opcfg.numerics.graph import Graph, Source, Step
+from opcfg.spec import dtypes as dtype_names
 from opcfg.spec.accuracy import EXACT, POINTWISE, UNIT_SCALE
 from opcfg.spec.args import Link, call_by_name, parameters
 from opcfg.spec.errors import OpcfgError
@@ -131,15 +132,22 @@ def _expect_step(
     def varied(changes: bounds.Values) -> list[Array]:
         return [_filled(out) for out in _call(step, reference, {**values, **changes}, training)]
 
+    outputs = [
+        o * 1.0 if o.dtype == bool and is_float(d) else o
+        for o, d in zip(outputs, dtypes, strict=True)
+    ]
+    # Integers are rounded like any operand on their way to a float result.
+    rounded = dtype_names.NUMBERS if all(map(is_float, dtypes)) else dtype_names.FLOATS
     operands = {
-        source: expected.values
+        source: expected.values * 1.0
         for source, expected in given.items()
-        if is_float(expected.dtype) and not _is_index(graph, source)
+        if expected.dtype in rounded and not _is_index(graph, source)
     }
     accuracy = step.facts.accuracy_for(step.attrs)
     with np.errstate(all="ignore"):
         # Asking for a wider result buys no more precision, unless operands are promoted to it.
-        coarse = [] if step.facts.mixed else [given[source].dtype for source in operands]
+        floats = [given[source].dtype for source in operands if is_float(given[source].dtype)]
+        coarse = [] if step.facts.mixed else floats
         working = [max([d, *coarse], key=epsilon) if is_float(d) else d for d in dtypes]
         own = bounds.allowed_errors(accuracy, varied, operands, outputs, working)
         if accuracy != EXACT and {"int32", "int64"} & set(dtypes):

@@ -34,6 +34,10 @@ CONDITIONED = Accuracy("conditioned")
 """Anything else: ulps of the result, of a typical result, and of the effect of input rounding."""
 
 
+FACTORIZED = Accuracy("factorized")
+"""Conditioned, with 4 ulp for each row of the matrix: LAPACK's error grows with their number."""
+
+
 def tolerance(*, rtol: float = 0.0, atol: float = 0.0, reason: str) -> Accuracy:
     """Allows `atol + rtol * |expected|`, in place of a derived bound."""
     if not (rtol >= 0 and atol >= 0 and reason):

@@ -1,6 +1,6 @@
 """A case: one graph with every choice made. A single operator is a one-node graph."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -43,6 +43,7 @@ class Facts:
     canonical: Callable[..., Any] | None = None
     random: bool = False
     sparse: bool = False
+    in_place: Sequence[int] = ()
     setup: Callable[[Any], object] | None = None
 
     def accuracy_for(self, args: Mapping[str, Any]) -> Accuracy:

@@ -25,7 +25,7 @@ def is_quantizable(case: Case) -> bool:
         case.dtype == "float32"
         and not case.illegal
         and any(canonical(operator) in _QUANTIZABLE for operator in case.ops)
-        and all(tensor.shape != () for tensor in case.tensors())
+        and all(t.shape is None or math.prod(t.shape) > 1 for t in _operands(case))
         # Without nodes of its own, a subgraph entry has its base's graph.
         and (case.subgraph is None or len(case.nodes) > 1)
     )

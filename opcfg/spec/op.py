@@ -86,6 +86,7 @@ class Op:
         them in the form that the reference has.
     random: the operator draws from MXNet's generator.
     sparse: also try the operands in sparse storage.
+    in_place: for an operator that works only with `out=` some of its inputs, their positions.
     setup: takes the `mxnet` module, and registers or loads an operator of your own.
     nodes: makes the entry a graph of other entries, whose arguments become "node.argument".
     outputs: the graph's outputs. The default is all those of the last node.
@@ -113,6 +114,7 @@ class Op:
     canonical: Callable[..., Any] | None = None
     random: bool | None = None
     sparse: bool | None = None
+    in_place: Sequence[int] | None = None
     setup: Callable[[Any], object] | None = None
     nodes: Mapping[str, "Op | str"] | None = None
     outputs: Sequence[Link] | None = None

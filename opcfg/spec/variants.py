@@ -161,7 +161,9 @@ def resize(case: Case, name: str, size: int) -> Case:
         if tensor.shape is None:
             return tensor
         shape = tuple(
-            Axis(name, size, old.least, old.short) if isinstance(old, Axis) and old.name == name else old
+            Axis(name, size, old.least, old.short)
+            if isinstance(old, Axis) and old.name == name
+            else old
             for old in tensor.shape
         )
         return replace(tensor, shape=shape)

@@ -41,7 +41,8 @@ def test_a_graph_shrinks_to_the_nodes_that_matter():
 def test_a_hang_shrinks_within_the_budget(tmp_path):
     (tmp_path / "c.py").write_text(
         "from opcfg import Op, uniform\n"
-        "args = {'alpha': uniform(6, low=-2, high=-1, role='fixed'), 'beta': uniform(6, low=1, high=2)}\n"
+        "args = {'alpha': uniform(6, low=-2, high=-1, role='fixed'), 'beta': uniform(6, low=1, "
+        "high=2)}\n"
         "hang = Op('_sample_gamma', args=args, reference=lambda alpha: alpha)"
     )
     limits = ["--check", "forward", "--timeout", 1, "--budget", 3]

@@ -1,0 +1,259 @@
+"""Losses, and the operators whose gradient is not that of their output."""
+
+from typing import Any
+
+import numpy as np
+import scipy
+
+from opcfg.catalog.indexing import pick, places
+from opcfg.catalog.softmax import log_softmax, softmax, softmax_of_instances
+from opcfg.catalog.templates import WIDE, M, N
+from opcfg.numerics.arrays import Array
+from opcfg.spec import (
+    DROP,
+    EXACT,
+    UNIT_SCALE,
+    Axis,
+    Op,
+    constant,
+    derived,
+    dtypes,
+    each,
+    indices,
+    normal,
+    positive,
+    rows,
+    uniform,
+)
+
+
+def softmax_output(data: Array, multi_output: bool = False, preserve_shape: bool = False) -> Array:
+    if multi_output or preserve_shape:
+        return softmax(data, None, 1 if multi_output else -1)
+    return softmax_of_instances(data)
+
+
+def cross_entropy(
+    data: Array,
+    label: Array,
+    grad_scale: float = 1,
+    ignore_label: float = -1,
+    use_ignore: bool = False,
+    multi_output: bool = False,
+    normalization: str = "null",
+    smooth_alpha: float = 0,
+) -> Array:
+    logs = log_softmax(np.moveaxis(data, 1, -1) if multi_output else data)
+    classes, counted = logs.shape[-1], (label != ignore_label) | (not use_ignore)
+    target = np.where(
+        label[..., None] == np.arange(classes), 1 - smooth_alpha, smooth_alpha / (classes - 1)
+    )
+    places = label[0].size if multi_output else 1
+    count = {"null": places, "batch": label.size, "valid": max(counted.sum(), 1)}[normalization]
+    return -grad_scale / count * np.sum(target * logs, -1) * counted
+
+
+def hinge(
+    data: Array,
+    label: Array,
+    use_linear: bool,
+    margin: float = 1,
+    regularization_coefficient: float = 1,
+) -> Array:
+    signs = np.where(label[:, None] == np.arange(data.shape[1]), 1, -1)
+    return regularization_coefficient * np.maximum(margin - signs * data, 0) ** (2 - use_linear)
+
+
+def made_loss(data: Array, normalization: str, grad_scale: float, valid_thresh: float = 0) -> Array:
+    valid = max(np.sum(data > valid_thresh), 1)
+    return data * grad_scale / {"null": 1, "batch": len(data), "valid": valid}[normalization]
+
+
+def _alignments(logs: Array, labels: Array, blank: int) -> float:
+    """The log of the probability of all paths that spell `labels`."""
+    path = np.full(2 * len(labels) + 1, blank)
+    path[1::2] = labels
+    may_skip = np.r_[False, False, path[2:] != path[:-2]][: len(path)]
+    reached = np.where(np.arange(len(path)) < 2, logs[0, path], -np.inf)
+    for step in logs[1:]:
+        moved = np.r_[-np.inf, -np.inf, reached]
+        skipped = np.where(may_skip, moved[:-2], -np.inf)
+        reached = np.logaddexp(np.logaddexp(reached, moved[1:-1]), skipped) + step[path]
+    return float(np.logaddexp.reduce(reached[-2:]))
+
+
+def ctc(
+    data: Array, label: Array, blank_label: str, data_lengths: Any = None, label_lengths: Any = None
+) -> Array:
+    blank, padding = (0, 0) if blank_label == "first" else (data.shape[2] - 1, -1)
+    times = [len(data)] * len(label) if data_lengths is None else data_lengths.astype(int)
+    counts = (label != padding).sum(1) if label_lengths is None else label_lengths.astype(int)
+    logs, label = log_softmax(data), label.astype(int)
+    return -np.array(
+        [_alignments(logs[: times[n], n], label[n, : counts[n]], blank) for n in range(len(label))]
+    )
+
+
+def hawkes(
+    lda: Array,
+    alpha: Array,
+    beta: Array,
+    state: Array,
+    lags: Array,
+    marks: Array,
+    valid_length: Array,
+    max_time: Array,
+) -> tuple[Array, Array]:
+    likelihood = -lda.sum(1) * max_time
+    for n, count in enumerate(valid_length.astype(int)):
+        waits = [*lags[n, :count], max_time[n] - lags[n, :count].sum()]
+        for wait, mark in zip(waits, [*marks[n, :count], None], strict=True):
+            decayed = state[n] * np.exp(-beta * wait)
+            likelihood[n] -= np.sum(alpha * (state[n] - decayed))
+            state[n] = decayed
+            if mark is not None:
+                likelihood[n] += np.log((lda[n] + alpha * beta * state[n])[mark])
+                state[n, mark] += 1
+    return likelihood, state
+
+
+def regression(name: str, predict: Any, loss: Any, **facts: Any) -> Op:
+    """The gradient is the mean over each row, whatever comes from above."""
+    return Op(
+        name,
+        args={
+            "data,label": rows(
+                matrix=(normal(N, 5), uniform(N, 5, low=0, high=1, role="index")),
+                column=(normal(M, 1), uniform(M, low=0, high=1, role="index")),
+            ),
+            "grad_scale": each(1, 0.5),
+        },
+        illegal={"label": {"label": normal(3, 5)}},
+        reference=lambda data: predict(data),
+        objective=lambda data, label, grad_scale: (
+            loss(data, label.reshape(data.shape)) * grad_scale / data.shape[1]
+        ),
+        **{"accuracy": EXACT, **facts},
+    )
+
+
+passing = Op(
+    "passing",
+    abstract=True,
+    args={"data": normal(M, WIDE)},
+    reference=lambda data: data,
+    accuracy=EXACT,
+)
+SOME = Axis("N", 4, least=1)
+LABELS = {"first": [[2, 2, 1], [3, 1, 0]], "last": [[1, 1, 0], [2, 0, -1]]}
+
+ENTRIES = [
+    Op("BlockGrad", based_on=passing, objective=lambda data: 0 * data, dtypes=dtypes.ALL),
+    Op("make_loss", based_on=passing, objective=lambda data: data),
+    Op(
+        "MakeLoss",
+        based_on=passing,
+        args={
+            "data": each(normal(SOME, 5, role="fixed"), normal(2, 3, 4, role="fixed")),
+            "normalization": each("null", "batch", "valid"),
+            "grad_scale": 0.5,
+        },
+        variations={"threshold": {"normalization": "valid", "valid_thresh": 0.5}},
+        objective=made_loss,
+    ),
+    Op(
+        "_contrib_gradientmultiplier",
+        based_on=passing,
+        args={"scalar,is_int": rows((-1.5, False), (2, True))},
+        objective=lambda data, scalar, head: data * scalar * head,
+    ),
+    Op(
+        "_identity_with_attr_like_rhs",
+        args={"lhs": normal(M, WIDE), "rhs": normal(M, WIDE)},
+        reference=lambda lhs: lhs,
+        accuracy=EXACT,
+    ),
+    Op(
+        "IdentityAttachKLSparseReg",
+        based_on=passing,
+        args={
+            "data": uniform(SOME, 5, low=0.1, high=0.9),
+            "moving_avg": uniform(5, low=0.2, high=0.8),
+        },
+        dtypes=["float32"],
+        differentiable=False,  # its penalty follows a moving average, not any one function
+    ),
+    regression("LinearRegressionOutput", np.positive, lambda x, y: (x - y) ** 2 / 2),
+    regression("MAERegressionOutput", np.positive, lambda x, y: np.abs(x - y)),
+    regression(
+        "LogisticRegressionOutput",
+        lambda x: scipy.special.expit(x),
+        lambda x, y: np.logaddexp(0, x) - x * y,
+        accuracy=UNIT_SCALE,
+    ),
+    Op(
+        "SoftmaxOutput",
+        args={
+            "data,label,multi_output,preserve_shape": rows(
+                matrix=(normal(SOME, 5), indices(SOME, high=5), False, False),
+                pixels=(normal(2, 3, 4), indices(2, 4, high=3), True, False),
+                steps=(normal(2, 4, 3), indices(2, 4, high=3), False, True),
+            ),
+            "normalization": each("null", "batch", "valid"),
+            "use_ignore,ignore_label": rows(all=DROP, ignoring=(True, 1)),
+            "smooth_alpha": each(0, 0.25),
+            "grad_scale": 0.5,
+        },
+        pairwise=True,
+        reference=softmax_output,
+        objective=cross_entropy,
+    ),
+    Op(
+        "SVMOutput",
+        args={
+            "data": normal(SOME, 5),
+            "label": indices(SOME, high=5),
+            "use_linear": each(False, True),
+        },
+        variations={"margin": {"margin,regularization_coefficient": (0.5, 1.5)}},
+        reference=lambda data: data,
+        objective=hinge,
+        accuracy=EXACT,
+    ),
+    Op(
+        "softmax_cross_entropy",
+        args={"data": normal(SOME, 5), "label": indices(SOME, high=5)},
+        illegal={"label": {"label": indices(3, high=5)}},
+        reference=lambda data, label: -pick(log_softmax(data), label).sum(keepdims=True),
+    ),
+    Op(
+        "CTCLoss",
+        args={
+            "data": normal(6, 2, 4),
+            "blank_label": each("first", "last"),
+            "label": derived(lambda blank_label: places(LABELS[blank_label], "float32")),
+            "data_lengths,use_data_lengths": rows(
+                whole=DROP, timed=(places([6, 4], "float32"), True)
+            ),
+            "label_lengths,use_label_lengths": rows(
+                padded=DROP, counted=(places([2, 1], "float32"), True)
+            ),
+        },
+        reference=ctc,
+        dtypes=["float32"],
+    ),
+    Op(
+        "_contrib_hawkesll",
+        args={
+            "lda,alpha,beta": (positive(2, 3), positive(3), positive(3)),
+            "state": positive(2, 3, role="index"),
+            "lags": positive(2, 4, role="index"),
+            "marks": indices(2, 4, high=3, dtype="int32"),
+            "valid_length": constant([4, 2], role="index"),
+            "max_time": constant([9, 6], role="index"),
+        },
+        reference=hawkes,
+        dtypes=dtypes.FLOATS[:2],
+        differentiable=1,
+    ),
+]

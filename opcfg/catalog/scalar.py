@@ -1,0 +1,121 @@
+"""Functions of an element and a number. An "r" before the name swaps the two."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opcfg.catalog.arithmetic import (
+    COMPARISONS,
+    base,
+    classic_mod,
+    composite,
+    copysign,
+    divisor,
+    floor_divide,
+    fmod,
+    ldexp,
+    mod,
+    often_equal,
+    power,
+    shift,
+)
+from opcfg.catalog.templates import WIDE, M, Maker, floating, truncated_divide
+from opcfg.spec import EXACT, POINTWISE, UNIT_SCALE, Op, derived, dtypes, each, normal
+
+SIGNED = (*dtypes.FLOATS, "int8", "int32", "int64")
+"""What a negative number means to an unsigned type is left open."""
+
+
+def with_fraction(data: str, scalar: float) -> str:
+    return data if data in dtypes.FLOATS or isinstance(scalar, int) else "float64"
+
+
+def scalar(
+    name: str,
+    function: Callable[[Any, Any], Any],
+    make: Maker = normal,
+    numbers: Sequence[float] = (1.5, 3, -2),
+    **facts: Any,
+) -> Op:
+    is_swapped = name.removeprefix("_npi").startswith("_r")
+    usual = {"accuracy": POINTWISE, "dtypes": SIGNED, "returns": with_fraction}
+    return Op(
+        f"{name}_scalar",
+        args={
+            "data": make(M, WIDE),
+            "scalar": each(*numbers),
+            "is_int": derived(lambda scalar: isinstance(scalar, int)),
+        },
+        variations={"scalar": {"data": make(())}},
+        reference=lambda data, scalar: function(*(data, scalar)[:: -1 if is_swapped else 1]),
+        **usual | facts,
+    )
+
+
+def both_ways(name: str, function: Callable[..., Any], *makers: Maker, **facts: Any) -> list[Op]:
+    """`makers` gives the tensor as the left operand, then as the right one."""
+    prefix = "_npi_" if name.startswith("_npi") else "_"
+    stem = name.removeprefix(prefix)
+    left, right = makers or (normal, normal)
+    return [
+        scalar(name, function, left, **facts),
+        scalar(f"{prefix}r{stem}", function, right, **facts),
+    ]
+
+
+def divide(a: Any, b: Any) -> Any:
+    return a / b if np.result_type(a, b).kind == "f" else truncated_divide(a, b)
+
+
+def comparisons(name: str, function: np.ufunc) -> list[Op]:
+    facts: dict[str, Any] = {"accuracy": EXACT, "differentiable": False, "numbers": (1.5, 0, -1)}
+    classic = "_" + name.replace("less", "lesser")
+    return [
+        scalar(classic, function, often_equal, **facts),
+        scalar(f"_npi_{name}", function, often_equal, returns=lambda: "bool", **facts),
+    ]
+
+
+dividend = partial(normal, scale=4)
+FLOATS: dict[str, Any] = {"dtypes": dtypes.FLOATS}
+POWERS: dict[str, Any] = {"dtypes": (*dtypes.FLOATS, "int32", "int64"), "numbers": (1.5, 3, 0, -2)}
+WHOLE: dict[str, Any] = {"dtypes": ("int32", "int8", "int64"), "numbers": (6, -3, 0)}
+SHIFTS: dict[str, Any] = {"dtypes": dtypes.WHOLE[:-1], "numbers": (3, 0)}
+
+ENTRIES = [
+    scalar("_plus", np.add, sparse=True),
+    scalar("_mul", np.multiply, sparse=True),
+    *both_ways("_minus", np.subtract, sparse=True),
+    *both_ways("_div", divide, dividend, divisor),
+    *both_ways("_mod", classic_mod, dividend, divisor),
+    *both_ways("_power", power, base, normal, **POWERS),
+    scalar("_maximum", np.maximum, dividend, accuracy=EXACT),
+    scalar("_minimum", np.minimum, dividend, accuracy=EXACT),
+    scalar("_hypot", np.hypot, **FLOATS),
+    scalar("_scatter_plus", np.add),
+    scalar("_scatter_minus", np.subtract),
+    *(op for name, function in COMPARISONS.items() for op in comparisons(name, function)),
+    scalar("_npi_add", np.add),
+    scalar("_npi_multiply", np.multiply),
+    *both_ways("_npi_subtract", np.subtract),
+    *both_ways("_npi_true_divide", np.divide, normal, divisor, returns=lambda data: floating(data)),
+    *both_ways("_npi_floor_divide", floor_divide, dividend, divisor),
+    *both_ways("_npi_mod", mod, dividend, divisor),
+    *both_ways("_npi_fmod", fmod, dividend, divisor),
+    *both_ways("_npi_power", power, base, normal, **POWERS),
+    *both_ways("_npi_copysign", copysign, accuracy=EXACT, **FLOATS),
+    *both_ways("_npi_arctan2", np.arctan2, **FLOATS),
+    *both_ways("_npi_ldexp", ldexp, normal, partial(normal, domain=(-12, 12)), **FLOATS),
+    scalar("_npi_fmax", np.fmax, dividend, accuracy=EXACT),
+    scalar("_npi_fmin", np.fmin, dividend, accuracy=EXACT),
+    scalar("_npi_logaddexp", np.logaddexp, accuracy=UNIT_SCALE, **FLOATS),
+    scalar("_npi_bitwise_and", np.bitwise_and, composite, accuracy=EXACT, **WHOLE),
+    scalar("_npi_bitwise_or", np.bitwise_or, composite, accuracy=EXACT, **WHOLE),
+    scalar("_npi_bitwise_xor", np.bitwise_xor, composite, accuracy=EXACT, **WHOLE),
+    scalar("_npi_gcd", np.gcd, composite, accuracy=EXACT, **WHOLE),
+    scalar("_npi_lcm", np.lcm, composite, accuracy=EXACT, **WHOLE | {"dtypes": ["int32", "int64"]}),
+    *both_ways("_npi_bitwise_left_shift", lambda a, b: a * 2**b, normal, shift, **SHIFTS),
+    *both_ways("_npi_bitwise_right_shift", lambda a, b: a // 2**b, dividend, shift, **SHIFTS),
+]

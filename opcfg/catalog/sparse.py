@@ -1,0 +1,73 @@
+"""Operators for sparse storage alone. Others state `sparse=True`, and get it as a general input."""
+
+import numpy as np
+
+from opcfg.catalog.indexing import places
+from opcfg.catalog.templates import WIDE, at_least_1d
+from opcfg.numerics.arrays import Array
+from opcfg.spec import DROP, EXACT, Op, constant, dtypes, each, normal
+
+
+def retain(data: Array, indices: Array) -> Array:
+    return np.where(np.isin(np.arange(len(data)), indices)[:, None], data, 0)
+
+
+def subgraph(graph: Array, data: tuple[Array, ...]) -> tuple[Array, Array]:
+    """The edges among some vertices: numbered anew, and under their old numbers."""
+    old = graph[np.ix_(data[0], data[0])]
+    return np.where(old != 0, np.cumsum(old != 0).reshape(old.shape) - 1, 0), old
+
+
+stored = Op("stored", abstract=True, accuracy=EXACT, dtypes=dtypes.FLOATS[:2], differentiable=False)
+EDGES = [[0, 1, 0, 2], [3, 0, 4, 0], [0, 5, 0, 0], [0, 6, 7, 0]]
+GRAPH = constant(EDGES, storage="csr", dtype="int64")
+
+ENTRIES = [
+    Op(
+        "cast_storage",
+        based_on=stored,
+        args={"data": normal(5, WIDE), "stype": each("csr", "row_sparse", "default")},
+        reference=lambda data: data,
+        sparse=True,
+    ),
+    Op(
+        "_sparse_retain",
+        based_on=stored,
+        args={
+            "data": normal(7, 4, storage="row_sparse"),
+            "indices": each(some=places([0, 1, 5]), absent=places([4])),
+        },
+        reference=retain,
+    ),
+    Op(
+        "_contrib_getnnz",
+        based_on=stored,
+        args={"data": normal(5, WIDE, storage="csr", domain=(-9, 9)), "axis": each(DROP, 1)},
+        reference=lambda data, axis=None: at_least_1d(np.count_nonzero(data, axis)),
+        returns=lambda: "int64",
+    ),
+    Op(
+        "_contrib_edge_id",
+        based_on=stored,
+        args={
+            "data": constant(EDGES, storage="csr"),
+            "u,v": (constant([0, 0, 3, 2]), constant([1, 2, 2, 1])),
+        },
+        reference=lambda data, u, v: np.where(data != 0, data, -1)[u.astype(int), v.astype(int)],
+    ),
+    Op(
+        "_contrib_dgl_adjacency",
+        based_on=stored,
+        args={"data": GRAPH},
+        reference=lambda data: data != 0,
+        returns=lambda: "float32",
+        dtypes=["int64"],
+    ),
+    Op(
+        "_contrib_dgl_subgraph",
+        based_on=stored,
+        args={"graph": GRAPH, "data": (places([0, 1, 3]),), "return_mapping": True},
+        reference=subgraph,
+        dtypes=["int64"],
+    ),
+]
