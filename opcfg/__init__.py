@@ -10,10 +10,11 @@ if TYPE_CHECKING:
 __all__ = [
     "ACCUMULATING", "ANYTHING", "CONDITIONED", "DROP", "EXACT", "POINTWISE", "UNFUSED",
     "UNIT_SCALE",
-    "Axis", "Built", "CalibrationTable", "Case", "FloatFormat", "Observer", "Op", "OpcfgError",
+    "Axis", "Built", "CalibrationTable", "Case", "ExportedModel", "FloatFormat", "Observer", "Op",
+    "OpcfgError",
     "Registry", "Report", "Result", "SpecError", "Status", "Subgraph", "Tensor",
     "advise", "amplification", "build", "builtin", "calibrate", "constant", "derived", "each",
-    "from_values", "fused", "indices", "join_float", "link", "load_mxnet", "normal",
+    "from_values", "fused", "indices", "join_float", "link", "load_config", "load_mxnet", "normal",
     "observe_weights", "pack24", "pair_statistics", "positive", "quantize", "rows", "run",
     "split_float", "sweep", "tensor_statistics", "tolerance", "uniform", "unpack24",
 ]

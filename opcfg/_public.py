@@ -4,6 +4,8 @@ from opcfg.api import Built, build, run
 from opcfg.backend.loader import load_mxnet
 from opcfg.catalog import builtin
 from opcfg.checks.result import Result, Status
+from opcfg.config import load_config
+from opcfg.model.exported import ExportedModel
 from opcfg.numerics.formats import FloatFormat, join_float, pack24, split_float, unpack24
 from opcfg.numerics.statistics import pair_statistics, tensor_statistics
 from opcfg.quant.advice import advise

@@ -40,7 +40,7 @@ def run(
 
     `timeout` is in seconds for each check. Without `known`, registered defects count as failures.
     """
-    report = run_jobs(plan(cases, checks, seed), workers, timeout, known)
+    report = run_jobs(plan(cases, checks, seed), seed, workers, timeout, known)
     if report.interrupted:
         raise KeyboardInterrupt
     return report
@@ -48,6 +48,7 @@ def run(
 
 def run_jobs(
     jobs: Sequence[Job],
+    seed: int,
     workers: int | None,
     timeout: float,
     known: bool,
@@ -58,7 +59,7 @@ def run_jobs(
     environment: dict[str, Any] = {
         "mxnet": "not loaded",
         "isa": "unknown CPU",
-        "seed": jobs[0].seed,
+        "seed": seed,
     }
 
     def describe_build(worker: Worker) -> list[Result]:

@@ -8,7 +8,7 @@ import pytest
 
 from opcfg.api import Built, build
 from opcfg.checks.result import Result, Status
-from opcfg.config import load_registry
+from opcfg.config import load_config
 from opcfg.defects import REGISTER
 from opcfg.report.terminal import describe, rerun_options
 from opcfg.runner.jobs import Job, plan
@@ -88,7 +88,7 @@ class Session:
         pytest.fail(problem, pytrace=False)
 
     def _registry(self) -> Registry:
-        return load_registry(self._folder / path for path in self._option.opcfg_config)
+        return load_config(*(self._folder / path for path in self._option.opcfg_config))
 
 
 class _Checks(pytest.Collector):

@@ -78,7 +78,7 @@ def test_unused_the_plugin_imports_nothing_heavy(pytester):
         """
         import sys
         def test_modules():
-            assert {name for name in sys.modules if name.startswith(("opcfg", "mxnet", "numpy"))} == {
+            assert {n for n in sys.modules if n.startswith(("opcfg", "mxnet", "numpy"))} == {
                 "opcfg", "opcfg.pytest_plugin"
             }
         """

@@ -6,9 +6,9 @@ import tempfile
 from dataclasses import dataclass
 
 
-def kernel_settings(native: bool) -> dict[str, str]:
+def kernel_settings(native: bool, traced: bool) -> dict[str, str]:
     """Environment variables for a process that has run no operator yet: they latch at first use."""
-    settings = {"DNNL_VERBOSE": "1"}
+    settings = {"DNNL_VERBOSE": str(int(traced))}
     if native:
         settings |= {"MXNET_ONEDNN_ENABLED": "0", "MXNET_MKLDNN_ENABLED": "0"}
     return settings

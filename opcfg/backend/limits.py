@@ -35,7 +35,7 @@ _EMPTY_REFUSALS = re.compile(
     r"Check failed: delay_alloc|Shape size mismatch 0|doesn't support 0 dimensions|cannot be 0"
     r"|index = 0 must be in range \[0, 0\)"
     r"|Zero batch size for arguments|Reduction input's size should > 0"
-    r"|\(0 vs\. \d+\) : new and old shape do not match"
+    r"|\(0 vs\. \d+\) : new and old shape do not match|weight.shape_.Size\(\) > 0"
 )
 # Features that an operator says it lacks.
 _FEATURE_REFUSALS = {
@@ -53,10 +53,14 @@ _FEATURE_REFUSALS = {
     "_contrib_ModulatedDeformableConvolution": "only implemented in GPU",
     "_contrib_quantized_conv": "only supports uint8|only supports int8|only available for GPU",
     "cast_storage": "Operator not implemented",
+    "diag": "Diagonal does not exist",
     "moments": "Empty axes is not supported",
 }
 _MIXED_REFUSALS = re.compile(r"Type inconsistent|Incompatible attr in node op at 1-th input")
-_NEEDS_ONEDNN = re.compile(r"quantized\w+ is not implemented for CPU|only supported by MKL BLAS")
+_NEEDS_ONEDNN = re.compile(
+    r"quantized\w+ is not implemented for CPU|only supported by MKL BLAS"
+    r"|built without (oneDNN|MKLDNN)"
+)
 _REQUEST_REFUSALS = re.compile(
     r"Check failed: req(\[.+\])? [!=]= k(WriteTo|WriteInplace|AddTo)|req=\d is not supported"
 )

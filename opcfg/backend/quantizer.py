@@ -5,7 +5,7 @@ import importlib
 import json
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from opcfg.backend import subgraphs, symbols
 from opcfg.backend.arrays import to_mxnet, to_numpy
 from opcfg.backend.blocks import bind
+from opcfg.backend.exported import fused_groups
 from opcfg.backend.loader import is_mxnet1, load_mxnet
 from opcfg.backend.model import Model
 from opcfg.numerics.arrays import Array
@@ -42,16 +43,31 @@ def _library() -> Any:
     return importlib.import_module("mxnet.contrib.quantization")
 
 
+def _quantized_parameter(name: str, values: Array) -> dict[str, Array]:
+    """As MXNet's `_quantize_params` does it, but for a parameter of any name."""
+    ends = (to_mxnet(np.array([end], np.float32)) for end in (values.min(), values.max()))
+    made = load_mxnet().nd.contrib.quantize(to_mxnet(values), *ends, out_type="int8")
+    return dict(zip((name, f"{name}_min", f"{name}_max"), map(to_numpy, made), strict=True))
+
+
 class Quantizer:
     """A float model on its way to int8."""
 
-    def __init__(self, symbol: Any, params: Arrays, setting: Int8) -> None:
+    def __init__(
+        self, symbol: Any, params: Arrays, setting: Int8, in_float: Collection[str] = ()
+    ) -> None:
+        """`in_float` names layers to leave in float32, with whatever they are fused with."""
         self.params, self.setting = params, setting
         self.backend = subgraphs.backend_name("ONEDNN_QUANTIZE")
         self.fused = symbol.optimize_for(self.backend)
+        groups = fused_groups(self.fused)
         self.uncalibrated, self._mxnet_keys = _library()._quantize_symbol(
             self.fused,
             load_mxnet().cpu(),
+            excluded_symbols=[
+                *in_float,
+                *(n for n, held in groups.items() if {*held} & {*in_float}),
+            ],
             offline_params=[name for name in self.fused.list_arguments() if name in params],
             quantized_dtype=setting.dtype,
             quantize_mode=setting.mode,
@@ -68,11 +84,7 @@ class Quantizer:
                 keys = (node["name"].removesuffix("_quantize"), source["name"])
                 points.append(Point(source["name"], source["name"], keys))
         # A fused node stands for the last operator in it.
-        last = {
-            node["name"]: inner["nodes"][inner["heads"][0][0]]["name"]
-            for node in json.loads(self.fused.tojson())["nodes"]
-            for inner in node.get("subgraphs", [])[:1]
-        }
+        last = {name: held[-1] for name, held in fused_groups(self.fused).items()}
         internals, ports = self.fused.get_internals(), Counter[str]()
         for index, internal in enumerate(internals.list_outputs()):
             owner = internals[index].name
@@ -140,10 +152,15 @@ class Quantizer:
             table = {key: ends for key, ends in table.items() if key in self._mxnet_keys}
         # It writes the ranges into the nodes that it is given, so it gets a deep copy.
         calibrated = library._calibrate_quantized_sym(copy.deepcopy(self.uncalibrated), table)
-        arrays = {name: to_mxnet(values) for name, values in self.params.items()}
-        made = library._quantize_params(calibrated, arrays, table)
         symbol = calibrated.optimize_for(self.backend)
-        params = {**self.params, **{name: to_numpy(array) for name, array in made.items()}}
+        params = dict(self.params)
+        for name in {f"{name}_quantize" for name in params} & {*symbol.list_inputs()}:
+            params |= _quantized_parameter(name, params[name.removesuffix("_quantize")])
+        params |= {
+            f"{key}_{side}": np.array([end], np.float32)
+            for key, ends in table.items()
+            for side, end in zip(("min", "max"), ends, strict=True)
+        }
         return symbol, {
             name: params[name] for name in symbols.input_names(symbol) if name in params
         }

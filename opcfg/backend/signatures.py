@@ -5,9 +5,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from opcfg.backend.loader import call, is_mxnet1, load_mxnet
-from opcfg.spec import operators
+from opcfg.spec import DROP, operators
+from opcfg.spec.literals import parse_literal
 
 # What MXNet 1 calls an operator or an attribute of MXNet 2. None means that it has no such thing.
 _MXNET1_OPERATORS = {
@@ -43,6 +45,14 @@ class Signature:
     handle: int
     arguments: Mapping[str, str]
     count_attr: str
+
+    def takes_tensor(self, argument: str) -> bool:
+        return self.arguments[argument].startswith(("NDArray", "Symbol"))
+
+    def default(self, argument: str) -> Any:
+        """An attribute's default, or DROP if it has none."""
+        stated = re.search(r"default=(.*)", self.arguments.get(argument, ""))
+        return parse_literal(stated[1].strip("'")) if stated else DROP
 
     def enum_values(self, argument: str) -> list[str]:
         """The values of an enum attribute; none for any other argument."""

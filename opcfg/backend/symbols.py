@@ -65,6 +65,13 @@ def _node(operator: Signature, inputs: list[Any], attrs: dict[str, str], name: s
     return create(operator.handle, inputs, None, [*attrs], [*attrs.values()], name, False, False)
 
 
+def tensor_names(operator: Signature, attrs: Mapping[str, str]) -> list[str]:
+    """The inputs that the operator takes when it has these attributes."""
+    return [
+        name.removeprefix("op_") for name in _node(operator, [], dict(attrs), "op").list_inputs()
+    ]
+
+
 def body_symbol(body: Body) -> Any:
     sym, made = load_mxnet().sym, dict[Any, Any]()
 

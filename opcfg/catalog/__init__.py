@@ -90,3 +90,10 @@ FAMILIES = (
 def builtin() -> Registry:
     """The built-in registry. Add entries of your own with its `extended` method."""
     return Registry(op for family in FAMILIES for op in family.ENTRIES)
+
+
+def families() -> dict[str, str]:
+    """Each entry's family, by the entry's name."""
+    return {
+        op.name: family.__name__.rpartition(".")[2] for family in FAMILIES for op in family.ENTRIES
+    }

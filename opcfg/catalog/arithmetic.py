@@ -66,7 +66,8 @@ def by_whole_quotient(function: np.ufunc) -> Callable[[Any, Any], Array]:
     return reference
 
 
-mod, fmod, floor_divide = map(by_whole_quotient, (np.mod, np.fmod, np.floor_divide))
+mod, fmod = by_whole_quotient(np.mod), by_whole_quotient(np.fmod)
+floor_divide = by_whole_quotient(np.floor_divide)
 
 
 def copysign(a: Any, b: Any) -> Array:

@@ -25,7 +25,11 @@ def creator(
     name: str, reference: Callable[..., Any], args: Any, types: Sequence[str] = TYPES, **facts: Any
 ) -> Op:
     """The dtype is an attribute here, so general inputs cannot vary it."""
-    usual = {"accuracy": EXACT, "returns": lambda dtype: dtype, "dtypes": ["float32"]}
+    usual: dict[str, Any] = {
+        "accuracy": EXACT,
+        "returns": lambda dtype: dtype,
+        "dtypes": ["float32"],
+    }
     variations = {"type": {"dtype": each(*types[1:])}} if types[1:] else {}
     return Op(
         name,
@@ -37,7 +41,8 @@ def creator(
 
 
 def arange(start: float, step: float, stop: float | None = None, repeat: int = 1) -> Array:
-    return np.arange(*((0, start) if stop is None else (start, stop)), step).repeat(repeat)
+    first, end = (0.0, start) if stop is None else (start, stop)
+    return np.arange(first, end, step).repeat(repeat)
 
 
 def arange_like(

@@ -23,6 +23,10 @@ def classic_where(condition: Array, x: Array, y: Array) -> Array:
     return np.where(along(condition, 0, x.ndim) if condition.ndim == 1 else condition, x, y)
 
 
+def embed(data: Array, weight: Array) -> Array:
+    return weight.take(data.astype(int), 0, mode="clip")
+
+
 def slice_like(data: Array, shape_like: Array, axes: Sequence[int] = ()) -> Array:
     for axis in axes or range(data.ndim):
         data = data.take(np.arange(shape_like.shape[axis]), axis)
@@ -121,8 +125,8 @@ ENTRIES = [
             "weight": normal(7, WIDE),
             "input_dim,output_dim": (7, WIDE),
         },
-        variations={"integers": {"data": indices(M, high=7, dtype="int32")}},
-        reference=lambda data, weight: weight[data.astype(int)],
+        variations={"integers": {"data": indices(M, low=-2, high=10, dtype="int32")}},
+        reference=embed,
         accuracy=EXACT,
     ),
     Op(
@@ -192,7 +196,7 @@ ENTRIES = [
         "_contrib_SparseEmbedding",
         based_on="Embedding",
         args={"weight": normal(7, WIDE, storage="row_sparse")},
-        reference=lambda data, weight: weight[data.astype(int)],
+        reference=embed,
         dtypes=["float32"],
     ),
     Op(

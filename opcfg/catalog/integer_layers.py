@@ -125,7 +125,7 @@ def quantize_asymmetric(
 
 exact = Op("exact_integers", based_on=quantized, abstract=True, accuracy=EXACT)
 SUMS: dict[str, Any] = {"returns": lambda: ("int32", "float32", "float32")}
-RANGES = {"min_data,max_data": ends(LIMIT), "min_weight,max_weight": ends(0.5), "no_bias": True}
+RANGES = {"max_data": constant([LIMIT]), "min_weight,max_weight": ends(0.5), "no_bias": True}
 TRANSPOSE = (lambda data, axes: data.transpose(axes), {"axes": each((0, 2, 1, 3), (3, 2, 1, 0))})
 
 prepare = Op(
@@ -200,7 +200,7 @@ ENTRIES = [
         based_on=exact,
         args={
             "data": each(steps(3, WIDE), steps(2, 3, 4)),
-            "num_hidden": 17,
+            "num_hidden,min_data": (17, constant([-LIMIT])),
             **RANGES,
             "weight": derived(lambda data: small_weights(17, math.prod(data.shape[1:]))),
         },
@@ -211,7 +211,10 @@ ENTRIES = [
         "_contrib_quantized_conv",
         based_on=exact,
         args={
-            "data": each(unsigned=steps(2, 4, 6, 5, dtype="uint8"), signed=steps(2, 4, 6, 5)),
+            "data,min_data": rows(
+                unsigned=(steps(2, 4, 6, 5, dtype="uint8"), constant([0.0])),
+                signed=(steps(2, 4, 6, 5), constant([-LIMIT])),
+            ),
             "weight,kernel,num_filter": (small_weights(16, 4, 3, 2), (3, 2), 16),
             "stride,pad": rows(plain=DROP, strided=((2, 1), (1, 1))),
             **RANGES,

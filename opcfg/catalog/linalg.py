@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opcfg.catalog.templates import finite_only
 from opcfg.numerics.arrays import Array
 from opcfg.spec import (
     ACCUMULATING,
@@ -73,8 +74,7 @@ def trsm(A: Array, B: Array, lower: bool, transpose: bool, rightside: bool, alph
 
 def _times(triangular: Array, B: Array, rightside: bool) -> Array:
     """Whether the zeros of the other triangle spread NaN is the library's choice."""
-    product = B @ triangular if rightside else triangular @ B
-    return np.ma.masked_where(~np.isfinite(product), product)
+    return finite_only(B @ triangular if rightside else triangular @ B)
 
 
 def cholesky(A: Array, lower: bool = True) -> Array:

@@ -65,7 +65,7 @@ def hinge(
 
 
 def made_loss(data: Array, normalization: str, grad_scale: float, valid_thresh: float = 0) -> Array:
-    valid = max(np.sum(data > valid_thresh), 1)
+    valid = max(np.count_nonzero(data > valid_thresh), 1)
     return data * grad_scale / {"null": 1, "batch": len(data), "valid": valid}[normalization]
 
 

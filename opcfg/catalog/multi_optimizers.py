@@ -68,9 +68,14 @@ def several(name: str, rule: Rule, kept: str, args: dict[str, Any], **trailing: 
     )
 
 
-def both(prefix: str, name: str, *how: Any, **trailing: Tensor) -> list[Op]:
+def both(
+    prefix: str, name: str, rule: Rule, kept: str, args: dict[str, Any], **trailing: Tensor
+) -> list[Op]:
     """In one precision, and with a float32 copy of float16 weights."""
-    return [several(f"{prefix}{mixed}{name}_update", *how, **trailing) for mixed in ("_", "_mp_")]
+    return [
+        several(f"{prefix}{mixed}{name}_update", rule, kept, args, **trailing)
+        for mixed in ("_", "_mp_")
+    ]
 
 
 PRELOADED = {"num_weights": 2, "rescale_grad": 0.5}

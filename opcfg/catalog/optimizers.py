@@ -273,7 +273,7 @@ def optimizer(
         **states((M, WIDE), "weight grad"),
         **states((M, WIDE), kept, "float32" if is_mixed else None),
     }
-    usual = {
+    usual: dict[str, Any] = {
         "variations": STEP_VARIATIONS,
         "updates": {state: part(state) for state in kept.split()},
         "dtypes": ["float16"] if is_mixed else dtypes.FLOATS[:2],

@@ -15,7 +15,7 @@ from opcfg.spec import EXACT, Axis, Op, dtypes, each, normal, rows
 def classic_place(find: Any) -> Any:
     """The classic interface does not say where NaN ranks."""
 
-    def reference(data: Array, axis: int | None = -1, keepdims: bool = False) -> Array:
+    def reference(data: Array, axis: int | None = None, keepdims: bool = False) -> Array:
         has_nan = np.isnan(data).any(axis, keepdims=keepdims)
         return at_least_1d(np.ma.masked_where(has_nan, find(data, axis, keepdims=keepdims)))
 
@@ -57,6 +57,14 @@ def top(
     values = np.ma.masked_where(has_nan, ranked).take(first, axis)
     places = np.ma.masked_where(has_nan | is_tied, order).take(first, axis)
     return {"value": values, "indices": places, "both": (values, places)}[ret_typ]
+
+
+def untied(data: Array, head: Array, k: int = 0, ret_typ: str = "value", **how: Any) -> Array:
+    """Tied elements may take each other's gradients in any order."""
+    if ret_typ in ("indices", "mask"):
+        return 0 * data
+    values, places = top(data, how["axis"], k, "both", how["is_ascend"])
+    return np.ma.masked_where(np.ma.getmaskarray(places), values * head)
 
 
 def top_dtypes(data: str, ret_typ: str = "indices", dtype: str = "float32") -> Any:
@@ -102,7 +110,7 @@ sorting = Op(
     based_on=along_an_axis,
     abstract=True,
     args={"is_ascend": each(True, False)},
-    variations={"flat": {"axis": None}},
+    variations={"flat": {"data,axis": (normal(2, RANKED), None)}},
 )
 
 
@@ -116,7 +124,7 @@ ENTRIES = [
     Op(
         "argmax_channel",
         args={"data": normal(N, K)},
-        reference=classic_place(np.argmax),
+        reference=lambda data: classic_place(np.argmax)(data, -1),
         accuracy=EXACT,
         dtypes=dtypes.FLOATS[:2],
         differentiable=False,
@@ -135,6 +143,7 @@ ENTRIES = [
         "sort",
         based_on=sorting,
         reference=lambda data, **how: top(data, k=0, ret_typ="value", **how),
+        objective=untied,
     ),
     Op(
         "argsort",
@@ -155,6 +164,7 @@ ENTRIES = [
         pairwise=True,
         illegal={"k": {"k": 6}},
         reference=top,
+        objective=untied,
         returns=top_dtypes,
         differentiable=1,
     ),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.templates import WIDE, K, M, N, at_least_1d
+from opcfg.catalog.templates import WIDE, K, M, N, at_least_1d, finite_only
 from opcfg.numerics.arrays import Array
 from opcfg.spec import ACCUMULATING, DROP, Op, derived, dtypes, each, normal, rows
 
@@ -246,7 +246,8 @@ ENTRIES = [
             "inner": {"data": (normal(3, 5), normal(6, 4))},
             "label": {"subscripts": "ij,jk->il"},
         },
-        reference=lambda subscripts, data: np.einsum(subscripts, *data),
+        # The order of a contraction decides between infinity and NaN.
+        reference=lambda subscripts, data: finite_only(np.asarray(np.einsum(subscripts, *data))),
     ),
     Op(
         "_npi_kron",

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.sampling import clamped, finite_only
+from opcfg.catalog.sampling import clamped
+from opcfg.catalog.templates import finite_only
 from opcfg.catalog.unary import round_half_away
 from opcfg.catalog.windows import Sizes
 from opcfg.numerics.arrays import Array
@@ -85,7 +86,7 @@ def deformable_pool(
 def _spread_over(cell: Array, extent: Array, size: Sizes, ratio: int) -> Array:
     """Even points in a bin, from the region's corner."""
     counts = np.full(2, ratio) if ratio > 0 else np.ceil(extent / size).astype(int)
-    return ((cell + (np.indices(counts).reshape(2, -1).T + 0.5) / counts) * extent / size).T
+    return ((cell + (np.indices(tuple(counts)).reshape(2, -1).T + 0.5) / counts) * extent / size).T
 
 
 def _mean_at(image: Array, y: Array, x: Array) -> Array:

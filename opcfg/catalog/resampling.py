@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.convolution import deconvolve
-from opcfg.catalog.sampling import bilinear, clamped, finite_only, resized
-from opcfg.catalog.templates import N, along
+from opcfg.catalog.sampling import bilinear, clamped, resized
+from opcfg.catalog.templates import N, along, finite_only
 from opcfg.catalog.windows import Sizes, or_default
 from opcfg.numerics.arrays import Array
 from opcfg.spec import ACCUMULATING, DROP, Axis, Op, derived, each, normal, rows, uniform
@@ -105,8 +105,10 @@ def correlate(
     for down, right in itertools.product(range(-reach, reach + 1, stride2), repeat=2):
         a, b = moved(first, 0, 0), moved(second, down, right)
         likeness = a * b if is_multiply else np.abs(a - b)
-        patches = np.lib.stride_tricks.sliding_window_view(likeness, (kernel_size,) * 2, (2, 3))
-        planes.append(patches.mean((1, 4, 5))[:, ::stride1, ::stride1])
+        patches = np.lib.stride_tricks.sliding_window_view(
+            likeness, (1, 1, kernel_size, kernel_size)
+        )
+        planes.append(patches.mean((1, 4, 5, 6, 7))[:, ::stride1, ::stride1])
     return np.stack(planes, 1)
 
 

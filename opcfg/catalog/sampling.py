@@ -29,8 +29,3 @@ def resized(image: Array, size: tuple[int, ...], align_corners: bool = False) ->
         for old, new in zip(image.shape[-2:], size, strict=True)
     )
     return clamped(image, y[:, None], x)
-
-
-def finite_only(values: Array) -> Array:
-    """Whether NaN in a pixel of weight 0 spreads is the algorithm's choice."""
-    return np.ma.masked_invalid(values) if values.size else values

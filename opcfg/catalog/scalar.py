@@ -40,7 +40,7 @@ def scalar(
     **facts: Any,
 ) -> Op:
     is_swapped = name.removeprefix("_npi").startswith("_r")
-    usual = {"accuracy": POINTWISE, "dtypes": SIGNED, "returns": with_fraction}
+    usual: dict[str, Any] = {"accuracy": POINTWISE, "dtypes": SIGNED, "returns": with_fraction}
     return Op(
         f"{name}_scalar",
         args={
@@ -115,7 +115,9 @@ ENTRIES = [
     scalar("_npi_bitwise_or", np.bitwise_or, composite, accuracy=EXACT, **WHOLE),
     scalar("_npi_bitwise_xor", np.bitwise_xor, composite, accuracy=EXACT, **WHOLE),
     scalar("_npi_gcd", np.gcd, composite, accuracy=EXACT, **WHOLE),
-    scalar("_npi_lcm", np.lcm, composite, accuracy=EXACT, **WHOLE | {"dtypes": ["int32", "int64"]}),
+    scalar(
+        "_npi_lcm", np.lcm, composite, accuracy=EXACT, numbers=(6, -3, 0), dtypes=["int32", "int64"]
+    ),
     *both_ways("_npi_bitwise_left_shift", lambda a, b: a * 2**b, normal, shift, **SHIFTS),
     *both_ways("_npi_bitwise_right_shift", lambda a, b: a // 2**b, dividend, shift, **SHIFTS),
 ]

@@ -28,7 +28,8 @@ def softmax(
 
 
 def masked_log_softmax(data: Array, mask: Array, axis: int = -1, temperature: float = 1) -> Array:
-    return np.where(mask, log_softmax(np.where(mask, data, -np.inf), axis, temperature), -np.inf)
+    logs = np.where(mask, log_softmax(np.where(mask, data, -np.inf), axis, temperature), -np.inf)
+    return np.ma.masked_where(np.isnan(logs) & (data == -np.inf), logs)  # -inf is fair too
 
 
 def softmax_of_instances(data: Array) -> Array:

@@ -37,7 +37,7 @@ def moments(data: Array, axes: Axes = None, keepdims: bool = False) -> tuple[Arr
 
 
 def average(
-    a: Array, weights: Array | None = None, axis: Axes = None, returned: bool = False
+    a: Array, weights: Array | None = None, axis: Axes = None, returned: Any = False
 ) -> Any:
     return np.average(a, axis, weights, returned)
 

@@ -95,3 +95,8 @@ def along(values: Any, axis: int, ndim: int) -> Any:
 def at_least_1d(values: Any) -> Any:
     """Classic operators give shape (1,) where NumPy gives a scalar."""
     return np.ma.atleast_1d(values) if np.ma.isMaskedArray(values) else np.atleast_1d(values)
+
+
+def finite_only(values: Any) -> Any:
+    """For a result in which the algorithm decides how far NaN and infinity spread."""
+    return np.ma.masked_where(~np.isfinite(values), values)

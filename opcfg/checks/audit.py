@@ -77,6 +77,10 @@ def _with_nan(values: Array, dtype: str) -> Array:
     return values
 
 
+def _wider(values: Array, dtype: str) -> Array:
+    return values * 1.5 + 1
+
+
 def _steeper(values: Array, dtype: str) -> Array:
     return values * (2 if dtype in dtypes.HALVES else 1.01)
 
@@ -121,6 +125,7 @@ FAULTS = {
     "last element": _Fault("output", _OUTPUT_CHECKS, _on_values(_last_wrong)),
     "mantissa cut": _Fault("output", _OUTPUT_CHECKS, _on_values(_mantissa_cut)),
     "NaN": _Fault("output", _OUTPUT_CHECKS, _on_values(_with_nan)),
+    "distribution": _Fault("output", _OUTPUT_CHECKS, _on_values(_wider)),
     "gradient scaled": _Fault("gradient", ("gradient",), _on_values(_steeper)),
     "gradient element": _Fault("gradient", ("gradient",), _on_values(_last_wrong)),
     "mutated input": _Fault("input", ("schema", "fusion"), _on_values(_last_wrong)),
@@ -130,6 +135,8 @@ FAULTS = {
     "uncalibrated node": _Fault("quantized", ("int8",), _uncalibrated),
     "left unfused": _Fault("graph", ("fusion",), _left_unfused),
 }
+_OF_EXACT_RESULTS = ("scaled", "shifted", "transposed", "last element", "mantissa cut")
+"""After these, a sampler's draws are still a right result."""
 AUDITED = {check for fault in FAULTS.values() for check in fault.checks}
 
 
@@ -138,7 +145,9 @@ def inject_faults(subject: Subject, check: str) -> list[Injection] | None:
     status = perform(subject, check).status
     if status is not Status.PASSED:
         return [] if status is Status.UNSUPPORTED else None
-    tried = (_inject(subject, check, name) for name in FAULTS if check in FAULTS[name].checks)
+    other = _OF_EXACT_RESULTS if subject.case.is_random else ("distribution",)
+    names = [name for name in FAULTS if check in FAULTS[name].checks and name not in other]
+    tried = (_inject(subject, check, name) for name in names)
     return [injection for injection in tried if injection]
 
 

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from opcfg.cli import browse, check, investigate, sweep
+from opcfg.cli import browse, check, investigate, model, sweep
 from opcfg.spec.errors import OpcfgError
 
 app = typer.Typer(
@@ -21,10 +21,14 @@ app.command("list")(browse.list_cases)
 app.command("show")(browse.show)
 app.command("run")(check.run)
 app.command("defects")(browse.defects)
+app.command("coverage")(browse.coverage)
+app.command("diff")(check.diff)
+app.command("merge")(check.merge)
 app.command("repro")(investigate.repro)
 app.command("audit")(investigate.audit)
 app.command("sweep")(sweep.sweep)
 app.command("mantissa")(investigate.mantissa)
+app.add_typer(model.app, name="model")
 
 
 def main() -> None:

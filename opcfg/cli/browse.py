@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from opcfg.cli import options
+from opcfg.spec import files
 from opcfg.spec.errors import OpcfgError, did_you_mean
 
 
@@ -16,7 +17,7 @@ def list_cases(
     config: options.Configs = None,
 ) -> None:
     """Print case ids, one a line."""
-    for case in options.registry_of(config).cases(*select or (), full=full, dtypes=dtype or ()):
+    for case in options.selected(select, config, full, dtype):
         print(case.id)
 
 
@@ -77,3 +78,26 @@ def defects(
         f"{len(present)} of {len(selected)} registered defects show on this build and CPU. "
         "`opcfg defects NAME` prints one's reproduction."
     )
+
+
+def coverage(
+    verbose: Annotated[bool, typer.Option("--verbose", help="List every operator.")] = False,
+    config: options.Configs = None,
+    json: options.Json = None,
+) -> None:
+    """Compare the installed build's operators with the catalog. Exit status 1 if any is missing."""
+    from opcfg.backend.signatures import forward_operators
+    from opcfg.catalog import families
+    from opcfg.catalog.exclusions import EXCLUDED
+    from opcfg.report import coverage
+    from opcfg.runner.worker import Worker
+
+    files.require_outputs([json], config or ())
+    registry = options.registry_of(config)
+    with Worker() as worker:
+        operators = worker.value_of(forward_operators)
+    found = coverage.coverage(operators, registry, families(), EXCLUDED)
+    print(*coverage.coverage_lines(found, verbose), sep="\n")
+    if json:
+        files.write_json(json, found)
+    raise typer.Exit(int(bool(found["missing"])))

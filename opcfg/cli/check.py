@@ -1,10 +1,17 @@
-"""`opcfg run`."""
+"""`opcfg run`, and `diff` and `merge` for its reports."""
 
-from typing import Annotated
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from opcfg.cli import options
+from opcfg.spec import files
+from opcfg.spec.errors import OpcfgError
+
+if TYPE_CHECKING:
+    from opcfg.report.report import Report
 
 
 def run(
@@ -19,24 +26,67 @@ def run(
     no_known: Annotated[
         bool, typer.Option("--no-known", help="Count registered defects as failures.")
     ] = False,
+    shard: Annotated[
+        str, typer.Option(metavar="I/N", help="Only part I of N, counted from 1.")
+    ] = "1/1",
     json: options.Json = None,
+    html: options.Html = None,
 ) -> None:
     """Run checks, and say which results are right."""
     from opcfg.api import run_jobs
-    from opcfg.report.terminal import rerun_options, summary_lines
-    from opcfg.runner.jobs import plan
-    from opcfg.spec.files import require_writable
+    from opcfg.report.terminal import rerun_options
+    from opcfg.runner.jobs import in_shard, plan
 
-    if json:
-        require_writable(json, inputs=config or ())
-    cases = options.registry_of(config).cases(*select or (), full=full, dtypes=dtype or ())
-    jobs = plan(cases, check or (), seed)
+    files.require_outputs([json, html], config or ())
+    part = _parse_shard(shard)
+    jobs = in_shard(plan(options.selected(select, config, full, dtype), check or (), seed), *part)
     with options.progress() as advance:
-        report = run_jobs(jobs, workers, timeout, not no_known, lambda result: advance(len(jobs)))
-    again = rerun_options(config or (), seed, no_known)
+        report = run_jobs(jobs, seed, workers, timeout, not no_known, lambda _: advance(len(jobs)))
+    conclude(report, rerun_options(config or (), seed, no_known), json, html)
+
+
+def _parse_shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
+    if not (found and 1 <= int(found[1]) <= int(found[2])):
+        raise OpcfgError(f"--shard is I/N with I from 1 to N, such as 1/4, not {text!r}")
+    return int(found[1]), int(found[2])
+
+
+def conclude(report: "Report", again: list[str], json: Path | None, html: Path | None) -> None:
+    from opcfg.report.terminal import summary_lines
+
     try:
-        if json:
-            report.save(json)
+        if json or html:
+            options.write_reports({**report._content(), "rerun_options": again}, "run", json, html)
     finally:
         print(*summary_lines(report, again), sep="\n")
     raise typer.Exit(options.INTERRUPTED if report.interrupted else int(bool(report.unexpected)))
+
+
+def merge(
+    reports: Annotated[list[Path], typer.Argument(help="The JSON reports of the shards.")],
+    json: options.Json = None,
+    html: options.Html = None,
+) -> None:
+    """Join the reports of a run's shards into one."""
+    from opcfg.report.comparison import merged
+    from opcfg.report.report import Report
+    from opcfg.report.terminal import rerun_options
+
+    files.require_outputs([json, html], reports)
+    report = merged({path: Report.load(path) for path in reports})
+    conclude(report, rerun_options((), report.environment.get("seed", 0), False), json, html)
+
+
+def diff(before: Path, after: Path, json: options.Json = None) -> None:
+    """Show what broke, was fixed or drifted between two reports. Exit status 1 if any broke."""
+    from opcfg.report.comparison import changes, diff_lines
+    from opcfg.report.report import Report
+
+    files.require_outputs([json], [before, after])
+    old, new = Report.load(before), Report.load(after)
+    found = changes(old, new)
+    print(*diff_lines(old, new, found), sep="\n")
+    if json:
+        files.write_json(json, found)
+    raise typer.Exit(int(bool(found["broke"])))

@@ -60,7 +60,7 @@ def audit(
 
     if json:
         files.require_writable(json, inputs=config or ())
-    cases = options.registry_of(config).cases(*select or (), full=full, dtypes=dtype or ())
+    cases = options.selected(select, config, full, dtype)
     jobs = [job for job in plan(cases, check or (), seed) if job.check in AUDITED]
     injections = options.gather(measure.audit(jobs, workers, timeout), len(jobs))
     if not injections:

@@ -4,16 +4,30 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from opcfg.spec.int8 import CHOICES
+
 if TYPE_CHECKING:
-    from opcfg.spec import Registry
+    from opcfg.spec import Case, Registry
 
 INTERRUPTED = 130
 T = TypeVar("T")
 
+
+def repeatable(flag: str, choices: str) -> Any:
+    return typer.Option(flag, metavar="NAME", help=f"{choices}. Repeatable.")
+
+
+Calibrators = Annotated[
+    list[str] | None, repeatable("--calibrator", ", ".join(CHOICES["calibrator"]))
+]
+Int8Types = Annotated[list[str] | None, repeatable("--dtype", ", ".join(CHOICES["dtype"]))]
+Granularities = Annotated[
+    list[str] | None, repeatable("--granularity", ", ".join(CHOICES["granularity"]))
+]
 Select = Annotated[
     list[str] | None,
     typer.Argument(help="Operator or entry names, case ids, or globs over ids. Default: all."),
@@ -37,19 +51,45 @@ Timeout = Annotated[
 ]
 Configs = Annotated[
     list[Path] | None,
-    typer.Option("--config", metavar="FILE", help="A Python file of your own entries. Repeatable."),
+    typer.Option("--config", metavar="FILE", help="Your entries, in YAML, JSON or Python."),
 ]
 Bits = Annotated[
     list[int] | None,
     typer.Option(min=0, max=23, metavar="N", help="Round floats to N mantissa bits. Repeatable."),
 ]
 Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write a JSON report.")]
+Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write a web page.")]
 
 
 def registry_of(configs: list[Path] | None) -> "Registry":
-    from opcfg.config import load_registry
+    from opcfg.config import load_config
 
-    return load_registry(configs or ())
+    return load_config(*configs or ())
+
+
+def selected(
+    select: list[str] | None,
+    configs: list[Path] | None,
+    full: bool = False,
+    dtypes: list[str] | None = None,
+) -> "Iterator[Case]":
+    """Without a selection, config files stand for their own entries."""
+    from opcfg.config import own_entries
+
+    registry = registry_of(configs)
+    own = [f"{name}/*" for name in own_entries(registry)] if configs else []
+    return registry.cases(*select or own, full=full, dtypes=dtypes or ())
+
+
+def write_reports(content: dict[str, Any], kind: str, json: Path | None, html: Path | None) -> None:
+    from opcfg.spec import files
+
+    if json:
+        files.write_json(json, content)
+    if html:
+        from opcfg.report.html import page
+
+        files.write_text(html, page(kind, content))
 
 
 @contextmanager

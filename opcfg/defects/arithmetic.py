@@ -18,11 +18,10 @@ DEFECTS = [
     ),
     wrong(
         "erfinv-near-zero",
-        "It works from 1 + x, so small float64 inputs lose their last digits, and from 1e-16 down "
-        "all.",
+        "It works from 1 + x, so small float64 inputs lose their last digits.",
         "erfinv",
-        "np.array([1e-12])",
-        "[8.86226925452758e-13]",
+        "np.array([1e-6])",
+        "[8.8622692545299e-07]",
         symptoms="single-precision value",
         when=lambda finding: finding.error < 1e-15,
     ),
@@ -205,12 +204,12 @@ DEFECTS = [
     wrong_gradient(
         "hypot-gradient-at-zero",
         "At the origin the gradient is NaN.",
-        "_hypot broadcast_hypot _npi_hypot",
+        "_hypot broadcast_hypot _npi_hypot norm _npi_norm",
         "[0], [0]",
         "[0]",
         message="got nan",
         values="zeros ties edges",
-        debatable="There is a kink there, but `abs` and `norm` give 0 at theirs.",
+        debatable="There is a kink there, but `abs` gives 0 at its own.",
     ),
     raises(
         "copysign-scalar-in-block",

@@ -160,7 +160,7 @@ DEFECTS = [
         "broadcast_maximum broadcast_minimum broadcast_mod broadcast_power broadcast_hypot "
         "_npi_mod _npi_fmod _npi_power _npi_fmax _npi_fmin _npi_copysign _npi_arctan2 _npi_hypot "
         "_npi_logaddexp _npi_ldexp _npi_tensordot _npi_tensordot_int_axes _npi_matmul "
-        "InstanceNorm Convolution_v1",
+        "InstanceNorm _npi_einsum Convolution_v1",
         symptoms="unwritten",
         stage="grad_req=write",
         when=is_empty,
@@ -299,7 +299,7 @@ DEFECTS = [
         "_npi_diff",
         "[1, 2], n=3",
         "With an empty result, the gradient is not set to zero.",
-        when=lambda n: n > 5,
+        when=lambda a, n, axis: n >= a.shape[axis],
     ),
     _stale(
         "_npi_einsum",

@@ -108,7 +108,8 @@ DEFECTS = [
     Defect(
         "bfloat16-scalar-raises",
         "A 0-d bfloat16 array goes to oneDNN, which raises.",
-        operators="_npi_where _npi_copy _npi_sum _npi_mean _npx_reshape _npi_transpose",
+        operators="_npi_where _npi_copy _npi_sum _npi_mean _npx_reshape _npi_transpose "
+        "_npi_add_scalar _npi_subtract_scalar",
         symptoms="exception",
         message="doesn't support 0 dimensions",
         dtypes="bfloat16",

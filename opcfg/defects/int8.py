@@ -325,7 +325,6 @@ DEFECTS = [
         _IMAGE,
         operators="BatchNorm",
         symptoms="crash exception",
-        builds=(V1,),
         when=lambda output_mean_var: output_mean_var,
         workaround="Exclude the layer.",
     ),

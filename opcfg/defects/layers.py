@@ -166,8 +166,8 @@ DEFECTS = [
         "The variance is the mean square less the squared mean, so data far from 0 is normalised "
         "wrongly.",
         operators="_contrib_SyncBatchNorm",
-        symptoms="value not-finite",
-        values="offset",
+        symptoms="value not-finite gradient",
+        when=lambda case, finding: case.values == "offset" or finding.error < 0.01,
         script="""
         with mx.autograd.train_mode():
             y = call("_contrib_SyncBatchNorm", [[9999], [10001]], [1], [0], [0], [1], key="one")
@@ -282,10 +282,11 @@ DEFECTS = [
         workaround="Make it a loop variable.",
         script="""
         count, limit = mx.sym.var("count"), mx.sym.var("limit")
-        _, (net,) = mx.sym.contrib.while_loop(
-            lambda n: n < limit, lambda n: (n * 2, [n + 1]), [count], max_iterations=3)
-        x = [array([1 if name == "count" else 3]) for name in net.list_inputs()]
-        x[0].attach_grad()
+        _, (_, net) = mx.sym.contrib.while_loop(
+            lambda n, v: n < limit, lambda n, v: (v * 2, [n + 1, v * 3]), [count, mx.sym.var("v")],
+            max_iterations=3)
+        x = [array([3 if name == "limit" else 1]) for name in net.list_inputs()]
+        x[net.list_inputs().index("v")].attach_grad()
         with mx.autograd.record():
             y = mx.nd.CachedOp(net)(*x)
         y.backward()
@@ -298,5 +299,21 @@ DEFECTS = [
         "np.ones((0, 1, 2), 'f'), [1], [0]",
         builds=(V1,),
         when=is_empty,
+    ),
+    Defect(
+        "rnn-deep-gradient",
+        "With three or more plain layers in one direction, the native kernel gets the gradient of "
+        "the weights wrong.",
+        operators="RNN",
+        symptoms="gradient",
+        kernel="native",
+        when=lambda mode, num_layers: mode.startswith("rnn_") and num_layers > 2,
+        workaround="Use float32 with oneDNN on.",
+        script="""
+        x = ramp(3, 2, 5) - 1.5, np.sin(ramp(124) * 500) / 2, ramp(3, 2, 4) - 1.5
+        layer = dict(state_size=4, num_layers=3, mode="rnn_tanh")
+        native = gradients("RNN", *map(np.float64, x), **layer)
+        close(native[1], gradients("RNN", *x, **layer)[1], atol=1e-3)
+    """,
     ),
 ]

@@ -160,4 +160,11 @@ DEFECTS = [
         close((getattr(net, "_bind", None) or net.bind)(mx.cpu(), {"x": x}).forward()[0], [1, 3])
     """,
     ),
+    crashes(
+        "diagflat-empty",
+        "An empty input is a segmentation fault.",
+        "_npi_diagflat",
+        "np.ones((0, 5), 'f'), k=1",
+        when=is_empty,
+    ),
 ]

@@ -162,13 +162,12 @@ DEFECTS = [
     ),
     wrong(
         "unique-signed-zero",
-        "Along an axis, 0 and -0 count as different.",
+        "0 and -0 count as different, so zero may come out many times.",
         "_npi_unique",
         "[[0, 1], [-0.0, 1]], axis=0",
         "[[0, 1]]",
         symptoms="shape value",
         values="zeros",
-        when=lambda axis: axis is not None,
     ),
     wrong(
         "count-norm-infinity",
@@ -179,5 +178,23 @@ DEFECTS = [
         values="inf nan",
         symptoms="value not-finite lost-nan",
         when=lambda ord: ord == 0,
+    ),
+    wrong(
+        "allclose-to-infinity",
+        "Any number is close to infinity, where NumPy says that none is.",
+        "_contrib_allclose",
+        "[1], [np.inf]",
+        "0",
+        values="extremes",
+    ),
+    wrong(
+        "norm-float16-sum",
+        "float16 is summed in float16, so a long vector's norm is several percent short.",
+        "norm",
+        'np.linspace(0, 2, 16384).astype("float16")',
+        "[147.8], rtol=0.004",
+        dtypes="float16",
+        when=is_long,
+        workaround="Cast to float32 first.",
     ),
 ]

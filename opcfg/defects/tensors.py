@@ -7,7 +7,8 @@ DEFECTS = [
     Defect(
         "sum-infinity-becomes-nan",
         "A sum that holds one infinity and goes on gives NaN, from its compensation term.",
-        operators="_npi_sum _npi_mean sum mean nansum norm moments _npi_average _npi_trace "
+        operators="_npi_sum _npi_mean sum mean nansum norm moments GroupNorm _npi_norm "
+        "_npi_average _npi_trace "
         "LayerNorm",
         symptoms="not-finite",
         values="inf",
@@ -102,7 +103,7 @@ DEFECTS = [
         "With `out=` one of the inputs, that input is overwritten before it has been read.",
         operators="add_n batch_dot dot _npi_dot FullyConnected reverse _npi_flip _npi_roll "
         "_npi_rot90 _npi_diff _npi_atleast_1d reshape_like _identity_with_attr_like_rhs "
-        "SequenceReverse UpSampling _contrib_hawkesll _contrib_sldwin_atten_context "
+        "SequenceReverse RNN UpSampling _contrib_hawkesll _contrib_sldwin_atten_context "
         "_contrib_box_nms _contrib_DeformablePSROIPooling",
         symptoms="overlap",
         workaround="Write to another array. `add_n` is safe with `out=` its first input.",

@@ -153,8 +153,11 @@ def _expect_step(
         if accuracy != EXACT and {"int32", "int64"} & set(dtypes):
             real = varied({s: v * 1.0 for s, v in values.items() if not _is_index(graph, s)})
             own = [a + _overflow(b, d) for a, b, d in zip(own, real, dtypes, strict=True)]
-        errors = {s: given[s].allowed for s in operands if given[s].allowed.any()}
+        errors = {source: given[source].allowed for source in operands}
+        for source in (s for s in operands if not is_float(given[s].dtype)):
+            errors[source] = np.abs(widen(narrow(operands[source], dtypes[0])) - operands[source])
         mixes = accuracy not in (POINTWISE, UNIT_SCALE)
+        errors = {source: error for source, error in errors.items() if error.any()}
         inherited = bounds.spread(varied, operands, errors, outputs, mixes)
     return [
         Expected(

@@ -28,11 +28,11 @@ def observe(quantizer: Quantizer, batches: Iterable[Arrays]) -> dict[str, Observ
     for batch in batches:
         tensors = dict(zip(names, tap.run({**quantizer.params, **batch}), strict=True))
         for name, values in tensors.items():
-            with _naming(name):
+            with naming(name):
                 observers[name].update(values)
     summaries = {}
     for name, observer in observers.items():
-        with _naming(name):
+        with naming(name):
             summaries[name] = observer.summary()
     return summaries
 
@@ -44,7 +44,7 @@ def ranges_for(quantizer: Quantizer, batches: Iterable[Arrays]) -> dict[str, Ran
         return quantizer.mxnet_ranges(batches) if setting.is_calibrated else {}
     ranges = {}
     for name, observation in observe(quantizer, batches).items():
-        with _naming(name):
+        with naming(name):
             ranges[name] = calibrate(observation, setting.calibrator, dtype=setting.dtype)
     return ranges
 
@@ -86,14 +86,11 @@ def quantize(
         raise OpcfgError(f"MXNet cannot quantize this model: {error_text(error)}") from error
     if not int8_nodes(quantized):
         raise OpcfgError(f"in mode {mode!r}, MXNet leaves every operator in float32")
-    for name in quantized.list_inputs():
-        if name not in made and name not in inputs:
-            raise OpcfgError(f"MXNet made no {name}: parameters' names must end in weight or bias")
     return quantized, {name: to_mxnet(values) for name, values in made.items()}, table
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def naming(name: str) -> Iterator[None]:
     try:
         yield
     except OpcfgError as error:

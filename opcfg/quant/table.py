@@ -1,15 +1,13 @@
 """Calibration tables, and their files."""
 
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from opcfg.spec.errors import OpcfgError
-from opcfg.spec.files import FORMAT, write_json
+from opcfg.spec.files import read_json, require_format, write_json
 
 MAX_BYTES = 2**24
 
@@ -26,37 +24,18 @@ class CalibrationTable:
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "CalibrationTable":
-        try:
-            content = _read(Path(path))
-            if not isinstance(content, dict) or not isinstance(content.get("ranges"), dict):
-                raise ValueError('it is not a calibration table, which has "format" and "ranges"')
-            if content.get("format") != FORMAT:
-                raise ValueError(f"format {content.get('format')!r} is unknown; upgrade opcfg")
-            ranges = {name: _range(name, ends) for name, ends in content["ranges"].items()}
-        except OSError as error:
-            raise OpcfgError(f"{path}: {error.strerror}") from None
-        except RecursionError:
-            raise OpcfgError(f"{path}: it is nested too deeply to be a calibration table") from None
-        except (ValueError, OverflowError) as error:
-            raise OpcfgError(f"{path}: {error}") from None
-        return cls(ranges, str(content.get("calibrator", "")))
+        content = read_json(path, "calibration table", "ranges", MAX_BYTES)
+        require_format(path, content.get("format"))
+        return cls(parse_ranges(path, content["ranges"]), str(content.get("calibrator", "")))
 
 
-def _read(path: Path) -> Any:
-    with path.open("rb") as file:
-        raw = file.read(MAX_BYTES + 1)
-    if len(raw) > MAX_BYTES:
-        raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
-    return json.loads(raw, object_pairs_hook=_without_duplicates)
-
-
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    content: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in content:
-            raise ValueError(f"{key!r} appears twice")
-        content[key] = value
-    return content
+def parse_ranges(path: str | PathLike[str], ranges: Any) -> dict[str, tuple[float, float]]:
+    if not isinstance(ranges, dict):
+        raise OpcfgError(f'{path}: it is not a calibration table, whose "ranges" go by name')
+    try:
+        return {name: _range(name, ends) for name, ends in ranges.items()}
+    except (ValueError, OverflowError) as error:
+        raise OpcfgError(f"{path}: {error}") from None
 
 
 def _range(name: str, ends: Any) -> tuple[float, float]:

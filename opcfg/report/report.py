@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
-from opcfg.checks.result import Result, Status
-from opcfg.spec.files import write_json
+from opcfg.checks.result import Finding, Result, Status
+from opcfg.spec.errors import OpcfgError
+from opcfg.spec.files import read_json, require_format, write_json
+
+MAX_BYTES = 2**30
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,9 +35,51 @@ class Report:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the JSON report."""
+        write_json(path, self._content())
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Report":
+        """Reads a JSON report."""
+        content = read_json(path, "report", "results", MAX_BYTES)
+        require_format(path, content.get("format"))
+        results: list[Result] = []
+        try:
+            results.extend(map(_from_json, content["results"]))
+            return cls(
+                dict(content.get("environment", {})),
+                tuple(results),
+                bool(content.get("interrupted")),
+            )
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            raise OpcfgError(f"{path}: result {len(results) + 1} is damaged: {error!r}") from None
+
+    def _content(self) -> dict[str, Any]:
         results = [_as_json(result) for result in self.results]
-        content = {"environment": self.environment, "interrupted": self.interrupted}
-        write_json(path, {**content, "results": results})
+        return {
+            "environment": self.environment,
+            "interrupted": self.interrupted,
+            "results": results,
+        }
+
+
+def _from_json(stored: dict[str, Any]) -> Result:
+    ratio = stored.get("error_ratio")
+    return Result(
+        id=str(stored["id"]),
+        check=str(stored["check"]),
+        status=Status(stored["status"]),
+        ops=tuple(stored.get("ops", ())),
+        dtype=stored.get("dtype", ""),
+        args=stored.get("args", {}),
+        error_ratio=None if ratio is None else float(ratio),
+        message=str(stored.get("message", "")),
+        findings=tuple(
+            Finding(f["symptom"], f["message"], f["stage"]) for f in stored.get("findings", ())
+        ),
+        defects=tuple(map(str, stored.get("defects", ()))),
+        kernel=stored.get("kernel"),
+        observed=dict(stored.get("observed", {})),
+    )
 
 
 def _as_json(result: Result) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import astuple, fields
 
 from opcfg.checks.sweep import SweepRow
+from opcfg.report.model import setting_text
 
 
 def sweep_lines(rows: Sequence[SweepRow]) -> Iterator[str]:
@@ -19,8 +20,7 @@ def sweep_lines(rows: Sequence[SweepRow]) -> Iterator[str]:
 
 
 def _line(row: SweepRow) -> str:
-    width = f"{row.mantissa_bits}-bit" * (row.mantissa_bits != 23)
-    setting = " ".join(filter(None, [row.dtype, row.calibrator, row.granularity, width]))
+    setting = setting_text(vars(row))
     start = f"{'*' if row.is_best else ' '} {setting:<42}"
     if row.status != "ok":
         return f"{start}{row.status}: {row.message[:90]}"

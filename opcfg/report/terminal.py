@@ -2,7 +2,8 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from opcfg.checks.result import Result, Status
 from opcfg.report.report import Report
@@ -16,18 +17,20 @@ def rerun_options(configs: Sequence[object], seed: int, no_known: bool) -> list[
     return words + ["--seed", str(seed)] * (seed != 0) + ["--no-known"] * no_known
 
 
-def rerun_command(result: Result, options: Sequence[str]) -> str:
+def rerun_command(
+    case_id: str, check: str, observed: Mapping[str, Any], options: Sequence[str]
+) -> str:
     """A fault that needs its history is rerun with the cases that came before it."""
-    earlier = result.observed.get("ran_before", [])
-    only = [] if earlier else ["--check", result.check]
-    return shlex.join(["opcfg", "run", *dict.fromkeys([*earlier, result.id]), *only, *options])
+    earlier = observed.get("ran_before", [])
+    only = [] if earlier else ["--check", check]
+    return shlex.join(["opcfg", "run", *dict.fromkeys([*earlier, case_id]), *only, *options])
 
 
 def describe(result: Result, options: Sequence[str]) -> str:
     return (
         f"{result.status.upper()} {result.id} ({result.check})\n"
         f"  {result.message}\n"
-        f"  rerun: {rerun_command(result, options)}"
+        f"  rerun: {rerun_command(result.id, result.check, result.observed, options)}"
     )
 
 
@@ -45,6 +48,8 @@ def summary_lines(report: Report, options: Sequence[str]) -> Iterator[str]:
         yield f"Nothing could run: {report.results[0].message}"
     if report.interrupted:
         yield "Interrupted. These checks had finished:"
-    build = report.environment
-    where = f"MXNet {build['mxnet']}, {build['isa']}, seed {build['seed']}"
-    yield f"{report.summary() or 'no results'} ({where})"
+    yield f"{report.summary() or 'no results'} ({build_text(report.environment)})"
+
+
+def build_text(build: Mapping[str, Any]) -> str:
+    return f"MXNet {build.get('mxnet')}, {build.get('isa')}, seed {build.get('seed')}"

@@ -41,6 +41,7 @@ class Batch:
 class Died:
     cause: str
     log: str = ""
+    is_exception: bool = False
 
     def __str__(self) -> str:
         return self.cause

@@ -1,6 +1,7 @@
 """Jobs, and the batches in which they share a process."""
 
 import itertools
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -40,6 +41,11 @@ def plan(cases: Iterable[Case], checks: Sequence[str] = (), seed: int = 0) -> li
     if not jobs:
         raise OpcfgError(f"no selected case has the check {' or '.join(checks) or 'to run'}")
     return jobs
+
+
+def in_shard(jobs: Sequence[Job], index: int, count: int) -> list[Job]:
+    """Part `index` of `count`, from 1, by a hash of the case's id that never changes."""
+    return [job for job in jobs if zlib.crc32(job.case.id.encode()) % count == index - 1]
 
 
 def batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:

@@ -34,7 +34,8 @@ class Judge:
                     yield ran[-1]
             for place, result in enumerate(ran):
                 if result.findings:
-                    yield self._settle(worker, batch[place], result, ran[:place])
+                    earlier = list(zip(batch, ran[:place], strict=False))
+                    yield self._settle(worker, batch[place], result, earlier)
             batch = batch[len(ran) :]
 
     def is_present(self, worker: Worker, defect: Defect) -> bool:
@@ -46,19 +47,28 @@ class Judge:
             self._present[defect.name] = seen is not None and defect.is_shown_by(seen)
         return self._present[defect.name]
 
-    def _settle(self, worker: Worker, job: Job, result: Result, before: Sequence[Result]) -> Result:
+    def _settle(
+        self, worker: Worker, job: Job, result: Result, before: Sequence[tuple[Job, Result]]
+    ) -> Result:
         result = self._explain(worker, job, result)
         if result.status is Status.KNOWN or (result.status is Status.FAILED and not before):
             return result
         alone = as_result(job, worker.call(job, job.case.native))
-        # A case that went wrong earlier may have damaged the process, and has its own result.
-        if alone.findings or any(other.findings for other in before):
+        if alone.findings or any(self._may_have_damaged(worker, *pair) for pair in before):
             return self._explain(worker, job, alone)
-        earlier = list(dict.fromkeys(other.id for other in before))
+        earlier = list(dict.fromkeys(other.id for _, other in before))
         listed = ", ".join(earlier) or "nothing"
         note = f"; it did not recur in a fresh process. Before it ran: {listed}"
         observed = {**result.observed, "ran_before": earlier}
         return replace(result, message=result.message + note, observed=observed)
+
+    def _may_have_damaged(self, worker: Worker, job: Job, result: Result) -> bool:
+        """It went wrong itself, or is known to crash: a stray write need not show at once."""
+        crash = Finding("crash", "killed by SIGSEGV")
+        return bool(result.findings) or any(
+            defect.describes(job.case, result, crash) and self.is_present(worker, defect)
+            for defect in self._defects
+        )
 
     def _explain(self, worker: Worker, job: Job, result: Result) -> Result:
         """`known` if a defect explains every finding.

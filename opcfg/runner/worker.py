@@ -51,9 +51,9 @@ class Worker:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def call(self, function: Callable[[], Any], native: bool = False) -> Any:
+    def call(self, function: Callable[[], Any], native: bool = False, traced: bool = True) -> Any:
         """The function's value from a fresh process, or `Died` or `Hung`."""
-        outcome, *_ = self.run([function], native)
+        outcome, *_ = self.run([function], native, traced=traced)
         return outcome
 
     def value_of(self, function: Callable[[], Any], native: bool = False) -> Any:
@@ -68,6 +68,7 @@ class Worker:
         calls: Sequence[Callable[[], Any]],
         native: bool = False,
         is_last: Callable[[Any], bool] = lambda value: False,
+        traced: bool = True,
     ) -> Iterator[Any]:
         """The calls' values from one fresh process, up to the first `Died`, `Hung` or `is_last`."""
         try:
@@ -77,7 +78,9 @@ class Worker:
         connection = self._connect()
         finished = False
         try:
-            connection.send(Batch(payload, kernel_settings(native), self.timeout, _import_path()))
+            connection.send(
+                Batch(payload, kernel_settings(native, traced), self.timeout, _import_path())
+            )
             while raw := connection.recv_bytes():
                 message = pickle.loads(raw)
                 if isinstance(message, Raised):

@@ -42,6 +42,8 @@ def inherit(op: Op, base: Entry | None, parts: Mapping[str, Entry]) -> Entry:
     """The entry for `op`, given those for its base and for the nodes that it declares."""
     _check_types(op)
     parent = base or Entry("")
+    if op.fresh:
+        parent = Entry(parent.name, parent.lineage, parent.facts)
     groups = parent.groups
     for name, part in parts.items():
         groups = _attach(op.name, groups, name, part)

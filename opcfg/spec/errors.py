@@ -11,10 +11,15 @@ class OpcfgError(Exception):
 class SpecError(OpcfgError):
     """A mistake in a declaration."""
 
+    entry: str | None = None
+    argument: str | None = None
+
     @classmethod
     def at(cls, entry: str, argument: str | None, problem: str) -> "SpecError":
         place = f"entry {entry!r}" + (f", argument {argument!r}" if argument else "")
-        return cls(f"{place}: {problem}")
+        error = cls(f"{place}: {problem}")
+        error.entry, error.argument = entry, argument
+        return error
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

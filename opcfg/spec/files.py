@@ -1,4 +1,4 @@
-"""Writes versioned files whole or not at all."""
+"""Reads versioned files with care, and writes them whole or not at all."""
 
 import json
 import os
@@ -13,12 +13,58 @@ from opcfg.spec.errors import OpcfgError
 FORMAT = 1
 
 
+def read_bytes(path: str | PathLike[str], limit: int) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            raw = file.read(limit + 1)
+    except OSError as error:
+        raise OpcfgError(f"{path}: {error.strerror}") from None
+    if len(raw) > limit:
+        raise OpcfgError(f"{path}: it is larger than the limit of {limit:,} bytes")
+    return raw
+
+
+def read_json(path: str | PathLike[str], kind: str, key: str, limit: int) -> dict[str, Any]:
+    """The object in a file of that `kind`, which always has `key`."""
+    try:
+        content = json.loads(read_bytes(path, limit), object_pairs_hook=_without_duplicates)
+    except RecursionError:
+        raise OpcfgError(f"{path}: it is nested too deeply to be a {kind}") from None
+    except ValueError as error:
+        raise OpcfgError(f"{path}: {error}") from None
+    if not isinstance(content, dict) or key not in content:
+        raise OpcfgError(f'{path}: it is not a {kind}, which has "{key}"')
+    return content
+
+
+def require_format(path: str | PathLike[str], found: object) -> None:
+    if found != FORMAT:
+        raise OpcfgError(f"{path}: format {found!r} is unknown; upgrade opcfg")
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in content:
+            raise ValueError(f"{key!r} appears twice")
+        content[key] = value
+    return content
+
+
+def require_outputs(paths: Iterable[Path | None], inputs: Iterable[Path | None] = ()) -> None:
+    """`require_writable` for each of the paths that is given, and no two the same."""
+    taken = [path for path in inputs if path]
+    for path in filter(None, paths):
+        require_writable(path, taken)
+        taken.append(path)
+
+
 def require_writable(path: str | PathLike[str], inputs: Iterable[Path] = ()) -> None:
     """Refuses a bad path before a run, and not after it."""
     target = Path(path)
     folder = target.resolve().parent
     if target.resolve() in (source.resolve() for source in inputs):
-        raise OpcfgError(f"cannot write {target}: it is an input")
+        raise OpcfgError(f"cannot write {target}: it is an input, or another output")
     if target.is_dir():
         raise OpcfgError(f"cannot write {target}: it is a folder")
     if not folder.is_dir():
@@ -36,15 +82,19 @@ def write_json(
 
 
 def write_text(path: str | PathLike[str], text: str) -> None:
+    write_bytes(path, text.encode(errors="replace"))
+
+
+def write_bytes(path: str | PathLike[str], content: bytes) -> None:
     given = Path(path)
     try:
         if given.exists() and not given.is_file():  # A pipe or a device cannot be replaced.
-            given.write_text(text, "utf-8")
+            given.write_bytes(content)
             return
         target = given.resolve()
         draft = target.with_name(f".opcfg-{uuid.uuid4().hex}.tmp")
         try:
-            draft.write_text(text, "utf-8")
+            draft.write_bytes(content)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

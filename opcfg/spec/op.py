@@ -90,6 +90,7 @@ class Op:
     setup: takes the `mxnet` module, and registers or loads an operator of your own.
     nodes: makes the entry a graph of other entries, whose arguments become "node.argument".
     outputs: the graph's outputs. The default is all those of the last node.
+    fresh: take only the facts from the base, and none of its arguments or variations.
     abstract: the entry is only a base for others.
     external: the operator is not in MXNet's releases, so its name is taken on trust.
     """
@@ -119,6 +120,7 @@ class Op:
     nodes: Mapping[str, "Op | str"] | None = None
     outputs: Sequence[Link] | None = None
     subgraph: Subgraph | None = None
+    fresh: bool = False
     abstract: bool = False
     external: bool = False
 

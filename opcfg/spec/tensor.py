@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, Literal
 
 from opcfg.spec import dtypes
@@ -67,6 +68,12 @@ class Tensor:
         if self.dtype is not None and self.dtype not in dtypes.ALL:
             hint = did_you_mean(str(self.dtype), dtypes.ALL)
             raise SpecError(f"unknown dtype {self.dtype!r}{hint}")
+        if self.role not in ("data", "fixed", "index"):
+            raise SpecError(f"unknown role {self.role!r}; use data, fixed or index")
+        if len(self.domain) != 2 or not all(
+            isinstance(x, Real) for x in (*self.domain, *self.edges)
+        ):
+            raise SpecError("a domain is two numbers, and edges are numbers")
         if self.storage not in (None, *STORAGES):
             raise SpecError(f"unknown storage {self.storage!r}; use {' or '.join(STORAGES)}")
 

@@ -35,7 +35,7 @@ def test_a_case_is_a_real_symbolblock_with_a_reference(case_id):
 
 def test_assert_close_fails_on_a_wrong_output():
     case = built("_copy/matrix")
-    with pytest.raises(AssertionError, match="_copy/matrix: output.*expected"):
+    with pytest.raises(AssertionError, match=r"_copy/matrix: output.*expected"):
         case.assert_close(case.inputs[0] * 2)
 
 

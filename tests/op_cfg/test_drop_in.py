@@ -22,7 +22,8 @@ from opcfg.op_cfg import (
 )
 
 OLD_STYLE = """
-from opcfg.op_cfg import CFG_RTOL_ATOL, get_all_ops_cfgs, get_op_cfg_generator, get_symblock_from_args_scenario
+from opcfg.op_cfg import CFG_RTOL_ATOL, get_all_ops_cfgs, get_op_cfg_generator
+from opcfg.op_cfg import get_symblock_from_args_scenario
 import mxnet as mx
 import numpy as np
 import pytest
@@ -36,7 +37,8 @@ def test_op(op_name, scenario):
     block, inputs = get_symblock_from_args_scenario(op_name, scenario)
     assert isinstance(block, mx.gluon.SymbolBlock)
     rtol, _ = scenario.get(CFG_RTOL_ATOL, (0.01, None))
-    first, second = ([y] if isinstance(y, mx.nd.NDArray) else y for y in (block(*inputs), block(*inputs)))
+    calls = block(*inputs), block(*inputs)
+    first, second = ([y] if isinstance(y, mx.nd.NDArray) else y for y in calls)
     for a, b in zip(first, second):
         a, b = a.astype("float32").asnumpy(), b.astype("float32").asnumpy()
         assert np.isfinite(a).all()

@@ -17,7 +17,8 @@ def reference():
     Path(__file__).with_suffix(".started").touch()
     return 0
 
-hang = Op("_sample_gamma", args={"alpha": constant([-1]), "beta": constant([1])}, reference=reference)
+args = {"alpha": constant([-1]), "beta": constant([1])}
+hang = Op("hang", operator="_sample_gamma", args=args, reference=reference)
 """
 
 

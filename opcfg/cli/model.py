@@ -1,0 +1,225 @@
+"""`opcfg model`."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from opcfg.cli import options
+from opcfg.spec import files
+from opcfg.spec.errors import OpcfgError
+
+if TYPE_CHECKING:
+    from opcfg.model.exported import ExportedModel
+
+app = typer.Typer(help="Check, observe and quantize a model of your own.", no_args_is_help=True)
+
+
+def _file(text: str) -> Any:
+    return typer.Option(metavar="FILE", help=text)
+
+
+Symbol = Annotated[Path, typer.Argument(metavar="SYMBOL.json", help="The exported graph.")]
+Params = Annotated[Path | None, _file("Its parameters. Default: the -0000.params beside it.")]
+Data = Annotated[Path | None, _file("Samples, as .npy, or as .npz by input name.")]
+Labels = Annotated[Path | None, _file("Their classes. Without them, top-1 agreement is scored.")]
+Calib = Annotated[Path | None, _file("Samples to calibrate on. Default: the data.")]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape", metavar="NAME=1,3,8,8", help="An input's shape, in place of data. Repeatable."
+    ),
+]
+BatchSize = Annotated[int, typer.Option(min=1, metavar="N", help="Samples in a batch.")]
+Exclude = Annotated[
+    list[str] | None, typer.Option(metavar="LAYER", help="Keep in float32. Repeatable.")
+]
+
+
+@contextmanager
+def _opened(
+    symbol: Path, params: Path | None, inputs: list[Any], outputs: list[Any]
+) -> Iterator["ExportedModel"]:
+    from opcfg.model.exported import ExportedModel
+
+    model = ExportedModel(symbol, params)
+    files.require_outputs(outputs, model._files(*inputs))
+    with options.progress() as model._progress:
+        yield model
+
+
+def _shapes(texts: list[str] | None) -> dict[str, list[int]]:
+    shapes = {}
+    for text in texts or ():
+        name, _, sizes = text.rpartition("=")
+        if not re.fullmatch(r"[(\[]? *\d{1,9}( *[,x] *\d{1,9})*,? *[)\]]?", sizes):
+            raise OpcfgError(f"--shape is like data=1,3,224,224, not {text!r}")
+        shapes[name] = list(map(int, re.findall(r"\d+", sizes)))
+    return shapes
+
+
+def _required(data: Path | None, calib: Path | None) -> Path:
+    if path := data or calib:
+        return path
+    raise OpcfgError("this needs samples; give --data FILE")
+
+
+def _searching(calibrator: Any, dtype: Any, granularity: Any, exclude: Any) -> dict[str, Any]:
+    given = {
+        "calibrators": calibrator,
+        "dtypes": dtype,
+        "granularities": granularity,
+        "exclude": exclude,
+    }
+    return {name: values for name, values in given.items() if values}
+
+
+@app.command()
+def extract(
+    symbol: Symbol,
+    params: Params = None,
+    data: Data = None,
+    shape: Shapes = None,
+    batch_size: BatchSize = 2,
+    out: Annotated[Path | None, _file("Write the config here. Default: print it.")] = None,
+    json: Annotated[Path | None, _file("Write the config as JSON.")] = None,
+) -> None:
+    """Write a config with each distinct layer and fused chain: a regression suite for the model."""
+    with _opened(symbol, params, [data], [out, json]) as model:
+        config, left_out = model._config(data, _shapes(shape), batch_size)
+    from opcfg.model.extract import as_yaml, write_config
+
+    if json:
+        files.write_json(json, config, indent=1)
+    if out:
+        write_config(out, config)
+    for name, reason in left_out.items():
+        print(f"opcfg: left out {name}: {reason}", file=sys.stderr)
+    count = len(config["entries"])
+    print(
+        f"{count} entries. Check them with: opcfg run --config {out or json}"
+        if out or json
+        else as_yaml(config)
+    )
+
+
+@app.command()
+def check(
+    symbol: Symbol,
+    params: Params = None,
+    data: Data = None,
+    shape: Shapes = None,
+    batch_size: BatchSize = 2,
+    workers: options.Workers = None,
+    json: options.Json = None,
+    html: options.Html = None,
+) -> None:
+    """Check each layer against its reference, then the fused model against the unfused."""
+    from opcfg.report.model import check_lines
+
+    with _opened(symbol, params, [data], [json, html]) as model:
+        report = model.check(data, shapes=_shapes(shape), batch_size=batch_size, workers=workers)
+    print(*check_lines(report), sep="\n")
+    options.write_reports(
+        {**report._content(), "command": ["opcfg", *sys.argv[1:]]}, "check", json, html
+    )
+    # A model's result is wrong whether or not the defect behind it is known.
+    is_wrong = any(result.findings for result in report.results)
+    raise typer.Exit(options.INTERRUPTED if report.interrupted else int(is_wrong))
+
+
+@app.command()
+def observe(
+    symbol: Symbol,
+    params: Params = None,
+    data: Data = None,
+    calib: Calib = None,
+    batch_size: BatchSize = 32,
+    json: options.Json = None,
+    html: options.Html = None,
+) -> None:
+    """Show each layer's statistics, noise amplification and advice, and outlying samples."""
+    from opcfg.report.model import observe_lines
+
+    with _opened(symbol, params, [data, calib], [json, html]) as model:
+        found = model.observe(_required(calib, data), batch_size=batch_size)
+    print(*observe_lines(found), sep="\n")
+    options.write_reports(found, "observe", json, html)
+
+
+@app.command()
+def sweep(
+    symbol: Symbol,
+    params: Params = None,
+    data: Data = None,
+    labels: Labels = None,
+    calib: Calib = None,
+    calibrator: options.Calibrators = None,
+    dtype: options.Int8Types = None,
+    granularity: options.Granularities = None,
+    bits: options.Bits = None,
+    exclude: Exclude = None,
+    batch_size: BatchSize = 32,
+    json: options.Json = None,
+    html: options.Html = None,
+) -> None:
+    """Measure accuracy, latency and each layer's error over int8 settings."""
+    from opcfg.report.model import search_lines
+
+    search = _searching(calibrator, dtype, granularity, exclude) | (
+        {"mantissa_bits": bits} if bits else {}
+    )
+    with _opened(symbol, params, [data, labels, calib], [json, html]) as model:
+        found = model.sweep(
+            _required(data, calib), labels, calibration=calib, batch_size=batch_size, **search
+        )
+    print(*search_lines(found), sep="\n")
+    options.write_reports(found, "search", json, html)
+
+
+@app.command()
+def tune(
+    symbol: Symbol,
+    out: Annotated[
+        Path, typer.Option(metavar="PREFIX", help="Starts the names of the files written.")
+    ],
+    params: Params = None,
+    data: Data = None,
+    labels: Labels = None,
+    calib: Calib = None,
+    max_drop: Annotated[float, typer.Option(min=0, help="How far the score may fall.")] = 0.01,
+    recipe: Annotated[Path | None, _file("Rebuild the model from this, with no search.")] = None,
+    calibrator: options.Calibrators = None,
+    dtype: options.Int8Types = None,
+    granularity: options.Granularities = None,
+    exclude: Exclude = None,
+    batch_size: BatchSize = 32,
+    json: options.Json = None,
+    html: options.Html = None,
+) -> None:
+    """Write the model with the most layers in int8 that meets the target. Exit status 1 if none."""
+    from opcfg.report.model import search_lines
+
+    search = _searching(calibrator, dtype, granularity, exclude)
+    with _opened(symbol, params, [data, labels, calib, recipe], [json, html]) as model:
+        files.require_outputs([json, html], model._output_paths(out))
+        if recipe:
+            model.rebuild(recipe, out)
+            print(f"Wrote {out}-symbol.json, {out}-0000.params")
+            return
+        found = model.tune(
+            _required(data, calib),
+            labels,
+            out=out,
+            max_drop=max_drop,
+            calibration=calib,
+            batch_size=batch_size,
+            **search,
+        )
+    print(*search_lines(found), sep="\n")
+    options.write_reports(found, "search", json, html)
+    raise typer.Exit(int(not found["met"]))

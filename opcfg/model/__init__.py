@@ -1,0 +1,1 @@
+"""Checks and quantizes a model that a user exported. MXNet runs only in workers."""

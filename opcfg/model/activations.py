@@ -1,0 +1,77 @@
+"""Every tensor of a model for one batch."""
+
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opcfg.backend import subgraphs
+from opcfg.backend.exported import fused_groups, load_symbol
+from opcfg.model.study import Session, Study
+from opcfg.numerics.arrays import Array
+from opcfg.runner.host import Died
+from opcfg.spec.args import Link
+from opcfg.spec.op import ANYTHING, Subgraph
+from opcfg.spec.tensor import Shape
+
+FUSION = Subgraph(ANYTHING)
+
+
+@dataclass(frozen=True)
+class Activation:
+    """`file` is its name in the study."""
+
+    file: str
+    shape: Shape
+    dtype: str
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Activations:
+    """`failure` names the layer at which MXNet failed, if it did. No later one has tensors."""
+
+    tensors: Mapping[Link, Activation]
+    failure: tuple[str, Died] | None = None
+
+
+def activations(session: Session) -> Activations:
+    layers = session.study.network.layers
+    whole = session.attempt(_record, len(layers))
+    if not isinstance(whole, Died):
+        return Activations(whole)
+    counts = range(1, len(layers))
+    sound = bisect_left(counts, True, key=lambda n: isinstance(session.attempt(_record, n), Died))
+    return Activations(session.ask(_record, sound), (layers[sound].name, whole))
+
+
+def first_batch(study: Study) -> dict[str, Array]:
+    return {**study.load("params"), **next(study.batches("data"))}
+
+
+def _record(study: Study, count: int) -> dict[Link, Activation]:
+    """The variables, and the results of the first `count` layers."""
+    network, given = study.network, first_batch(study)
+    edges = [e for layer in network.layers[:count] for e in network.results_of([layer.name])]
+    arrays = {Link(name): given[name] for name in network.variables}
+    arrays |= dict(zip(edges, study.model(edges).run(given) if edges else (), strict=True))
+    recorded = {}
+    for number, (edge, values) in enumerate(arrays.items()):
+        study.save(f"tensor{number}", values)
+        finite = values[np.isfinite(values)]
+        ends = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+        recorded[edge] = Activation(f"tensor{number}", values.shape, values.dtype.name, *ends)
+    return recorded
+
+
+def chains(session: Session) -> Sequence[list[str]]:
+    """The layers that each fused node holds, or none if the graph pass fails."""
+    found = session.attempt(_chains)
+    return [] if isinstance(found, Died) else found
+
+
+def _chains(study: Study) -> list[list[str]]:
+    fused = subgraphs.fuse(load_symbol(study.network.text()), FUSION, first_batch(study))
+    return [held for held in fused_groups(fused).values() if {*held} <= {*study.network.nodes}]

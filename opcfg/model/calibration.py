@@ -1,0 +1,75 @@
+"""One pass over the calibration data, which serves every setting."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opcfg.backend.exported import fused_groups, load_symbol
+from opcfg.backend.quantizer import Quantizer
+from opcfg.backend.subgraphs import backend_name
+from opcfg.model.outliers import calibration_without
+from opcfg.model.study import Study
+from opcfg.numerics.int8 import Range
+from opcfg.quant.calibrators import calibrate
+from opcfg.quant.observer import Observation, Observer
+from opcfg.quant.pipeline import naming, ranges_for
+from opcfg.spec.args import Link
+from opcfg.spec.int8 import MXNET_CALIBRATORS, Int8
+
+
+def quantized_groups(study: Study) -> list[list[str]]:
+    """The layers that the quantizer fuses, and so quantizes as one."""
+    fused = load_symbol(study.network.text()).optimize_for(backend_name("ONEDNN_QUANTIZE"))
+    return [held for held in fused_groups(fused).values() if {*held} <= {*study.network.nodes}]
+
+
+def tensor_names(study: Study) -> dict[Link, str]:
+    """Each tensor that is left after fusion, with its name in a table of ranges."""
+    network = study.network
+    inner = {name for held in quantized_groups(study) for name in held[:-1]}
+    sources = [name for name in network.nodes if name not in inner and name not in study.params]
+    edges = [edge for name in sources for edge in network.results_of([name])]
+    return dict(zip(edges, load_symbol(network.text(edges)).list_outputs(), strict=True))
+
+
+def calibrate_all(
+    study: Study, settings: Sequence[Int8], ignored: Sequence[int] = ()
+) -> list[dict[str, Range]]:
+    """The ranges for each setting, from all samples but the `ignored`.
+
+    MXNet's own calibrators take a pass each.
+    """
+    seen = (
+        _observe(study, ignored)
+        if any(s.calibrator not in MXNET_CALIBRATORS for s in settings)
+        else {}
+    )
+    found: dict[tuple[str, str], dict[str, Range]] = {}
+    for setting in settings:
+        key = setting.calibrator, setting.dtype
+        if key not in found and setting.calibrator in MXNET_CALIBRATORS:
+            quantizer = Quantizer(load_symbol(study.network.text()), study.load("params"), setting)
+            found[key] = ranges_for(quantizer, calibration_without(study, ignored))
+        elif key not in found:
+            found[key] = {name: _range(observation, setting) for name, observation in seen.items()}
+    return [found[setting.calibrator, setting.dtype] for setting in settings]
+
+
+def _range(seen: Observation, setting: Int8) -> Range:
+    if seen.epoch_min == seen.epoch_max == 0:  # A dead layer: any range holds its zeros.
+        return 0.0, 1.0
+    return calibrate(seen, setting.calibrator, dtype=setting.dtype)
+
+
+def _observe(study: Study, ignored: Sequence[int]) -> dict[str, Observation]:
+    names, params = tensor_names(study), study.load("params")
+    model = study.model(list(names))
+    observers = {name: Observer(channel_axis=None) for name in names.values()}
+    for batch in calibration_without(study, ignored):
+        for name, values in zip(names.values(), model.run({**params, **batch}), strict=True):
+            with naming(name):
+                # A mask of -inf is no fault, and nothing that holds one is quantized.
+                observers[name].update(
+                    values[~np.isinf(values)] if np.isinf(values).any() else values
+                )
+    return {name: observer.summary() for name, observer in observers.items()}

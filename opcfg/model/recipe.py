@@ -1,0 +1,91 @@
+"""Everything that decides an int8 model, and the making of that model."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from opcfg.backend.exported import fused_groups, load_symbol, params_file
+from opcfg.backend.quantized_graph import int8_nodes
+from opcfg.backend.quantizer import Arrays, Quantizer
+from opcfg.backend.subgraphs import backend_name
+from opcfg.model.study import Study
+from opcfg.numerics.arrays import Array
+from opcfg.numerics.formats import FloatFormat
+from opcfg.numerics.int8 import Range
+from opcfg.quant.table import MAX_BYTES, parse_ranges
+from opcfg.spec.errors import OpcfgError, did_you_mean
+from opcfg.spec.files import read_json, require_format
+from opcfg.spec.int8 import Int8
+
+FLOAT32_BITS = 23
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Without `setting` the model is only fused. `in_float` names the layers left out of int8."""
+
+    setting: Int8 | None
+    ranges: Mapping[str, Range] = field(default_factory=dict)
+    in_float: tuple[str, ...] = ()
+    bits: int = FLOAT32_BITS
+    ignored_samples: tuple[int, ...] = ()
+
+    def content(self) -> dict[str, Any]:
+        assert self.setting
+        return {"setting": asdict(self.setting), "in_float": self.in_float, "ranges": self.ranges}
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Recipe":
+        content = read_json(path, "recipe", "setting", MAX_BYTES)
+        require_format(path, content.get("format"))
+        try:
+            setting, in_float = Int8(**content["setting"]), tuple(map(str, content["in_float"]))
+        except (TypeError, KeyError, OpcfgError) as error:
+            raise OpcfgError(f"{path}: the recipe is damaged: {error}") from None
+        return cls(setting, parse_ranges(path, content.get("ranges")), in_float)
+
+    def rounded(self, arrays: Arrays) -> dict[str, Array]:
+        form = FloatFormat(self.bits)
+        return {
+            name: form.round(v).astype(v.dtype)
+            if self.bits < FLOAT32_BITS and v.dtype == np.float32
+            else v
+            for name, v in arrays.items()
+        }
+
+
+def require_layers(study: Study, names: tuple[str, ...]) -> None:
+    known = [layer.name for layer in study.network.layers]
+    for name in names:
+        if name not in known:
+            raise OpcfgError(f"the model has no layer {name!r}{did_you_mean(name, known)}")
+
+
+def cook(text: str, params: Arrays, recipe: Recipe) -> tuple[Any, dict[str, Array]]:
+    """The symbol that the recipe makes of a float one, and its parameters."""
+    symbol, params = load_symbol(text), recipe.rounded(params)
+    if recipe.setting is None:
+        return symbol.optimize_for(backend_name("ONEDNN")), params
+    quantizer = Quantizer(symbol, params, recipe.setting, recipe.in_float)
+    missing = [point.name for point in quantizer.points if point.name not in recipe.ranges]
+    if missing and recipe.setting.is_calibrated:
+        raise OpcfgError(f"there is no range for {missing[0]}")
+    return quantizer.finish(recipe.ranges)
+
+
+def layers_in_int8(study: Study, symbol: Any) -> list[str]:
+    groups = fused_groups(symbol)
+    held = {
+        name
+        for node in int8_nodes(symbol)
+        for name in groups.get(node.name, [node.name.removeprefix("quantized_")])
+    }
+    return [layer.name for layer in study.network.weighted if layer.name in held]
+
+
+def model_files(study: Study, recipe: Recipe) -> tuple[str, bytes]:
+    symbol, params = cook(study.network.text(), study.load("params"), recipe)
+    return symbol.tojson(), params_file(symbol, params)

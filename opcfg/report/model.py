@@ -1,0 +1,107 @@
+"""What the model commands found, as text."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from opcfg.checks.result import Status
+from opcfg.report.report import Report
+from opcfg.report.terminal import build_text
+
+_SHOWN = 20
+Found = Mapping[str, Any]
+
+
+def check_lines(report: Report) -> Iterator[str]:
+    wrong = [result for result in report.results if result.findings]
+    unchecked = [result for result in report.results if result.status is Status.UNSUPPORTED]
+    for title, results in (("", wrong), ("NOT CHECKED", unchecked)):
+        for result in results[:_SHOWN]:
+            yield f"{title or result.status.upper()} {result.id} ({result.check})"
+            yield f"  {result.message}"
+        if len(results) > _SHOWN:
+            yield f"... and {len(results) - _SHOWN:,} more; --json FILE keeps them all."
+    yield check_verdict([vars(result) for result in report.results])
+    if defects := dict.fromkeys(name for result in wrong for name in result.defects):
+        yield f"Known defects that the model touches: {', '.join(defects)}. See `opcfg defects`."
+    yield f"{report.summary()} ({build_text(report.environment)})"
+
+
+def check_verdict(results: list[Found]) -> str:
+    first = next((result["id"] for result in results if result["findings"]), None)
+    return f"The first layer that goes wrong: {first}" if first else "No checked layer goes wrong."
+
+
+def outlier_text(outlier: Found) -> str:
+    place = f"sample {outlier['sample']} of {outlier['input']} (counted from 0)"
+    size = f"{outlier['peak']:.4g}, {outlier['ratio']:.0f} times the usual peak"
+    return f"Outlier: {place} reaches {size}."
+
+
+def observe_lines(found: Found) -> Iterator[str]:
+    width = max((len(layer["name"]) for layer in found["layers"]), default=0) + 2
+    titles = ("minimum", "maximum", "batch/all", "max/97.5%", " noise gain")
+    yield f"{'input of':<{width}}" + "".join(f"{title:>11}" for title in titles)
+    for layer in found["layers"]:
+        figures = (
+            layer[key] for key in ("minimum", "maximum", "batch_to_epoch_ratio", "outlier_ratio")
+        )
+        yield (
+            f"{layer['name']:<{width}}"
+            + "".join(f"{x:>11.3g}" for x in figures)
+            + f"{layer['amplification']:>11.3g}"
+        )
+        yield from (f"  {advice['kind']}: {advice['message']}" for advice in layer["advice"])
+    yield from map(outlier_text, found["outlier_samples"][:_SHOWN])
+
+
+def setting_text(row: Found) -> str:
+    width = f"{row['mantissa_bits']}-bit" * (row["mantissa_bits"] != 23)
+    return " ".join(filter(None, [row["dtype"], row["calibrator"], row["granularity"], width]))
+
+
+def _decibels(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1f}"
+
+
+def search_lines(found: Found) -> Iterator[str]:
+    scored = found["float32"]["scored_by"]
+    costs = f"{'ms':>8}{'/float':>8}{'KiB':>9}"
+    yield f"  {'setting':<40}{scored:>10}{'SQNR dB':>9}{costs}{'in int8':>9}"
+    for row in found["rows"]:
+        start = f"{'*' if row['is_best'] else ' '} {setting_text(row):<40}"
+        if row["status"] != "ok":
+            yield f"{start}{row['status']}: {row['message'][:120]}"
+            continue
+        ratio = f"{row['latency_ratio']:.2f}" if "latency_ratio" in row else "-"
+        cost = f"{row['latency_ms']:>8.2f}{ratio:>8}{row['size_bytes'] / 1024:>9,.0f}"
+        yield f"{start}{row['score']:>10.4f}{row['sqnr_db']:>9.1f}{cost}{row['int8_share']:>9.0%}"
+    for row in (row for row in found["rows"] if row["is_best"] and row["layers"]):
+        width = max(len(layer["name"]) for layer in row["layers"]) + 2
+        yield "\nSQNR in dB with the best setting (*):"
+        yield f"  {'layer':<{width}}{'local':>8}{'accumulated':>13}"
+        for layer in row["layers"]:
+            local, total = (
+                _decibels(layer[f"{kind}_sqnr_db"]) for kind in ("local", "accumulated")
+            )
+            yield f"  {layer['name']:<{width}}{local:>8}{total:>13}" + "  float32" * (
+                not layer["in_int8"]
+            )
+    yield f"\n{search_verdict(found)}"
+    if found.get("files"):
+        yield f"Wrote {', '.join(found['files'])}"
+
+
+def search_verdict(found: Found) -> str:
+    baseline = found["float32"]
+    against = f"{baseline['score']:.4f} in float32"
+    best = next((row for row in found["rows"] if row["is_best"]), None)
+    if found.get("met") is False:
+        target = f"the {baseline['scored_by']} within {found['max_drop']:g} of {against}"
+        return f"No setting keeps {target}, so no model was written."
+    if best is None:
+        return "No int8 setting gave a result."
+    left = f", with {', '.join(best['in_float'])} left in float32" if best["in_float"] else ""
+    if ignored := best["ignored_samples"]:
+        left += f", calibrated without {len(ignored)} outlying sample{'s' * (len(ignored) > 1)}"
+    score = f"{baseline['scored_by']} {best['score']:.4f}, against {against}"
+    return f"Best: {setting_text(best)}{left}: {score}."
