@@ -1,5 +1,6 @@
 """Makes a case concrete: draws its data, with the shapes and dtypes that MXNet infers."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -18,17 +19,24 @@ from opcfg.spec.case import SINGLE, Case, Node
 from opcfg.spec.errors import OpcfgError, SpecError
 from opcfg.spec.tensor import Shape, Tensor
 
-MAX_ELEMENTS = 2**28
-"""The most elements in one input. Its float64 copy for the reference takes 2 GiB."""
+MAX_ELEMENTS = 2**27
+"""The most elements in a case's inputs. One float64 copy of them takes 1 GiB."""
 
 
 def instantiate(case: Case, seed: object) -> Graph:
+    _require_room(case, None, sum(math.prod(tensor.shape or ()) for tensor in case.tensors()))
     maker = _Maker(case, seed)
     for node in case.nodes:
         maker.add(node)
     for name in sorted(maker.tensors.keys() - maker.data.keys()):
         raise SpecError.at(case.entry, name, "MXNet cannot infer its shape; state one")
     return maker.graph(maker.steps, case.outputs)
+
+
+def _require_room(case: Case, argument: str | None, elements: int) -> None:
+    if elements > MAX_ELEMENTS:
+        problem = f"inputs of {elements:,} elements are past the limit of {MAX_ELEMENTS:,}"
+        raise SpecError.at(case.entry, argument, problem)
 
 
 @cache
@@ -136,9 +144,7 @@ class _Maker:
 
     def _draw(self, name: str, shape: Shape, dtype: str) -> None:
         shape = tuple(map(int, shape))
-        if np.prod(shape, dtype=object) > MAX_ELEMENTS:
-            problem = f"shape {shape} is past the limit of {MAX_ELEMENTS:,} elements"
-            raise SpecError.at(self.case.entry, name, problem)
+        _require_room(self.case, name, math.prod(shape) + sum(v.size for v in self.data.values()))
         special, dense = self.case.values, self.case.is_elementwise
         is_first = not any(self.tensors[other].role == "data" for other in self.data)
         # Whether a NaN weight poisons padding depends on the algorithm, and neither way is wrong.

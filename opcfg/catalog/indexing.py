@@ -196,6 +196,7 @@ ENTRIES = [
         "_contrib_SparseEmbedding",
         based_on="Embedding",
         args={"weight": normal(7, WIDE, storage="row_sparse")},
+        variations={"integers": {"data": indices(M, high=7, dtype="int32")}},
         reference=embed,
         dtypes=["float32"],
     ),

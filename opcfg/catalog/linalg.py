@@ -127,7 +127,7 @@ def solve(A: Array, B: Array) -> Array:
 def norm(
     data: Array, flag: int, ord: Any = None, axis: Any = None, keepdims: bool = False
 ) -> Array:
-    order = {0: None, 1: "fro", 2: "nuc"}.get(flag, ord)
+    order: Any = {0: None, 1: "fro", 2: "nuc"}.get(flag, ord)
     return np.asarray(
         np.linalg.norm(data, order, axis[0] if axis and len(axis) == 1 else axis, keepdims)
     )

@@ -11,6 +11,8 @@ from opcfg.spec import DROP, Axis, Op, derived, each, normal, positive, rows
 from opcfg.spec.args import call_by_name
 
 B = Axis("B", 4, least=1)
+SPREAD = Axis("K", 5, least=2)
+"""Two values always normalise to -1 and 1, so their gradient is nothing but rounding."""
 
 
 def layer_norm(
@@ -199,7 +201,7 @@ ENTRIES = [
     Op(
         "GroupNorm",
         args={
-            "data": rows(image=normal(N, 6, 2, K), line=normal(2, 6, WIDE)),
+            "data": rows(image=normal(N, 6, 2, SPREAD), line=normal(2, 6, WIDE)),
             "num_groups": each(2, 1, 6),
             "gamma": normal(),
             "beta": normal(),
@@ -212,7 +214,7 @@ ENTRIES = [
     Op(
         "InstanceNorm",
         args={
-            "data": rows(image=normal(N, 3, 2, K), line=normal(2, 3, WIDE)),
+            "data": rows(image=normal(N, 3, 2, SPREAD), line=normal(2, 3, WIDE)),
             "gamma": normal(),
             "beta": normal(),
         },

@@ -1,11 +1,12 @@
 """Optimizer updates. A rule gives the new weight as "weight", and each new state by its name."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.templates import WIDE, M
+from opcfg.catalog.templates import WIDE, M, Maker
 from opcfg.numerics.arrays import Array
 from opcfg.spec import DROP, Op, Tensor, constant, dtypes, each, normal, positive, rows
 from opcfg.spec.args import call_by_name
@@ -249,12 +250,9 @@ def lans(weight: Array, grad: Array, **args: Any) -> New:
 
 def states(shape: tuple[int, ...], names: str, dtype: str | None = None) -> dict[str, Tensor]:
     """States of the weight's shape. Those that hold squares are positive."""
-    return {
-        name: (positive if name in ("var", "n", "v", "history") else normal)(
-            shape, dtype=dtype, **({"scale": 0.25, "role": "fixed"} if name == "g" else {})
-        )
-        for name in names.split()
-    }
+    makers: dict[str, Maker] = dict.fromkeys(("var", "n", "v", "history"), positive)
+    makers["g"] = partial(normal, scale=0.15, role="fixed")  # a mean, whose square stays below n
+    return {name: makers.get(name, normal)(shape, dtype=dtype) for name in names.split()}
 
 
 def optimizer(

@@ -14,7 +14,9 @@ DEFECTS = [
         "degrees radians _npi_degrees _npi_radians",
         "np.array([np.pi])",
         "[180]",
-        symptoms="single-precision",
+        symptoms="single-precision gradient",
+        dtypes="float64",
+        when=lambda finding: finding.symptom != "gradient" or finding.error < 0.01,
     ),
     wrong(
         "erfinv-near-zero",
@@ -27,8 +29,8 @@ DEFECTS = [
     ),
     wrong(
         "digamma-in-float32",
-        "float64 has only float32's precision, in `digamma` and in the gradients that use it.",
-        "digamma gamma gammaln",
+        "float64 has only float32's precision.",
+        "digamma",
         "np.array([1.5])",
         "[0.03648997397857652]",
         symptoms="single-precision value gradient",
@@ -249,5 +251,21 @@ DEFECTS = [
         '[1], dtype="float64"',
         "unknown type for",
         workaround="Use `Cast`.",
+    ),
+    Defect(
+        "gamma-gradient-in-float32",
+        "In float64, the gradient has only float32's precision.",
+        operators="gamma gammaln",
+        symptoms="gradient",
+        dtypes="float64",
+        when=lambda finding: finding.error < 1e-3,
+        script="""
+        x = array(np.array([1.5]))
+        x.attach_grad()
+        with mx.autograd.record():
+            y = call("gammaln", x)
+        y.backward()
+        close(x.grad, [0.03648997397857652], rtol=1e-10)
+    """,
     ),
 ]

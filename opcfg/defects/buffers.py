@@ -317,4 +317,11 @@ DEFECTS = [
         dtypes="bfloat16",
         script='writes_gradients("_npi_polyval", bfloat16([1, 2]), bfloat16([3]))',
     ),
+    _bad_add(
+        "_npi_einsum",
+        'ramp(2, 3), ramp(3, 4), num_args=2, subscripts="ij,jk->ik", optimize=1',
+        _SCRATCH,
+        builds=(V1,),
+        when=lambda optimize: optimize,
+    ),
 ]

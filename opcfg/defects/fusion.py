@@ -130,8 +130,9 @@ DEFECTS = [
     ),
     _fuses(
         "conv-sum-operand-order",
-        "With the convolution as the right operand of a sum, or as both, the pass shuffles the "
-        "fused node's inputs and raises.",
+        "With the convolution as the right operand of a sum, or as both, the pass may shuffle the "
+        "fused node's inputs and raise. A residual block, whose operands share an ancestor, is "
+        "spared.",
         operators=SUMS,
         symptoms="exception",
         message="Error in operator sg_.*_conv.*Shape inconsistent",

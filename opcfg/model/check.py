@@ -13,7 +13,7 @@ from opcfg.backend.model import Model
 from opcfg.catalog import builtin
 from opcfg.checks.result import Finding, Result, Status
 from opcfg.model.activations import FUSION, Activations, activations, chains, first_batch
-from opcfg.model.matching import Match, match_layers
+from opcfg.model.matching import Match, match_layers, with_chain_on_the_left
 from opcfg.model.network import Network
 from opcfg.model.study import Session, Study
 from opcfg.numerics.arrays import Array, epsilon, is_float, widen
@@ -25,6 +25,7 @@ from opcfg.runner.jobs import Job
 from opcfg.spec import Case, Tensor
 from opcfg.spec.args import Link, map_inputs
 from opcfg.spec.case import SINGLE, Node
+from opcfg.spec.neighbours import NEGATIVE
 
 WHOLE = "(whole model)"
 _TIMEOUT = 600
@@ -33,20 +34,24 @@ _TIMEOUT = 600
 def check(session: Session, workers: int | None, on_result: Callable[[int], None]) -> Report:
     study, network = session.study, session.study.network
     found, matches = activations(session), session.ask(match_layers)
+    whole = None if found.failure else _whole(session)
     jobs, unchecked = [], []
     for members, name in _parts(session):
         is_chain = name == "fusion"
         title = "+".join(members)
         reason = next(filter(None, (_why_not(study, found, matches, m) for m in members)), None)
         if reason is None:
-            jobs.append(Job(_case(study, found, matches, members, title, is_chain), name))
+            own = {member: matches[member] for member in members}
+            if whole and not whole.findings:
+                own = {member: with_chain_on_the_left(own[member], members) for member in members}
+            jobs.append(Job(_case(study, found, own, members, title, is_chain), name))
         elif not is_chain:
             operators = (network.nodes[title].operator,)
             unchecked.append(
                 Result(title, name, Status.UNSUPPORTED, operators, "float32", {}, message=reason)
             )
     report = run_jobs(jobs, 0, workers, _TIMEOUT, True, lambda result: on_result(len(jobs)))
-    results = [*report.results, *unchecked]
+    results = [*map(_as_part_of_model, report.results), *unchecked]
     if found.failure and not any(r.id == found.failure[0] and r.findings for r in results):
         layer, death = found.failure
         results = [r for r in results if (r.id, r.check) != (layer, "forward")]
@@ -54,9 +59,16 @@ def check(session: Session, workers: int | None, on_result: Callable[[int], None
     places = {name: place for place, name in enumerate(network.nodes)}
     last = {(job.case.id, job.check): job.case.entry for job in jobs}
     results.sort(key=lambda r: (places[last.get((r.id, r.check), r.id)], r.check))
-    if not (found.failure or report.interrupted):
-        results.append(_whole(session, results))
+    if whole:
+        results.append(_explained(whole, results))
     return replace(report, results=tuple(results))
+
+
+def _as_part_of_model(result: Result) -> Result:
+    """A reference that raises on a layer says nothing about MXNet."""
+    if any(finding.symptom == "declaration" for finding in result.findings):
+        return replace(result, status=Status.UNSUPPORTED, findings=())
+    return result
 
 
 def _parts(session: Session) -> Iterator[tuple[list[str], str]]:
@@ -72,8 +84,8 @@ def _why_not(study: Study, found: Activations, matches: Mapping[str, Any], name:
     return None
 
 
-def _read(study: Study, file: str, rng: object, shape: object) -> Any:
-    return study.load(file)
+def _read(study: Study, file: str, negated: bool, rng: object, shape: object) -> Any:
+    return -study.load(file) if negated else study.load(file)
 
 
 def _case(
@@ -87,18 +99,23 @@ def _case(
     """Its entry is named for the last layer, which is its place in the model."""
     names = {name: f"layer{n}" if is_chain else SINGLE for n, name in enumerate(members)}
     fed: dict[Link, Link] = {}
-    nodes = []
+    nodes: list[Node] = []
 
     def source(member: str, argument: str, edge: Link) -> Link | Tensor:
         if edge.node in names:
             return Link(names[edge.node], edge.port)
-        if edge in fed and fed[edge].node != names[member]:  # A residual shares its variable.
-            return fed[edge]
-        fed[edge] = Link(names[member], argument)
         tensor = found.tensors[edge]
         role: Any = "index" if matches[member].roles[argument] == "index" else "fixed"
-        fill = partial(_read, Study(Network({}, ()), study.folder), tensor.file)
-        return Tensor(tensor.shape, fill, edge.node, tensor.dtype, role)
+        is_computed = is_chain and study.network.nodes[edge.node].operator != "null"
+        fill = partial(_read, Study(Network({}, ()), study.folder), tensor.file, is_computed)
+        stored = Tensor(tensor.shape, fill, edge.node, tensor.dtype, role)
+        if not is_computed:
+            return stored
+        # Graph passes treat a variable and an operator's result differently, so it stays a result.
+        if edge not in fed:
+            fed[edge] = Link(f"input{len(fed)}")
+            nodes.append(Node(fed[edge].node, title, NEGATIVE, {"data": stored}))
+        return fed[edge]
 
     for member in members:
         match = matches[member]
@@ -123,10 +140,13 @@ def _case(
     )
 
 
-def _whole(session: Session, parts: Sequence[Result]) -> Result:
+def _whole(session: Session) -> Result:
     operators = tuple(dict.fromkeys(layer.operator for layer in session.study.network.layers))
-    outcome = session.attempt(_fused_against_unfused)
-    result = _result(WHOLE, "fusion", operators, outcome)
+    return _result(WHOLE, "fusion", operators, session.attempt(_fused_against_unfused))
+
+
+def _explained(result: Result, parts: Sequence[Result]) -> Result:
+    """The whole model's fault is known if that of every chain is."""
     wrong = [part for part in parts if part.check == "fusion" and part.findings]
     if result.findings and wrong and all(part.status is Status.KNOWN for part in wrong):
         defects = tuple(dict.fromkeys(name for part in wrong for name in part.defects))

@@ -116,10 +116,10 @@ def _choose(named: Mapping[str, Any], inputs: Sequence[str], title: str) -> dict
 
 
 def _zipped(columns: Mapping[str, Iterator[Array]], title: str) -> Iterator[dict[str, Array]]:
-    for parts in itertools.zip_longest(*columns.values(), fillvalue=()):
+    for parts in itertools.zip_longest(*columns.values(), fillvalue=np.zeros(0)):
         if len(set(map(len, parts))) > 1:
             raise OpcfgError(f"{title}: {' and '.join(columns)} differ in their number of samples")
-        yield dict(zip(columns, map(np.asarray, parts), strict=True))
+        yield dict(zip(columns, parts, strict=True))
 
 
 def _batch(item: Any, inputs: Sequence[str], title: str) -> dict[str, Array]:
@@ -135,10 +135,10 @@ def _batch(item: Any, inputs: Sequence[str], title: str) -> dict[str, Array]:
 def _with_labels(given: Iterator[dict[str, Array]], labels: Any) -> Iterator[dict[str, Array]]:
     title = str(labels) if isinstance(labels, str | PathLike) else "the labels"
     columns = _columns(labels, 1024)
-    name = next((key for key in ("labels", "label", "y") if key in columns), None)
-    if name is None and len(columns) != 1:
+    names = [key for key in columns if key in ("labels", "label", "y")] or list(columns)
+    if len(names) != 1:
         raise OpcfgError(f"{title} must hold one array, or one named 'labels'")
-    rows = itertools.chain.from_iterable(columns[name or next(iter(columns))])
+    rows = itertools.chain.from_iterable(columns[names[0]])
     for batch in given:
         count = len(next(iter(batch.values())))
         taken = list(itertools.islice(rows, count))

@@ -9,10 +9,12 @@ from typing import Any
 import yaml
 
 from opcfg.model.activations import Activation, activations, chains
-from opcfg.model.matching import Match, match_layers
+from opcfg.model.matching import Match, match_layers, with_chain_on_the_left
 from opcfg.model.network import Network
 from opcfg.model.study import Session
+from opcfg.numerics.arrays import is_float
 from opcfg.spec.args import Link
+from opcfg.spec.args import members as members_of
 from opcfg.spec.errors import OpcfgError
 from opcfg.spec.files import FORMAT, write_json, write_text
 
@@ -69,7 +71,9 @@ def _layer(match: Match, tensors: Mapping[Link, Activation]) -> dict[str, Any]:
         ]
         args[name] = described if is_variadic else described[0]
     args |= {name: _plain(value) for name, value in match.attrs.items()}
-    return {"based_on": match.entry, "fresh": True, "args": args}
+    given = (tensors[edge] for edges in match.inputs.values() for edge in members_of(edges))
+    dtype = next((tensor.dtype for tensor in given if is_float(tensor.dtype)), "float32")
+    return {"based_on": match.entry, "fresh": True, "dtypes": [dtype], "args": args}
 
 
 def _tensor(tensor: Activation, role: str) -> dict[str, Any]:
@@ -104,12 +108,13 @@ def _chain(
     args = {
         f"{nodes[member]}.{name}": linked(edge)
         for member in members
-        for name, edge in matches[member].inputs.items()
+        for name, edge in with_chain_on_the_left(matches[member], members).inputs.items()
         if isinstance(edge, Link) and edge.node in nodes
     }
     return {
         "nodes": {nodes[member]: entry_of[member] for member in members},
         "args": args,
         "outputs": list(map(linked, network.results_of(members))),
+        "dtypes": ["float32"],
         "subgraph": {"into": "anything"},
     }

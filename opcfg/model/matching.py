@@ -1,8 +1,8 @@
 """Finds the catalog entry whose reference covers a layer, and the layer's arguments for it."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -30,6 +30,14 @@ class Match:
     attrs: Mapping[str, Any]
     inputs: Mapping[str, Link | tuple[Link, ...]]
     roles: Mapping[str, str]
+
+
+def with_chain_on_the_left(match: Match, members: Collection[str]) -> Match:
+    """A fused sum takes its convolution on the right inside a model, but not once it is cut out."""
+    lhs, rhs = match.inputs.get("lhs"), match.inputs.get("rhs")
+    if match.entry.endswith("_add") and isinstance(rhs, Link) and lhs and rhs.node in members:
+        return replace(match, inputs={"lhs": rhs, "rhs": lhs})
+    return match
 
 
 def match_layers(study: Study) -> dict[str, Match | str]:
@@ -63,7 +71,9 @@ def _match(layer: Layer) -> Match | str:
     if not entries:
         return f"the catalog has no reference for {layer.operator}"
     found = signature(layer.operator)
-    stated = {name: parse_literal(text) for name, text in layer.attrs.items() if name not in _HINTS}
+    stated = {
+        name: _parsed(found, name, text) for name, text in layer.attrs.items() if name not in _HINTS
+    }
     attrs = {name: value for name, value in stated.items() if not _is_default(found, name, value)}
 
     def likeness(entry: Entry) -> tuple[int, bool]:
@@ -87,6 +97,13 @@ def _match(layer: Layer) -> Match | str:
     }
     roles = {name: t.role if isinstance(t, Tensor) else "data" for name, t in examples.items()}
     return Match(entry.name, _defaults(entry, found) | attrs, inputs, roles)
+
+
+def _parsed(found: Signature, name: str, text: str) -> Any:
+    """MXNet takes a lone number for a tuple of one."""
+    value = parse_literal(text)
+    is_tuple = found.arguments.get(name, "").startswith(("Shape", "tuple"))
+    return (value,) if is_tuple and isinstance(value, int | float) else value
 
 
 def _is_default(found: Signature, name: str, value: Any) -> bool:

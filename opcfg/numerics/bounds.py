@@ -109,6 +109,8 @@ def spread(
     total = [np.zeros(output.shape) for output in outputs]
     for key, error in errors.items():
         random = [rng.choice([-1, 1], error.shape) for _ in range(_RANDOM_TRIALS * mixes)]
+        # Three equal signs are common, so one pattern differs along every axis for certain.
+        random += [(-1) ** np.indices(error.shape).sum(axis=0)] if mixes else []
         worst = [np.zeros(output.shape) for output in outputs]
         for signs in (1, -1, *random):
             moved = function({key: np.asarray(operands[key] + signs * error)})

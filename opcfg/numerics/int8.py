@@ -1,6 +1,6 @@
 """int8 arithmetic, and how far a graph's results may move when its tensors are quantized."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,10 @@ import numpy as np
 from opcfg.numerics.arrays import Array, widen
 from opcfg.numerics.graph import Graph, Source
 from opcfg.numerics.reference import Expected, evaluate
+from opcfg.spec.accuracy import EXACT, POINTWISE, UNIT_SCALE
+from opcfg.spec.args import Link
 
+Visit = Callable[[Source, Array], Array]
 Range = tuple[float, float]
 
 STEPS = {"int8": 127.5, "uint8": 255.5, "int32": 2**31 - 0.5}
@@ -79,41 +82,70 @@ def error_budgets(graph: Graph, plan: Plan) -> list[Budget]:
     data = {name: widen(values) for name, values in graph.data.items()}
     rng = np.random.default_rng(0)
 
-    def run(limits: Mapping[Source, Range], dither: bool = False) -> list[Array]:
+    seen: dict[Source, list[Array]] = {source: [] for source in _before_last_functions(graph)}
+
+    def run(
+        limits: Mapping[Source, Range], change: Visit = lambda source, values: values
+    ) -> list[Array]:
         def visit(source: Source, values: Array) -> Array:
-            if source in limits:
-                values = np.clip(values, *limits[source])
-            if dither and source in plan.steps:
-                values = values + plan.steps[source] * _SIGMAS * rng.uniform(
-                    -0.5, 0.5, values.shape
-                )
-            return values
+            return change(source, np.clip(values, *limits[source]) if source in limits else values)
 
         return evaluate(graph, data, visit=visit)
 
+    def record(source: Source, values: Array) -> Array:
+        seen.get(source, []).append(values)
+        return values
+
+    def dither(source: Source, values: Array) -> Array:
+        if source in plan.steps:
+            values = values + plan.steps[source] * _SIGMAS * rng.uniform(-0.5, 0.5, values.shape)
+        return record(source, values)
+
+    def pushed(edge: Source, sign: int) -> list[Array]:
+        error = sum(_noise(*seen[edge]))
+        return run(
+            plan.clipped, lambda source, values: values + sign * error if source == edge else values
+        )
+
     options = [{source: ends} for source, ends in plan.may_clip.items()] + [plan.may_clip]
-    columns = zip(
-        run({}),
-        run(plan.clipped),
-        zip(*(run(plan.clipped, dither=True) for _ in range(_SAMPLES)), strict=True),
-        zip(*(run({**plan.clipped, **option}) for option in options), strict=True),
-        strict=True,
-    )
     with np.errstate(all="ignore"):
-        return [_budget(*column) for column in columns]
+        centre = run(plan.clipped, record)
+        noisy = [run(plan.clipped, dither) for _ in range(_SAMPLES)]
+        # A function that saturates hides most of the dither, so its input's bound is carried too.
+        extremes = [centre, *(pushed(edge, sign) for edge in seen for sign in (1, -1))]
+        clipped = [run({**plan.clipped, **option}) for option in options]
+        return [
+            _budget(
+                plain,
+                centre[port],
+                *([r[port] for r in runs] for runs in (noisy, extremes, clipped)),
+            )
+            for port, plain in enumerate(run({}))
+        ]
 
 
-def _budget(
-    plain: Array, centre: Array, noisy: Sequence[Array], clipped: Sequence[Array]
-) -> Budget:
+def _before_last_functions(graph: Graph) -> Iterator[Source]:
+    """The edges into the elementwise steps at the graph's end."""
+    for step in reversed(graph.steps):
+        if step.facts.accuracy_for(step.attrs) not in (EXACT, POINTWISE, UNIT_SCALE):
+            return
+        yield from (source for source in step.sources() if isinstance(source, Link))
+
+
+def _noise(centre: Array, *noisy: Array) -> tuple[Array, Array]:
+    """Each element's, and a noisy element's, since a dozen samples may understate the first."""
     noise = np.sqrt(np.mean((np.array(noisy) - centre) ** 2, axis=0))
+    finite = noise[np.isfinite(noise)]
+    return noise, np.asarray(np.quantile(finite, 0.9) if finite.size else 0.0)
+
+
+def _budget(plain: Array, centre: Array, *runs: Sequence[Array]) -> Budget:
+    noisy, extremes, clipped = runs
+    noise, usual = _noise(centre, *noisy)
+    rounding = np.fmax(noise + usual, np.abs(np.array(extremes) - centre).max(axis=0))
     moved = np.abs(np.array(clipped) - centre)
     clipping = np.maximum(moved[:-1].sum(axis=0), moved[-1])
     defined = np.isfinite(noise + clipping)
-    # A dozen samples may understate one element's noise, so each also gets that of a noisy one.
-    usual = np.quantile(noise[defined], 0.9) if defined.any() else 0.0
-    # Where a function saturates, most samples do not move it, and their mean hides those that do.
-    rounding = np.maximum(noise + usual, np.abs(np.array(noisy) - centre).max(axis=0))
     allowed = np.where(defined, rounding + clipping + GAIN * np.abs(centre), np.inf)
     gains = np.array([_gain(sample, centre, defined) for sample in noisy])
     lost = abs(_gain(centre + np.sign(centre) * clipping, centre, defined) - 1)

@@ -18,7 +18,7 @@ from opcfg.spec.tensor import Shape, Tensor, normal
 
 Changed = Iterator[tuple[str, Case]]
 
-_NEGATIVE = Facts("negative", lambda data: -data, EXACT)
+NEGATIVE = Facts("negative", lambda data: -data, EXACT)
 _DROPOUT = Facts("Dropout", lambda data: data, EXACT)
 _BROADCASTS: dict[str, Callable[[Shape], Shape]] = {
     "scalar": lambda shape: (1,),
@@ -110,13 +110,13 @@ def _insertions(case: Case, node: Node) -> Changed:
     for name, value in node.inputs.items():
         if not isinstance(value, Link | Tensor) or name in node.facts.updates:
             continue
-        for facts in (_NEGATIVE, _DROPOUT) if isinstance(value, Link) else (_NEGATIVE,):
+        for facts in (NEGATIVE, _DROPOUT) if isinstance(value, Link) else (NEGATIVE,):
             inserted = Node("inserted", case.entry, facts, {"data": value})
             # Derived arguments keep their values, since an edge has no shape to derive from.
             pair = (inserted, node.with_args({**node.args, name: Link(inserted.name)}))
             longer = replace(case, nodes=(*case.nodes[:place], *pair, *case.nodes[place + 1 :]))
             yield f"{node.name}.{name}.via-{facts.operator}", longer
-            if name == "rhs" and facts is _NEGATIVE:
+            if name == "rhs" and facts is NEGATIVE:
                 # A fused sum works in its operand's memory, which someone else may still need.
                 outputs = (*_outputs(case), Link(inserted.name))
                 yield f"{node.name}.{name}.shared", replace(longer, outputs=outputs)
@@ -127,7 +127,7 @@ def _branches(case: Case, node: Node) -> Changed:
     outputs = _outputs(case)
     if any(output.node == node.name for output in outputs):
         return
-    consumer = Node("consumer", case.entry, _NEGATIVE, {"data": Link(node.name)})
+    consumer = Node("consumer", case.entry, NEGATIVE, {"data": Link(node.name)})
     for kind, nodes, extra in (
         ("output", case.nodes, Link(node.name)),
         ("consumer", (*case.nodes, consumer), Link(consumer.name)),

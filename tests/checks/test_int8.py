@@ -9,7 +9,7 @@ from support import IS_MXNET1, cli, verdict
     [
         ("elemwise_add/image/int8=int8,ss", {"rounding", "clipping"}),
         ("Pooling/image/int8=int8,mxnet-none,s", {"rounding"}),
-        ("Pooling/image/int8=uint8,s", {"clipping"}),
+        ("Pooling.avg/image/int8=uint8,s", {"clipping"}),
         ("Convolution/no_bias/int8=auto,u", {"rounding", "clipping", "saturation"}),
     ],
 )

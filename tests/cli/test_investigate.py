@@ -43,16 +43,18 @@ def test_a_hang_shrinks_within_the_budget(tmp_path):
         "from opcfg import Op, uniform\n"
         "args = {'alpha': uniform(6, low=-2, high=-1, role='fixed'), 'beta': uniform(6, low=1, "
         "high=2)}\n"
-        "hang = Op('_sample_gamma', args=args, reference=lambda alpha: alpha)"
+        "hang = Op('hang', operator='_sample_gamma', args=args, reference=lambda alpha: alpha)"
     )
     limits = ["--check", "forward", "--timeout", 1, "--budget", 3]
-    script = cli("repro", "_sample_gamma/base", "--config", tmp_path / "c.py", *limits).stdout
+    script = cli("repro", "hang/base", "--config", tmp_path / "c.py", *limits).stdout
     assert "no result after 1 s" in script
     assert "(1,))" in script
 
 
 def test_the_audit_catches_every_kind_of_fault(tmp_path):
-    ran = cli("audit", "dot", "slice", "conv+clip", "--json", tmp_path / "audit.json")
+    ran = cli(
+        "audit", "dot", "slice", "conv+clip", "_random_normal", "--json", tmp_path / "audit.json"
+    )
     audit = json.loads((tmp_path / "audit.json").read_text())
     assert ran.returncode == 0
     assert set(audit["faults"]) == set(FAULTS)

@@ -11,7 +11,7 @@ array = mx.nd.array if mx.__version__ < "2" else mx.np.array
 
 
 def export(name, net, shape):
-    net.initialize(mx.init.Xavier())
+    net.initialize(mx.init.Uniform(0.3) if name == "lstm" else mx.init.Xavier())
     net.hybridize()
     net(array(np.ones(shape, "float32")))
     net.export(name)

@@ -42,7 +42,7 @@ def processes_marked(mark):
 def test_no_process_outlives_the_parent(tmp_path, monkeypatch, ending):
     config, report = tmp_path / "hangs.py", tmp_path / "report.json"
     config.write_text(HANGS)
-    select = ["_copy/matrix", "_sample_gamma/base", "--check", "inference", "--workers", "1"]
+    select = ["_copy/matrix", "hang/base", "--check", "inference", "--workers", "1"]
     command = [sys.executable, "-m", "opcfg", "run", *select, "--config", config, "--json", report]
     monkeypatch.setenv("OPCFG_TEST_MARK", str(tmp_path))
     with subprocess.Popen(

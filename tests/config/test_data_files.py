@@ -1,0 +1,148 @@
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from support import cli
+
+import opcfg
+from opcfg.config.document import MAX_BYTES
+
+SAMPLE = Path(__file__).with_name("config_format_1.yaml")
+
+
+def cases(path):
+    registry = opcfg.load_config(path)
+    names = sorted(set(registry.names()) - set(opcfg.builtin().names()))
+    return [(case.id, repr(case.args)) for case in registry.cases(*(f"{name}/*" for name in names))]
+
+
+def written(tmp_path, text, name="c.yaml"):
+    (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return tmp_path / name
+
+
+def test_the_stored_sample_runs_and_stands_for_its_own_entries(tmp_path):
+    ran = cli("run", "--config", SAMPLE, "--check", "forward", "--json", tmp_path / "r.json")
+    results = json.loads((tmp_path / "r.json").read_text())["results"]
+    assert ran.returncode == 0, ran.stdout
+    passed = {r["id"].split("/")[0] for r in results if r["status"] == "passed"}
+    assert passed == {"my_conv", "my_sum", "my_pattern"}
+
+
+def test_a_list_is_a_value_and_alternatives_are_explicit():
+    found = dict(cases(SAMPLE))
+    assert "'kernel': (3, 3)" in found["my_conv/small/num_filter=4"]
+    assert "'kernel': (1, 2)" in found["my_conv/large/num_filter=5"]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: b"\xef\xbb\xbf" + text.encode(),
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace("[3, 3]", "(3, 3)").replace("[1, 1]", "(1,1)"),
+        lambda text: text.replace("true", "True").replace("0.001", "1e-3"),
+        lambda text: f"---\n{text}\n---\n",
+    ],
+)
+def test_files_as_people_save_them(tmp_path, save):
+    assert cases(written(tmp_path, save(SAMPLE.read_text()))) == cases(SAMPLE)
+
+
+def test_json_with_tabs_is_the_same(tmp_path):
+    text = json.dumps(yaml.safe_load(SAMPLE.read_text()), indent="\t")
+    assert cases(written(tmp_path, text, "c.json")) == cases(SAMPLE)
+
+
+ENTRY = "entries:\n  a:\n    based_on: exp\n"
+BOMB = "".join(f"k{n}: &k{n} [{', '.join([f'*k{n - 1}' if n else '1'] * 9)}]\n" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "message"),
+    [
+        ("", 1, "needs `entries`"),
+        ("format: 2\n" + ENTRY, 1, "upgrade opcfg"),
+        (ENTRY + "    based_on: log\n", 4, "appears twice"),
+        (ENTRY + "    arg: {}\n", 4, "did you mean 'args'"),
+        (ENTRY.replace("exp", "Convolutoin"), 3, "did you mean 'Convolution'"),
+        (ENTRY + "    args:\n      x: {each: []}\n", 5, "alternatives is empty"),
+        (ENTRY + "    args:\n      x,y: {rows: [[1]]}\n", 5, "needs 2 values"),
+        (ENTRY + "    args:\n      data: {normal: [-1]}\n", 5, "whole numbers"),
+        (ENTRY + "    args: {k: (3, 3}\n", 4, "no closing bracket"),
+        (ENTRY + "    args: !!python/object/apply:print [1]\n", 4, "are not read"),
+        (ENTRY + "\targs: {}\n", 4, "tab|token"),
+        (ENTRY.encode() + b"# caf\xe9\n", 4, "not UTF-8"),
+        ("[" * 10_000, 1, "nested deeper"),
+        ("a: &a [*a]", 1, "no earlier value"),
+        (BOMB, 6, "with its aliases"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_a_mistake_is_named_with_its_line(tmp_path, text, line, message):
+    with pytest.raises(opcfg.OpcfgError, match=rf"c\.yaml:{line}: .*({message})"):
+        opcfg.load_config(written(tmp_path, text))
+
+
+def test_a_huge_file_is_refused(tmp_path):
+    with pytest.raises(opcfg.OpcfgError, match="larger than the limit"):
+        opcfg.load_config(written(tmp_path, "#" * (MAX_BYTES + 1)))
+
+
+VALUES = st.recursive(
+    st.booleans() | st.integers(-(2**40), 2**40) | st.floats(allow_nan=False) | st.none(),
+    lambda inner: st.lists(inner, max_size=3).map(tuple),
+    max_leaves=6,
+)
+
+
+@given(VALUES, st.sampled_from([json.dumps, yaml.safe_dump]))
+def test_values_survive_a_round_trip(tmp_path_factory, value, dump):
+    text = dump(
+        {"entries": {"a": {"based_on": "exp", "args": {"k": json.loads(json.dumps(value))}}}}
+    )
+    path = written(tmp_path_factory.getbasetemp(), text.replace("Infinity", ".inf"))
+    assert repr(opcfg.load_config(path).case("a/matrix").args["k"]) == repr(value)
+
+
+PIECES = [
+    "",
+    "[",
+    "]",
+    "{",
+    "}",
+    "(",
+    ")",
+    ":",
+    ",",
+    "\n",
+    "- ",
+    "&a ",
+    "*a",
+    "DROP",
+    "1e9",
+    "-1",
+    "x",
+    "\0",
+    "~",
+    "[]",
+    "{}",
+]
+
+
+@given(st.data())
+def test_any_damage_gives_a_registry_or_a_message(tmp_path_factory, data):
+    for _ in range(10):
+        words = SAMPLE.read_text().split(" ")
+        place = data.draw(st.sampled_from([n for n, word in enumerate(words) if word]))
+        words[place] = data.draw(st.sampled_from(PIECES)) + "\n" * words[place].endswith("\n")
+        try:
+            assert opcfg.load_config(
+                written(tmp_path_factory.getbasetemp(), " ".join(words))
+            ).names()
+        except opcfg.OpcfgError as error:
+            assert "c.yaml:" in str(error)

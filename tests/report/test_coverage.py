@@ -1,0 +1,37 @@
+import json
+
+from support import IS_MXNET1, cli
+
+import opcfg
+from opcfg.backend.signatures import Signature
+from opcfg.report.coverage import coverage
+
+
+def test_every_operator_is_covered_or_excluded(tmp_path):
+    ran = cli("coverage", "--json", tmp_path / "c.json")
+    found = json.loads((tmp_path / "c.json").read_text())
+    assert found["missing"] == []
+    assert ran.returncode == 0
+    assert len(found["covered"]) >= (540 if IS_MXNET1 else 600)
+    assert all(found["operators"][name]["reason"] for name in found["excluded"])
+    assert "gradient" in found["operators"]["Convolution"]["checks"]
+
+
+def test_unused_values_and_a_start_for_what_is_missing():
+    registry = opcfg.Registry(
+        [
+            opcfg.Op(
+                "Activation",
+                args={"data": opcfg.normal(2), "act_type": "relu"},
+                reference=lambda data: data,
+            )
+        ]
+    )
+    arguments = {"data": "NDArray-or-Symbol", "act_type": "{'relu', 'tanh'}, required"}
+    found = coverage(
+        [Signature(name, 0, arguments, "") for name in ("Activation", "novel")], registry, {}, {}
+    )
+    assert found["operators"]["Activation"]["unused_values"] == {"act_type": ["tanh"]}
+    start = found["operators"]["novel"]["starting_entry"].replace("...", "lambda data: data")
+    entry = eval(start, {name: getattr(opcfg, name) for name in ("Op", "each", "normal")})
+    assert next(opcfg.Registry([entry]).cases()).id == "novel/act_type=relu"
