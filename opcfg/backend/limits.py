@@ -59,7 +59,7 @@ _FEATURE_REFUSALS = {
 _MIXED_REFUSALS = re.compile(r"Type inconsistent|Incompatible attr in node op at 1-th input")
 _NEEDS_ONEDNN = re.compile(
     r"quantized\w+ is not implemented for CPU|only supported by MKL BLAS"
-    r"|built without (oneDNN|MKLDNN)"
+    r"|built without (oneDNN|MKLDNN)|relies on MKL-DNN"
 )
 _REQUEST_REFUSALS = re.compile(
     r"Check failed: req(\[.+\])? [!=]= k(WriteTo|WriteInplace|AddTo)|req=\d is not supported"

@@ -11,6 +11,7 @@ from opcfg.catalog.normalization import batch_norm
 from opcfg.catalog.pooling import pool
 from opcfg.catalog.products import fully_connect
 from opcfg.catalog.quantized import INT8, LIMIT, ends, quantized, real
+from opcfg.catalog.recurrent import recur
 from opcfg.catalog.templates import WIDE
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import Between
@@ -28,6 +29,7 @@ from opcfg.spec import (
     normal,
     positive,
     rows,
+    tolerance,
     uniform,
 )
 from opcfg.spec.args import call_by_name
@@ -312,5 +314,39 @@ ENTRIES = [
         {"prepare": prepare, "take": take},
         8,
         {"take.weight": link("prepare"), "take.indices": indices(8, high=16, dtype="int32")},
+    ),
+    # Here the ends of the range are a scale and a shift. Data of seven bits saturates no kernel.
+    Op(
+        "_contrib_quantized_rnn",
+        based_on=quantized,
+        args={
+            "data": indices(3, 16, 16, low=0, high=128, dtype="uint8"),
+            "parameters": uniform(2176, low=-0.25, high=0.25, role="fixed", dtype="float32"),
+            "state,state_cell": (constant(np.zeros((1, 16, 16)), dtype="float32"),) * 2,
+            "min_data,max_data": (
+                constant([63.0], dtype="float32"),
+                constant([64.0], dtype="float32"),
+            ),
+            "mode,state_size,num_layers": ("lstm", 16, 1),
+        },
+        reference=lambda data, min_data, max_data, **args: call_by_name(
+            recur, args, [(data - max_data) / min_data]
+        ),
+        returns=lambda: "float32",
+        accuracy=tolerance(atol=1 / 63, reason="the state is rounded to steps of 1 / 63"),
+    ),
+    # Nothing is gained by clipping a flat histogram, so the threshold is its last edge.
+    Op(
+        "_contrib_calibrate_entropy",
+        based_on=exact,
+        args={
+            "hist": constant(np.full(45, 1000.0)),
+            "hist_edges": each(
+                narrow=constant(np.linspace(-1, 1, 46)), wide=constant(np.linspace(-6, 6, 46))
+            ),
+            "num_quantized_bins": each(15, 9),
+        },
+        reference=lambda hist_edges: (hist_edges[-1:], np.ma.masked_all(1)),
+        returns=lambda: ("float32", "float32"),
     ),
 ]

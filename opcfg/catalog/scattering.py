@@ -116,6 +116,14 @@ ENTRIES = [
         ),
     ),
     Op(
+        "_scatter_set_nd",
+        based_on=writing,
+        args={"lhs,rhs": (normal(3, 4), normal(3)), "indices": CELLS, "shape": (3, 4)},
+        reference=lambda lhs, rhs, indices: assigned(lhs, tuple(indices), rhs),
+        in_place=[0],
+        differentiable=False,
+    ),
+    Op(
         "_contrib_index_copy",
         based_on=writing,
         args={

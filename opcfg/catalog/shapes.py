@@ -80,6 +80,15 @@ ENTRIES = [
     Op(
         "_copy", based_on=movement, args={"data": elementwise_shapes()}, reference=lambda data: data
     ),
+    Op("_copyto", based_on=movement, args={"data": normal(3, WIDE)}, reference=lambda data: data),
+    Op(
+        "_npi_share_memory",
+        based_on=movement,
+        args={"a,b": (normal(3, 4), normal(3, 4))},
+        reference=lambda: False,
+        returns=lambda: "bool",
+        differentiable=False,
+    ),
     Op("_npi_copy", based_on=movement, args={"a": elementwise_shapes()}, reference=lambda a: a),
     Op(
         "Flatten",

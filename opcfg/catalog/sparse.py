@@ -18,9 +18,32 @@ def subgraph(graph: Array, data: tuple[Array, ...]) -> tuple[Array, Array]:
     return np.where(old != 0, np.cumsum(old != 0).reshape(old.shape) - 1, 0), old
 
 
+def sample(
+    csr_matrix: Array, max_num_vertices: int, probability: Array | None = None
+) -> tuple[Array, ...]:
+    """Every vertex is a seed. The list of vertices ends with their count."""
+    count = len(csr_matrix)
+    spare = np.ma.masked_all(max_num_vertices - count, int)
+    weights = [] if probability is None else [np.ma.concatenate([probability, spare])]
+    return (
+        np.ma.concatenate([np.arange(count), spare, [count]]),
+        np.pad(csr_matrix, [(0, len(spare)), (0, 0)]),
+        *weights,
+        np.ma.concatenate([np.zeros(count, int), spare]),
+    )
+
+
 stored = Op("stored", abstract=True, accuracy=EXACT, dtypes=dtypes.FLOATS[:2], differentiable=False)
 EDGES = [[0, 1, 0, 2], [3, 0, 4, 0], [0, 5, 0, 0], [0, 6, 7, 0]]
 GRAPH = constant(EDGES, storage="csr", dtype="int64")
+# With room for every neighbour, a sample leaves nothing to chance.
+sampling = Op(
+    "sampling_neighbours",
+    based_on=stored,
+    abstract=True,
+    args={"csr_matrix": GRAPH, "num_hops,num_neighbor": (1, 3), "max_num_vertices": each(5, 4)},
+    dtypes=["int64"],
+)
 
 ENTRIES = [
     Op(
@@ -68,6 +91,36 @@ ENTRIES = [
         based_on=stored,
         args={"graph": GRAPH, "data": (places([0, 1, 3]),), "return_mapping": True},
         reference=subgraph,
+        dtypes=["int64"],
+    ),
+    Op(
+        "_contrib_dgl_csr_neighbor_uniform_sample",
+        based_on=sampling,
+        args={"seed_arrays": (places([0, 1, 2, 3]),), "num_args": 2},
+        reference=sample,
+    ),
+    Op(
+        "_contrib_dgl_csr_neighbor_non_uniform_sample",
+        based_on=sampling,
+        args={
+            "probability": constant([0.5, 0.25, 1, 0.75], dtype="float32"),
+            "seed_arrays": (places([0, 1, 2, 3]),),
+            "num_args": 3,
+        },
+        reference=sample,
+        returns=lambda: ("int64", "int64", "float32", "int64"),
+    ),
+    Op(
+        "_contrib_dgl_graph_compact",
+        based_on=stored,
+        args={
+            "graph_data": (
+                constant(np.pad(EDGES, (0, 2)), storage="csr", dtype="int64"),
+                places([0, 1, 2, 3, -1, -1, 4]),
+            ),
+            "num_args,return_mapping,graph_sizes": (2, False, (4,)),
+        },
+        reference=lambda graph_data: subgraph(graph_data[0], (np.arange(4),))[0],
         dtypes=["int64"],
     ),
 ]

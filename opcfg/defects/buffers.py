@@ -313,7 +313,7 @@ DEFECTS = [
         "polyval-bfloat16-no-gradient",
         "In bfloat16, backward writes nothing.",
         operators="_npi_polyval",
-        symptoms="unwritten gradient",
+        symptoms="unwritten overwritten gradient",
         dtypes="bfloat16",
         script='writes_gradients("_npi_polyval", bfloat16([1, 2]), bfloat16([3]))',
     ),
@@ -323,5 +323,13 @@ DEFECTS = [
         _SCRATCH,
         builds=(V1,),
         when=lambda optimize: optimize,
+    ),
+    Defect(
+        "copyto-ignores-add",
+        "Under `grad_req='add'`, the gradient of `copyto` replaces what the buffer held.",
+        operators="_copyto",
+        symptoms="overwritten",
+        builds=(V2,),
+        script='adds_gradients("_copyto", [1, 2])',
     ),
 ]

@@ -397,4 +397,32 @@ DEFECTS = [
         similar_in_int8(mx.sym.Group([dot, q]), data=(2, 5, 12), data1=(2, 7, 12))
     """,
     ),
+    Defect(
+        "int8-convolution-unsigned-range",
+        "With uint8 data the output's range is that of int8 data, so the result dequantizes to "
+        "twice its value.",
+        operators="_contrib_quantized_conv",
+        symptoms="value",
+        message="output [12]",
+        when=has_label("unsigned"),
+        workaround="Use the fused convolution.",
+        script="""
+        x, weight = np.full((1, 4, 1, 1), 255, np.uint8), np.zeros((4, 4, 1, 1), np.int8)
+        weight[:, 0] = 127
+        layer = dict(kernel=(1, 1), num_filter=4, no_bias=True)
+        y, _, top = call("_contrib_quantized_conv", x, weight, [0], [1], [-1], [1], **layer)
+        close(y.asnumpy() * top.asnumpy() / 2**31, np.ones((1, 4, 1, 1)), rtol=0.05)
+    """,
+    ),
+    raises(
+        "int8-lstm-weights",
+        "oneDNN cannot reorder its weights, so it raises.",
+        "_contrib_quantized_rnn",
+        "np.ones((1, 1, 4), np.uint8), ramp(160), *[ramp(1, 1, 4)] * 2, [63], [64], "
+        'mode="lstm", state_size=4, num_layers=1',
+        "for a reorder primitive",
+        builds=(V1,),
+        cpu="some with AVX-512",
+        workaround="Set `DNNL_MAX_CPU_ISA=AVX2`.",
+    ),
 ]

@@ -306,8 +306,9 @@ DEFECTS = [
         "the weights wrong.",
         operators="RNN",
         symptoms="gradient",
-        kernel="native",
-        when=lambda mode, num_layers: mode.startswith("rnn_") and num_layers > 2,
+        when=lambda mode, num_layers, case: (
+            mode.startswith("rnn_") and num_layers > 2 and (case.native or case.dtype != "float32")
+        ),
         workaround="Use float32 with oneDNN on.",
         script="""
         x = ramp(3, 2, 5) - 1.5, np.sin(ramp(124) * 500) / 2, ramp(3, 2, 4) - 1.5

@@ -91,8 +91,8 @@ DEFECTS = [
         builds=(V1,),
         workaround="Use `grad_req='write'`.",
         script="""
-        for _ in range(50):
-            adds_gradients("_linalg_det", ramp(5, 5) + np.eye(5, dtype="f"))
+        for size in (5, 50, 200, 400):  # Growing, so that the scratch memory has to move.
+            gradients("_linalg_det", np.eye(size, dtype="f"), request="add")
     """,
     ),
 ]

@@ -167,4 +167,32 @@ DEFECTS = [
         "np.ones((0, 5), 'f'), k=1",
         when=is_empty,
     ),
+    Defect(
+        "neighbour-sample-full",
+        "When the seeds fill `max_num_vertices`, as in the documented example, no edge is sampled.",
+        operators="_contrib_dgl_csr_neighbor_uniform_sample "
+        "_contrib_dgl_csr_neighbor_non_uniform_sample",
+        symptoms="value",
+        when=lambda csr_matrix, max_num_vertices: max_num_vertices == csr_matrix.shape[0],
+        workaround="Allow one vertex more.",
+        script="""
+        graph, seeds = array(np.int64([[0, 1], [2, 0]])).tostype("csr"), np.int64([0, 1])
+        sample = dict(num_args=2, num_hops=1, num_neighbor=2, max_num_vertices=2)
+        _, edges, _ = call("_contrib_dgl_csr_neighbor_uniform_sample", graph, seeds, **sample)
+        close(edges, [[0, 1], [2, 0]])
+    """,
+    ),
+    Defect(
+        "copyto-in-graph",
+        "It infers no type, so a graph that holds it raises.",
+        operators="_copyto",
+        symptoms="exception",
+        message="dtype_num_unknown_nodes",
+        builds=(V1,),
+        workaround="Use `identity`.",
+        debatable="The operator is meant for imperative code.",
+        script="""
+        mx.nd.CachedOp(mx.sym._internal._copyto(mx.sym.var("x")))(array([1])).asnumpy()
+    """,
+    ),
 ]

@@ -92,9 +92,20 @@ def _of_conditioning(
     result = []
     for output, moved in zip(outputs, spreads, strict=True):
         magnitude = np.minimum(np.abs(_finite(output)) + moved / _PROBE, np.finfo(np.float64).max)
-        floor = typical(magnitude) if mixes else float(accuracy == UNIT_SCALE)
+        floor = _shared(magnitude) if mixes else float(accuracy == UNIT_SCALE)
         result.append((magnitude + floor, float(longest if mixes else 1)))
     return result
+
+
+def _shared(magnitude: Array) -> Array:
+    """The error of an intermediate that a row or the whole output shares, such as a mean.
+
+    It reaches even an element that no change of the inputs would move.
+    """
+    floor = np.full(magnitude.shape, typical(magnitude))
+    for axis, size in enumerate(magnitude.shape):
+        floor = np.maximum(floor, (magnitude / size).sum(axis, keepdims=True))
+    return floor
 
 
 def spread(
