@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import python
+from support import cli, python
 
 import opcfg
 
@@ -25,3 +25,19 @@ def test_the_examples_on_a_page_run(page, tmp_path):
     runner = ["-m", "pytest"] if "def test_" in examples else []
     ran = python(*runner, "test_examples.py", cwd=tmp_path)
     assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+def test_the_example_config_runs(tmp_path):
+    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/configs.md").read_text(), re.DOTALL)
+    (tmp_path / "example.yaml").write_text(example)
+    ran = cli("run", "--config", tmp_path / "example.yaml", "--check", "forward")
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert "passed" in ran.stdout
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            text = (page.parent / (target or page.name)).read_text()
+            titles = [title.lower().replace(" ", "-") for title in re.findall(r"#+ (.*)", text)]
+            assert not anchor or anchor in titles, (page.name, target, anchor)

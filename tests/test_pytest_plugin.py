@@ -25,7 +25,7 @@ def test_named_files_run_as_well(pytester):
 
 
 def test_k_and_xdist(pytester):
-    ran = pytester.runpytest_subprocess("--opcfg", "dot/p*", "-k", "inference and float16", "-n2")
+    ran = pytester.runpytest_subprocess("--opcfg", "dot/p*", "-k", "inference and float64", "-n2")
     assert ran.ret == 0
     ran = pytester.runpytest_subprocess("--opcfg", "Flat*/image", "-k", "not state", "-n2")
     ran.assert_outcomes(passed=4)

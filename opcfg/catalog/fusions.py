@@ -164,6 +164,17 @@ ENTRIES = [
     then(dense, "dropout", "Dropout", [fc()]),
     then(convolving, "copy", "_npi_copy", [conv()], on_mxnet1=[conv(), "_npi_copy"]),
     then(convolving, "copy.classic", "_copy", [conv(), "_copy"], on_mxnet1=[conv()]),
+    Op(
+        "conv+sum.own-input",
+        based_on=conv_sum,
+        args={"sum.rhs": link("conv", "data")},
+        variations=dict.fromkeys(["odd", "dilated", "strided", "volume"], DROP),
+        subgraph=Subgraph(
+            [fused(CONV, with_sum=True, dedup_sum=True)],
+            on_mxnet1=[conv("sum")],
+            options={"dedup_subgraph": True},
+        ),
+    ),
     # These must not fuse.
     *left_alone(convolving, conv(), ("elu", "selu")),
     *left_alone(dense, fc(), ("selu",)),

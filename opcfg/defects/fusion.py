@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opcfg.defects.defect import V2, Defect
+from opcfg.defects.defect import V1, V2, Defect
 from opcfg.defects.selectors import comes_from, consumers, is_empty, is_output, is_shared, producer
 from opcfg.spec.args import Link
 from opcfg.spec.case import Case, Node
@@ -291,5 +291,26 @@ DEFECTS = [
     net = mx.sym.clip(fc, 0, 6).optimize_for("ONEDNN" if mx.__version__ > "2" else "MKLDNN")
     close(mx.nd.CachedOp(net)(*map(array, [[[np.nan]], [[1]] * 4, [0] * 4])), [[np.nan] * 4])
 """,
+    ),
+    Defect(
+        "fused-sum-of-own-input",
+        "With `dedup_subgraph=True`, a convolution that is added to its own input loses an "
+        "operand, and crashes or raises.",
+        operators="elemwise_add",
+        symptoms="crash exception",
+        message="killed|input_size",
+        builds=(V1,),
+        fused=True,
+        when=lambda case, rhs: (
+            case.subgraph
+            and case.subgraph.options.get("dedup_subgraph")
+            and rhs == Link("conv", "data")
+        ),
+        workaround="Leave the option out.",
+        script="""
+        data = mx.sym.var("data")
+        conv = mx.sym.Convolution(data, kernel=(1, 1), num_filter=16, name="conv")
+        same_when_fused(conv + data, options={"dedup_subgraph": True}, data=(2, 16, 5, 4))
+    """,
     ),
 ]

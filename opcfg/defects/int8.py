@@ -5,6 +5,7 @@ from typing import Any
 from opcfg.defects.defect import V1, V2, Defect
 from opcfg.defects.selectors import comes_from, consumers, has_label, is_output
 from opcfg.defects.shorthand import crashes, raises, wrong
+from opcfg.spec.args import Link
 from opcfg.spec.case import Case, Node
 from opcfg.spec.tensor import Tensor
 
@@ -35,7 +36,9 @@ def _adds_unsigned(case: Case, node: Node) -> bool:
     """Whether a sum's addend, as opposed to the layer's result, is given the type uint8."""
     assert case.int8
     addends = (node.args[side] for side in ("lhs", "rhs"))
-    is_cut = any(isinstance(addend, Tensor) and addend.domain[0] >= 0 for addend in addends)
+    args = {(other.name, name): value for other in case.nodes for name, value in other.args.items()}
+    tensors = (args.get((a.node, a.port)) if isinstance(a, Link) else a for a in addends)
+    is_cut = any(isinstance(tensor, Tensor) and tensor.domain[0] >= 0 for tensor in tensors)
     return case.int8.dtype == "uint8" or (case.int8.dtype == "auto" and is_cut)
 
 

@@ -13,6 +13,8 @@ from opcfg.runner.jobs import Job
 from opcfg.runner.worker import Worker
 
 _CAUSE = re.compile(r"what\(\):|corrupt|invalid (pointer|size|next size)|Assertion")
+_KNOWN_HANG = 3.0
+"""Seconds to wait where a registered defect says that no result will come."""
 
 
 class Judge:
@@ -20,10 +22,25 @@ class Judge:
 
     def __init__(self, defects: Sequence[Defect]) -> None:
         self._defects = defects
+        self._hangs = [defect for defect in defects if defect.symptoms == "hang"]
         self._present: dict[str, bool] = {}
 
     def results(self, worker: Worker, batch: Sequence[Job]) -> Iterator[Result]:
         """One result for each job. Those with findings come last."""
+        hanging = [job for job in batch if self._is_known_to_hang(worker, job)]
+        yield from self._in_one_process(worker, [job for job in batch if job not in hanging])
+        with worker.waiting_at_most(_KNOWN_HANG):
+            yield from self._in_one_process(worker, hanging)
+
+    def _is_known_to_hang(self, worker: Worker, job: Job) -> bool:
+        hung = Result(job.case.id, job.check, Status.TIMEOUT, ops=(), dtype="", args={})
+        finding = Finding("hang", "")
+        return any(
+            defect.describes(job.case, hung, finding) and self.is_present(worker, defect)
+            for defect in self._hangs
+        )
+
+    def _in_one_process(self, worker: Worker, batch: Sequence[Job]) -> Iterator[Result]:
         while batch:
             ran: list[Result] = []
             for outcome in worker.run(batch, batch[0].case.native):
@@ -42,7 +59,9 @@ class Judge:
         """Whether the defect's reproduction shows it on this build and CPU."""
         if defect.name not in self._present:
             native = defect.kernel == "native"
-            outcome = worker.call(partial(run_script, standalone(defect.script, native)), native)
+            script = partial(run_script, standalone(defect.script, native))
+            with worker.waiting_at_most(_KNOWN_HANG if defect in self._hangs else worker.timeout):
+                outcome = worker.call(script, native)
             seen = _fatality(outcome) if isinstance(outcome, Died | Hung) else outcome
             self._present[defect.name] = seen is not None and defect.is_shown_by(seen)
         return self._present[defect.name]

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -75,9 +75,9 @@ class Worker:
             payload = cloudpickle.dumps((list(calls), is_last))
         except Exception as error:
             raise OpcfgError(f"an entry cannot be sent to a worker process: {error}") from error
-        connection = self._connect()
         finished = False
         try:
+            connection = self._connect()
             connection.send(
                 Batch(payload, kernel_settings(native, traced), self.timeout, _import_path())
             )
@@ -94,6 +94,14 @@ class Worker:
         finally:
             if not finished:
                 self.close()
+
+    @contextmanager
+    def waiting_at_most(self, seconds: float) -> Iterator[None]:
+        usual, self.timeout = self.timeout, min(self.timeout, seconds)
+        try:
+            yield
+        finally:
+            self.timeout = usual
 
     def stop(self) -> None:
         """Kills the processes for good. Another thread may call this."""
@@ -138,6 +146,8 @@ class Worker:
             try:
                 greeting = self._connection.recv()
             except (EOFError, OSError):
+                if self._process.wait() == -signal.SIGKILL:  # from outside, and no fault of MXNet's
+                    raise
                 log.seek(0)
                 last_words = log.read().decode(errors="replace").strip().splitlines()[-1:]
                 greeting = Raised(f"a worker died while loading MXNet. {''.join(last_words)}")

@@ -61,10 +61,13 @@ def test_an_argument_can_follow_an_inferred_tensor():
 
 @pytest.mark.parametrize(
     ("args", "message"),
-    [({"data": normal()}, "cannot infer its shape"), ({"data": normal(2**15, 2**15)}, "the limit")],
+    [
+        ({"data": normal()}, "argument 'data'.*cannot infer its shape"),
+        ({"data": normal(2**15, 2**15)}, "entry 'x'.*the limit"),
+    ],
 )
 def test_an_impossible_tensor_is_refused(args, message):
-    with pytest.raises(OpcfgError, match=f"argument 'data'.*{message}"):
+    with pytest.raises(OpcfgError, match=message):
         opcfg.build(first_case(Op("x", operator="exp", args=args)))
 
 

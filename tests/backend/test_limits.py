@@ -15,7 +15,7 @@ def test_an_operator_that_the_build_lacks_is_unsupported(worker):
 
 
 def test_an_entry_without_a_reference_never_passes(worker):
-    result = verdict(worker, Op("sin", args={"data": normal(2)}))
+    result = verdict(worker, Op("bare", operator="sin", args={"data": normal(2)}))
     assert (result.status, result.message) == (
         "unsupported",
         "sin has no reference to compare with",

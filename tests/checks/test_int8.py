@@ -40,7 +40,11 @@ def test_a_graph_left_in_float32_never_passes(worker):
 
 
 def test_saturation_is_named_and_is_no_defect(tmp_path):
-    select = ["FullyConnected/wide/*/int8=auto,?", "Convolution/groups/pad=1x1/int8=auto,u"]
+    select = [
+        "FullyConnected/wide/*/int8=auto,?",
+        "Convolution/window/*/int8=auto,u",
+        "Convolution/groups/pad=1x1/int8=auto,u",
+    ]
     cli(
         "run",
         *select,
@@ -52,7 +56,7 @@ def test_saturation_is_named_and_is_no_defect(tmp_path):
     )
     results = json.loads((tmp_path / "r.json").read_text())["results"]
     verdicts = {(r["ops"][0], r["status"], r["observed"]["cause"]) for r in results}
-    assert ("FullyConnected", "passed", "saturation") in verdicts
+    assert ("Convolution", "passed", "saturation") in verdicts
     assert {v for v in verdicts if v[1] != "passed"} == {("Convolution", "failed", "defect")}
 
 
