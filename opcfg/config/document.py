@@ -1,6 +1,7 @@
 """Reads YAML or JSON into plain values that remember their lines. It builds nothing else."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ MAX_BYTES = 2**22
 MAX_DEPTH = 32
 MAX_VALUES = 500_000
 """With every alias written out."""
+_SURROGATES = re.compile(r"(?<!\\)\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,15 @@ def read_document(path: Path) -> Item:
     except UnicodeDecodeError as error:
         line = raw[: error.start].count(b"\n") + 1
         raise OpcfgError(f"{path}:{line}: it is not UTF-8 or UTF-16 text") from None
-    if path.suffix.lower() == ".json":  # Tabs are only spacing there, and YAML forbids some.
-        text = text.replace("\t", " ")
+    if path.suffix.lower() == ".json":  # YAML forbids some of its tabs, and its surrogate pairs.
+        text = _SURROGATES.sub(lambda pair: json.loads(f'"{pair[0]}"'), text.replace("\t", " "))
     try:
         return _Reader(path, yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))).read()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise OpcfgError(f"{path}:{line}: {error.problem}") from None
+        has_tab = "".join(text.split("\n")[line - 1 : line]).lstrip(" ").startswith("\t")
+        problem = "YAML is indented with spaces, not tabs" if has_tab else error.problem
+        raise OpcfgError(f"{path}:{line}: {problem}") from None
     except yaml.reader.ReaderError as error:
         line = text[: error.position].count("\n") + 1
         raise OpcfgError(f"{path}:{line}: {error.reason}") from None

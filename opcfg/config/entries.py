@@ -1,6 +1,6 @@
 """Makes entries from a YAML or JSON file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,10 +25,7 @@ def load_data(path: Path, registry: Registry) -> Registry:
     declared = fields(top.get("entries", Item("", document.place)))
     if not declared:
         raise document.error("a config needs `entries`, a mapping from names to entries")
-    ops = [
-        Op(name, **{key: _FIELDS[key](value) for key, value in fields(item, _FIELDS).items()})
-        for name, item in declared.items()
-    ]
+    ops = [_entry(name, item) for name, item in declared.items()]
     try:
         registry = registry.extended(*ops)
         # Expansion is lazy, and later it would no longer know the file.
@@ -39,6 +36,35 @@ def load_data(path: Path, registry: Registry) -> Registry:
         entry = declared.get(error.entry or "", document)
         raise (_find(entry, error.argument) or entry).error(str(error)) from None
     return registry
+
+
+def _entry(name: str, item: Item) -> Op:
+    members = fields(item, _FIELDS)
+    given = {key: _FIELDS[key](value) for key, value in members.items()}
+    if "nodes" in given and "args" in members:
+        given["nodes"] = _in_order_of_links(given["nodes"], fields(members["args"]))
+    return Op(name, **given)
+
+
+def _in_order_of_links(nodes: dict[str, str], args: dict[str, Item]) -> dict[str, str]:
+    """Tools sort the keys of a mapping, so a node may be listed before one that it reads."""
+    ordered: dict[str, str] = {}
+    reads = {
+        node: {source for key in args if key.startswith(f"{node}.") for source in _links(args[key])}
+        for node in nodes
+    }
+    while waiting := [node for node in nodes if node not in ordered]:
+        ready = next((node for node in waiting if reads[node].isdisjoint(waiting)), waiting[0])
+        ordered[ready] = nodes[ready]
+    return ordered
+
+
+def _links(item: Item) -> Iterator[str]:
+    if isinstance(item.value, dict) and "link" in item.value:
+        yield _name(item.value["link"])
+    elif not isinstance(item.value, str):
+        for member in item.value.values() if isinstance(item.value, dict) else item.value:
+            yield from _links(member)
 
 
 def _find(item: Item, key: str | None) -> Item | None:

@@ -75,7 +75,7 @@ BOMB = "".join(f"k{n}: &k{n} [{', '.join([f'*k{n - 1}' if n else '1'] * 9)}]\n" 
         (ENTRY + "    args:\n      data: {normal: [-1]}\n", 5, "whole numbers"),
         (ENTRY + "    args: {k: (3, 3}\n", 4, "no closing bracket"),
         (ENTRY + "    args: !!python/object/apply:print [1]\n", 4, "are not read"),
-        (ENTRY + "\targs: {}\n", 4, "tab|token"),
+        (ENTRY + "\targs: {}\n", 4, "not tabs"),
         (ENTRY.encode() + b"# caf\xe9\n", 4, "not UTF-8"),
         ("[" * 10_000, 1, "nested deeper|nesting depth"),
         ("[" * 33 + "]" * 33, 1, "nested deeper"),
@@ -147,3 +147,11 @@ def test_any_damage_gives_a_registry_or_a_message(tmp_path_factory, data):
             ).names()
         except opcfg.OpcfgError as error:
             assert "c.yaml:" in str(error)
+
+
+def test_json_with_sorted_keys_and_escapes_means_the_same(tmp_path):
+    content = yaml.safe_load(SAMPLE.read_text())
+    content["entries"]["my_sum"]["accuracy"]["reason"] = "\N{GRINNING FACE}"
+    (tmp_path / "c.json").write_text(json.dumps(content, sort_keys=True))
+    (case,) = opcfg.load_config(tmp_path / "c.json").cases("my_pattern/base")
+    assert list(case.ops) == ["Convolution", "Activation"]
