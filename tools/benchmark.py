@@ -82,6 +82,7 @@ def fusion_by_hand(activation):
 
 def checks():
     cases = declared(*OPERATORS.split())
+    cases = [case for case in cases if all(t.dtype in (None, "float32") for t in case.tensors())]
     cases = [case for case in cases if perform(Subject(case, 0), "forward").status == "passed"]
     graphs = [instantiate(case, 0) for case in cases]
     with shape_semantics(numpy=True):

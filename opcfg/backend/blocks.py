@@ -21,9 +21,15 @@ def _block_class() -> Any:
 
         numpy_shapes = False
         is_anchored = False
+        suits_caller = False
+        """Without NumPy shapes MXNet cannot read a 0-d array, so such a caller gets one element."""
         instead: Callable[..., Any] | None = None
 
         def __call__(self, *inputs: Any) -> Any:
+            if self.suits_caller and self.numpy_shapes and not load_mxnet().is_np_shape():
+                with shape_semantics(self.numpy_shapes):
+                    outputs = [y if y.ndim else y.reshape(1) for y in as_list(self(*inputs))]
+                return outputs if len(outputs) > 1 else outputs[0]
             if not self.is_anchored:
                 return self._outputs(*inputs)
             *outputs, _ = self._outputs(to_mxnet(np.zeros(1, np.float32)))

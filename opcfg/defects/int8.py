@@ -36,8 +36,8 @@ def _adds_unsigned(case: Case, node: Node) -> bool:
     """Whether a sum's addend, as opposed to the layer's result, is given the type uint8."""
     assert case.int8
     addends = (node.args[side] for side in ("lhs", "rhs"))
-    args = {(other.name, name): value for other in case.nodes for name, value in other.args.items()}
-    tensors = (args.get((a.node, a.port)) if isinstance(a, Link) else a for a in addends)
+    args = {Link(n.name, name): value for n in case.nodes for name, value in n.args.items()}
+    tensors = (args.get(addend) if isinstance(addend, Link) else addend for addend in addends)
     is_cut = any(isinstance(tensor, Tensor) and tensor.domain[0] >= 0 for tensor in tensors)
     return case.int8.dtype == "uint8" or (case.int8.dtype == "auto" and is_cut)
 

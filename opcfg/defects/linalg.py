@@ -91,8 +91,8 @@ DEFECTS = [
         builds=(V1,),
         workaround="Use `grad_req='write'`.",
         script="""
-        for size in (5, 50, 200, 400):  # Growing, so that the scratch memory has to move.
-            gradients("_linalg_det", np.eye(size, dtype="f"), request="add")
+        for size in np.repeat(range(2, 60), 4):  # Growing, so that scratch memory keeps moving.
+            adds_gradients("_linalg_det", np.eye(size, dtype="f") + ramp(size, size) / size)
     """,
     ),
 ]

@@ -39,7 +39,9 @@ def get_symblock_from_args_scenario(op_name: str, args_scenario: Config) -> tupl
     """A SymbolBlock and its inputs: the arguments, then the auxiliary states."""
     traced = trace(op_name, args_scenario)
     inputs = [traced.inputs[name] for name in symbols.input_names(traced.symbol)]
-    return make_block(traced.symbol, traced.numpy_shapes), inputs
+    block = make_block(traced.symbol, traced.numpy_shapes)
+    block.suits_caller = True
+    return block, inputs
 
 
 class _Scenario(dict[str, Any]):

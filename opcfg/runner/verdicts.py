@@ -60,7 +60,8 @@ class Judge:
         if defect.name not in self._present:
             native = defect.kernel == "native"
             script = partial(run_script, standalone(defect.script, native))
-            with worker.waiting_at_most(_KNOWN_HANG if defect in self._hangs else worker.timeout):
+            patience = _KNOWN_HANG if defect.symptoms == "hang" else worker.timeout
+            with worker.waiting_at_most(patience):
                 outcome = worker.call(script, native)
             seen = _fatality(outcome) if isinstance(outcome, Died | Hung) else outcome
             self._present[defect.name] = seen is not None and defect.is_shown_by(seen)
