@@ -13,7 +13,9 @@ from opcfg.numerics.reference import Expected, expect_updates
 
 
 def judge_inputs(trial: Trial, arrays: Mapping[str, Any], training: bool = False) -> None:
-    updates = expect_updates(trial.graph, training)
+    has_updates = any(step.facts.updates for step in trial.graph.steps)
+    known = trial.subject.known(training) if has_updates else {}
+    updates = expect_updates(trial.graph, training, known)
     for name, array in arrays.items():
         before, after = trial.graph.data[name], trial.read(array, "input")
         outcome = compare(after, Expected(widen(before), before.dtype.name, np.zeros(())), name)

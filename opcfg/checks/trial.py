@@ -17,8 +17,8 @@ from opcfg.numerics import fills
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.compare import Comparison, compare_all
 from opcfg.numerics.derivatives import Derivative
-from opcfg.numerics.graph import Graph
-from opcfg.numerics.reference import Expected, expect, in_canonical_form
+from opcfg.numerics.graph import Graph, Source
+from opcfg.numerics.reference import Expected, expect_everywhere, graph_outputs, in_canonical_form
 from opcfg.spec.case import Case
 from opcfg.spec.errors import OpcfgError
 
@@ -31,7 +31,7 @@ class Subject:
 
     def __init__(self, case: Case, seed: object) -> None:
         self.case, self.seed = case, seed
-        self._expected: dict[bool, list[Expected]] = {}
+        self._known: dict[bool, dict[Source, Expected]] = {}
         self.derivatives: dict[bool, dict[str, Derivative]] = {}
 
     @cached_property
@@ -39,10 +39,14 @@ class Subject:
         return instantiate(self.case, self.seed)
 
     def expected(self, training: bool = False) -> list[Expected]:
+        return graph_outputs(self.graph, self.known(training))
+
+    def known(self, training: bool) -> dict[Source, Expected]:
+        """What every input and every node's output must be."""
         training = training and self.graph.has_training_mode
-        if training not in self._expected:
-            self._expected[training] = expect(self.graph, training)
-        return self._expected[training]
+        if training not in self._known:
+            self._known[training] = expect_everywhere(self.graph, training)
+        return self._known[training]
 
 
 class Trial:

@@ -54,12 +54,12 @@ def evaluate(
         outputs = _call(step, step.facts.reference, known, training)
         for port, output in enumerate(outputs):
             known[Link(step.name, port)] = visit(Link(step.name, port), _filled(output))
-    return _graph_outputs(graph, known)
+    return graph_outputs(graph, known)
 
 
 def expect(graph: Graph, training: bool = False) -> list[Expected]:
     """What each of the graph's outputs must be."""
-    return _graph_outputs(graph, expect_everywhere(graph, training))
+    return graph_outputs(graph, expect_everywhere(graph, training))
 
 
 def expect_everywhere(graph: Graph, training: bool = False) -> dict[Source, Expected]:
@@ -70,16 +70,22 @@ def expect_everywhere(graph: Graph, training: bool = False) -> dict[Source, Expe
     return known
 
 
-def expect_updates(graph: Graph, training: bool) -> dict[str, Expected]:
+def expect_updates(
+    graph: Graph, training: bool, known: Mapping[Source, Expected]
+) -> dict[str, Expected]:
     """The new value of each variable that the graph's operators declare they overwrite."""
-    if not any(step.facts.updates for step in graph.steps):
-        return {}
-    known = expect_everywhere(graph, training)
+    values = {source: expected.values for source, expected in known.items()}
     updates: dict[str, Expected] = {}
     for step in graph.steps:
         for argument, function in step.facts.updates.items():
             sources = step.inputs[argument]
             sources = sources if isinstance(sources, tuple) else (sources,)
+            if not training and "training" in parameters(function):
+                results = map(_filled, _call(step, function, values, training))
+                if all(map(np.array_equal, results, (values[source] for source in sources))):
+                    # Statistics that only training moves need no bound.
+                    updates |= {s: known[s] for s in sources if isinstance(s, str)}
+                    continue
             dtypes = [known[source].dtype for source in sources]
             new = _expect_step(graph, step, function, known, training, dtypes)
             updates |= {s: e for s, e in zip(sources, new, strict=True) if isinstance(s, str)}
@@ -103,7 +109,7 @@ def _given(graph: Graph) -> dict[Source, Expected]:
     }
 
 
-def _graph_outputs(graph: Graph, known: Mapping[Source, Any]) -> list[Any]:
+def graph_outputs(graph: Graph, known: Mapping[Source, Any]) -> list[Any]:
     last = graph.steps[-1].name
     links = graph.outputs or [s for s in known if isinstance(s, Link) and s.node == last]
     return [_look_up(known, link) for link in links]
