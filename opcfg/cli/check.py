@@ -1,6 +1,5 @@
 """`opcfg run`, and `diff` and `merge` for its reports."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +7,6 @@ import typer
 
 from opcfg.cli import options
 from opcfg.spec import files
-from opcfg.spec.errors import OpcfgError
 
 if TYPE_CHECKING:
     from opcfg.report.report import Report
@@ -26,9 +24,7 @@ def run(
     no_known: Annotated[
         bool, typer.Option("--no-known", help="Count registered defects as failures.")
     ] = False,
-    shard: Annotated[
-        str, typer.Option(metavar="I/N", help="Only part I of N, counted from 1.")
-    ] = "1/1",
+    shard: options.Shard = "1/1",
     json: options.Json = None,
     html: options.Html = None,
 ) -> None:
@@ -38,18 +34,11 @@ def run(
     from opcfg.runner.jobs import in_shard, plan
 
     files.require_outputs([json, html], config or ())
-    part = _parse_shard(shard)
+    part = options.parse_shard(shard)
     jobs = in_shard(plan(options.selected(select, config, full, dtype), check or (), seed), *part)
     with options.progress() as advance:
         report = run_jobs(jobs, seed, workers, timeout, not no_known, lambda _: advance(len(jobs)))
     conclude(report, rerun_options(config or (), seed, no_known), json, html)
-
-
-def _parse_shard(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
-    if not (found and 1 <= int(found[1]) <= int(found[2])):
-        raise OpcfgError(f"--shard is I/N with I from 1 to N, such as 1/4, not {text!r}")
-    return int(found[1]), int(found[2])
 
 
 def conclude(report: "Report", again: list[str], json: Path | None, html: Path | None) -> None:

@@ -50,18 +50,20 @@ def audit(
     workers: options.Workers = None,
     timeout: options.Timeout = 120,
     config: options.Configs = None,
+    shard: options.Shard = "1/1",
     json: options.Json = None,
 ) -> None:
     """Inject faults into real results, and count those caught. Exit status 1 below 99%."""
     from opcfg.checks.audit import AUDITED
     from opcfg.report import measurements
     from opcfg.runner import measure
-    from opcfg.runner.jobs import plan
+    from opcfg.runner.jobs import in_shard, plan
 
+    part = options.parse_shard(shard)
     if json:
         files.require_writable(json, inputs=config or ())
     cases = options.selected(select, config, full, dtype)
-    jobs = [job for job in plan(cases, check or (), seed) if job.check in AUDITED]
+    jobs = [job for job in in_shard(plan(cases, check or (), seed), *part) if job.check in AUDITED]
     injections = options.gather(measure.audit(jobs, workers, timeout), len(jobs))
     if not injections:
         raise OpcfgError("no selected case passes a check that faults can be injected into")

@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from opcfg.spec.errors import OpcfgError
 from opcfg.spec.int8 import CHOICES
 
 if TYPE_CHECKING:
@@ -57,6 +59,7 @@ Bits = Annotated[
     list[int] | None,
     typer.Option(min=0, max=23, metavar="N", help="Round floats to N mantissa bits. Repeatable."),
 ]
+Shard = Annotated[str, typer.Option(metavar="I/N", help="Only part I of N, counted from 1.")]
 Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write a JSON report.")]
 Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write a web page.")]
 
@@ -65,6 +68,13 @@ def registry_of(configs: list[Path] | None) -> "Registry":
     from opcfg.config import load_config
 
     return load_config(*configs or ())
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
+    if not (found and 1 <= int(found[1]) <= int(found[2])):
+        raise OpcfgError(f"--shard is I/N with I from 1 to N, such as 1/4, not {text!r}")
+    return int(found[1]), int(found[2])
 
 
 def selected(
