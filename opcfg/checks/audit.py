@@ -11,7 +11,7 @@ from opcfg.checks.perform import perform
 from opcfg.checks.result import Status
 from opcfg.checks.trial import Subject
 from opcfg.numerics import bounds
-from opcfg.numerics.arrays import Array, float_info, is_float, narrow, typical, widen
+from opcfg.numerics.arrays import Array, epsilon, float_info, is_float, narrow, typical, widen
 from opcfg.numerics.formats import FloatFormat
 from opcfg.numerics.reference import expect
 from opcfg.spec import dtypes
@@ -42,9 +42,34 @@ def _on_values(change: Callable[[Array, str], Array]) -> Callable[[Array, Subjec
         with np.errstate(all="ignore"):
             before, after = (
                 widen(array),
-                narrow(change(widen(array), array.dtype.name), array.dtype.name),
+                narrow(change(widen(array), _precision(array, subject)), array.dtype.name),
             )
         return None if np.array_equal(before, widen(after), equal_nan=True) else after
+
+    return spoil
+
+
+def _precision(array: Array, subject: Subject) -> str:
+    """The array's dtype, or the case's if that is coarser: a wider result is no more precise."""
+    own, given = array.dtype.name, subject.case.dtype
+    is_rounded = is_float(own) and is_float(given) and not subject.case.nodes[0].facts.mixed
+    return max(own, given, key=epsilon) if is_rounded else own
+
+
+def _where_defined(
+    change: Callable[[Array, str], Array],
+) -> Callable[[Array, Subject], Array | None]:
+    """Changes the output's elements that have a right answer, since the others cannot be wrong."""
+
+    def spoil(array: Array, subject: Subject) -> Array | None:
+        defined = np.broadcast_to(np.isfinite(subject.expected()[0].allowed), array.shape)
+        if defined.all() or not defined.any():
+            return _on_values(change)(array, subject)
+        changed, spoiled = _on_values(change)(array[defined], subject), array.copy()
+        if changed is None:
+            return None
+        spoiled[defined] = changed
+        return spoiled
 
     return spoil
 
@@ -97,7 +122,8 @@ def _post_op_dropped(fused: Any, subject: Subject) -> Any:
     if not subgraph or graph.outputs or len(graph.steps) < 2:
         return None
     shorter = replace(graph, steps=graph.steps[:-1])
-    if np.array_equal(expect(shorter)[0].values, subject.expected()[0].values, equal_nan=True):
+    before, after = (narrow(expect(g)[0].values, subject.case.dtype) for g in (shorter, graph))
+    if np.array_equal(widen(before), widen(after), equal_nan=True):
         return None
     return subgraphs.fuse(symbols.build_symbol(shorter), subgraph, graph.data)
 
@@ -122,9 +148,9 @@ FAULTS = {
     "scaled": _Fault("output", _OUTPUT_CHECKS, _on_values(_scaled)),
     "shifted": _Fault("output", _OUTPUT_CHECKS, _on_values(lambda v, _: np.roll(v, 1))),
     "transposed": _Fault("output", _OUTPUT_CHECKS, _on_values(lambda v, _: v.T.reshape(v.shape))),
-    "last element": _Fault("output", _OUTPUT_CHECKS, _on_values(_last_wrong)),
+    "last element": _Fault("output", _OUTPUT_CHECKS, _where_defined(_last_wrong)),
     "mantissa cut": _Fault("output", _OUTPUT_CHECKS, _on_values(_mantissa_cut)),
-    "NaN": _Fault("output", _OUTPUT_CHECKS, _on_values(_with_nan)),
+    "NaN": _Fault("output", _OUTPUT_CHECKS, _where_defined(_with_nan)),
     "distribution": _Fault("output", _OUTPUT_CHECKS, _on_values(_wider)),
     "gradient scaled": _Fault("gradient", ("gradient",), _on_values(_steeper)),
     "gradient element": _Fault("gradient", ("gradient",), _on_values(_last_wrong)),

@@ -1,7 +1,9 @@
 """`forward` and `precision`: the block's outputs against the reference."""
 
+import numpy as np
+
 from opcfg.backend import probes
-from opcfg.backend.signatures import signature
+from opcfg.backend.signatures import Unsupported, signature
 from opcfg.checks.fusion import prove_fused
 from opcfg.checks.trial import Trial
 
@@ -15,6 +17,9 @@ def check_forward(trial: Trial) -> None:
         with trial.stage("training mode"):
             outputs = model.call(model.arrays(trial.graph.data), training=True)
             trial.judge(outputs, trial.subject.expected(training=True))
+    filled = [output for output in trial.subject.expected() if output.values.size]
+    if filled and all(np.isinf(output.allowed).all() for output in filled):
+        raise Unsupported("no element of this result has one right answer")
 
 
 def check_precision(trial: Trial) -> None:

@@ -102,7 +102,7 @@ DEFECTS = [
         builds=(V2,),
         script="""
             x = call("Cast", [1, 2], dtype="bfloat16")
-            assert call("_npi_true_divide", x, x).dtype == x.dtype
+            assert call("_npi_mean", x, axis=()).dtype == x.dtype
         """,
     ),
     Defect(

@@ -327,7 +327,7 @@ DEFECTS = [
         f'mx.sym.BatchNorm({_DATA}, fix_gamma=False, output_mean_var=True, name="bn")',
         _IMAGE,
         operators="BatchNorm",
-        symptoms="crash exception",
+        symptoms="crash exception hang",
         when=lambda output_mean_var: output_mean_var,
         workaround="Exclude the layer.",
     ),
