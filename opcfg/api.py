@@ -68,6 +68,8 @@ def run_jobs(
 
     tasks: list[Task[Result]] = [describe_build]
     tasks += [partial(judge.results, batch=batch) for batch in batches(jobs)]
+    if len(tasks) == 2 and workers is None:  # One batch is not worth a second import of MXNet.
+        workers = 1
     results, interrupted = [], False
     try:
         with closing(run_tasks(tasks, workers, timeout)) as stream:

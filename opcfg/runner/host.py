@@ -13,7 +13,8 @@ import signal
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import IO, Any, NoReturn
@@ -64,7 +65,9 @@ def serve(parent: Connection) -> None:
     """Answers each batch with one message for each call that it ran, then an empty one."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
-        load_mxnet()
+        # MXNet would spend a second on scikit-learn, for a class that no check uses.
+        with _hidden("sklearn"):
+            load_mxnet()
     except OpcfgError as error:
         parent.send(Raised(str(error)))
         return
@@ -77,6 +80,15 @@ def serve(parent: Connection) -> None:
         with tempfile.TemporaryFile() as log:
             _supervise(batch, parent, log)
         parent.send_bytes(b"")
+
+
+@contextmanager
+def _hidden(module: str) -> Iterator[None]:
+    sys.modules[module] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[module]
 
 
 def _supervise(batch: Batch, parent: Connection, log: IO[bytes]) -> None:

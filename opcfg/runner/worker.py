@@ -30,6 +30,8 @@ _SETTINGS = {
     # Fresh memory is often zero, which hides an output that is never written.
     "MALLOC_PERTURB_": "170",
 }
+_KILLED = ("its worker process was killed", "killed by SIGKILL")
+_ATTEMPTS = 6
 _START = "import sys; sys.path[:] = sys.argv[2:]; from opcfg.runner.host import main; main()"
 
 
@@ -53,7 +55,11 @@ class Worker:
 
     def call(self, function: Callable[[], Any], native: bool = False, traced: bool = True) -> Any:
         """The function's value from a fresh process, or `Died` or `Hung`."""
-        outcome, *_ = self.run([function], native, traced=traced)
+        for _attempt in range(_ATTEMPTS):
+            outcome, *_ = self.run([function], native, traced=traced)
+            # MXNet never sends SIGKILL, so that death says nothing about the function.
+            if not (isinstance(outcome, Died) and outcome.cause in _KILLED):
+                break
         return outcome
 
     def value_of(self, function: Callable[[], Any], native: bool = False) -> Any:
@@ -90,7 +96,7 @@ class Worker:
         except (EOFError, OSError):
             if self._stopped:
                 raise Stopped from None
-            yield Died("its worker process was killed")
+            yield Died(_KILLED[0])
         finally:
             if not finished:
                 self.close()
