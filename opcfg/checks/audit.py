@@ -10,10 +10,10 @@ from opcfg.backend import subgraphs, symbols
 from opcfg.checks.perform import perform
 from opcfg.checks.result import Status
 from opcfg.checks.trial import Subject
-from opcfg.numerics import bounds
 from opcfg.numerics.arrays import Array, epsilon, float_info, is_float, narrow, typical, widen
 from opcfg.numerics.formats import FloatFormat
 from opcfg.numerics.reference import expect
+from opcfg.numerics.terms import Terms
 from opcfg.spec import dtypes
 from opcfg.spec.op import ANYTHING
 
@@ -75,7 +75,7 @@ def _where_defined(
 
 
 def _scaled(values: Array, dtype: str) -> Array:
-    return values * (1 + 8 * bounds.ulps(dtype)) if is_float(dtype) else values
+    return values * (1 + 8 * Terms().relative_error(dtype)) if is_float(dtype) else values
 
 
 def _last_wrong(values: Array, dtype: str) -> Array:

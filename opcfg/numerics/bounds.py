@@ -1,13 +1,12 @@
 """Derives how far a right result may be from the reference."""
 
-import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from opcfg.numerics.arrays import Array, epsilon, float_info, is_float, typical
+from opcfg.numerics.arrays import Array, float_info, is_float, typical
 from opcfg.numerics.graph import Source
-from opcfg.spec import dtypes
+from opcfg.numerics.terms import Terms, equal_terms
 from opcfg.spec.accuracy import ACCUMULATING, CONDITIONED, EXACT, FACTORIZED, UNIT_SCALE, Accuracy
 
 Values = Mapping[Source, Array]
@@ -15,17 +14,9 @@ Function = Callable[[Values], list[Array]]
 
 _PROBE = 2.0**-30
 """The relative change that measures conditioning: far above float64's noise, and still linear."""
+_REACH_PROBE = 2.0**-20
+"""A change of one element that still shows in a float64 mean of a billion."""
 _RANDOM_TRIALS = 3
-
-
-def ulps(dtype: str, terms: float = 1) -> float:
-    """The relative error allowed to a sum of that many terms."""
-    if dtype in dtypes.HALVES:
-        # With 11 bits or fewer, sqrt(K) ulp of a long sum would be most of the sum. So long sums
-        # need a wider accumulator, as they get in every BLAS and in oneDNN.
-        return 4 * epsilon(dtype)
-    # A float64 reference is no more precise than a float64 result, so its error counts too.
-    return max(8.0, math.sqrt(terms)) * epsilon(dtype) * (2 if dtype == "float64" else 1)
 
 
 def underflow(dtype: str) -> float:
@@ -52,7 +43,9 @@ def allowed_errors(
         return list(map(_flushed, outputs, output_dtypes))
     derive = _of_sums if accuracy == ACCUMULATING else _of_conditioning
     return [
-        ulps(dtype, terms) * magnitude + underflow(dtype) if is_float(dtype) else 0 * magnitude
+        terms.relative_error(dtype) * magnitude + underflow(dtype)
+        if is_float(dtype)
+        else 0 * magnitude
         for (magnitude, terms), dtype in zip(
             derive(accuracy, function, operands, outputs), output_dtypes, strict=True
         )
@@ -67,34 +60,55 @@ def _flushed(output: Array, dtype: str) -> Array:
 
 def _of_sums(
     accuracy: Accuracy, function: Function, operands: Values, outputs: list[Array]
-) -> list[tuple[Array, float]]:
+) -> list[tuple[Array, Terms]]:
     magnitudes = function({key: np.abs(_finite(values)) for key, values in operands.items()})
     counts = function({key: np.ones(values.shape) for key, values in operands.items()})
-    # A mean of ones is 1 however many there are; its length shows in the sizes.
-    largest = max((values.size for values in operands.values()), default=1)
-    return [
-        (
-            _finite(np.abs(magnitude)),
-            max(_finite(count).max(initial=1), largest / (count.size or 1)),
-        )
-        for magnitude, count in zip(magnitudes, counts, strict=True)
-    ]
+    factors = sorted(operands.values(), key=np.size)
+    result = []
+    for magnitude, ones in zip(magnitudes, counts, strict=True):
+        # A mean of ones is 1 however many there are; its length shows in the sizes.
+        share = max(map(np.size, factors), default=1) / (ones.size or 1)
+        count = max(_finite(ones).max(initial=1), share)
+        # Whole numbers add up without rounding.
+        equal = equal_terms(count, (values[values != np.round(values)] for values in factors))
+        result.append((_finite(np.abs(magnitude)), Terms(count, equal)))
+    return result
 
 
 def _of_conditioning(
     accuracy: Accuracy, function: Function, operands: Values, outputs: list[Array]
-) -> list[tuple[Array, float]]:
+) -> list[tuple[Array, Terms]]:
     nudges = {key: _PROBE * np.abs(_finite(values)) for key, values in operands.items()}
     mixes = accuracy in (CONDITIONED, FACTORIZED)
     spreads = spread(function, operands, nudges, outputs, mixes)
-    longest = max((size for values in operands.values() for size in values.shape), default=1)
-    longest = (4 * longest) ** 2 if accuracy == FACTORIZED else longest
+    terms = _mixed_terms(accuracy, function, operands, outputs) if mixes else Terms()
     result = []
     for output, moved in zip(outputs, spreads, strict=True):
         magnitude = np.minimum(np.abs(_finite(output)) + moved / _PROBE, np.finfo(np.float64).max)
         floor = _shared(magnitude) if mixes else float(accuracy == UNIT_SCALE)
-        result.append((magnitude + floor, float(longest if mixes else 1)))
+        result.append((magnitude + floor, terms))
     return result
+
+
+def _mixed_terms(
+    accuracy: Accuracy, function: Function, operands: Values, outputs: list[Array]
+) -> Terms:
+    """Statistics may span several axes, so their length is measured on the first operand.
+
+    If each of its N elements reaches R of M outputs, each output gathers N * R / M elements.
+    """
+    longest = max((size for values in operands.values() for size in values.shape), default=1)
+    if accuracy == FACTORIZED:
+        return Terms((4 * longest) ** 2)
+    key, data = next(iter(operands.items()), ("", np.empty(0)))
+    if not (data.size and outputs[0].size):
+        return Terms(longest)
+    nudged = np.array(data)
+    place = np.abs(_finite(data)).argmax()
+    nudged.flat[place] += _REACH_PROBE * (nudged.flat[place] or 1)
+    reached = np.count_nonzero(_finite(function({key: nudged})[0]) != _finite(outputs[0]))
+    gathered = data.size * reached / outputs[0].size
+    return Terms(max(longest, gathered), equal_terms(gathered, [data]))
 
 
 def _shared(magnitude: Array) -> Array:

@@ -14,8 +14,10 @@ from opcfg.numerics.arrays import Array, float_info, typical, widen
 from opcfg.numerics.compare import Comparison, Evidence
 from opcfg.numerics.graph import Graph
 from opcfg.numerics.reference import evaluate
+from opcfg.numerics.terms import Terms
 
 _STEP = 2.0**-23
+_NOISE = Terms().relative_error("float64")
 _ELEMENTS = 12
 """How many elements of an input are probed one by one. Dense directions cover the others."""
 _LARGE = 8192
@@ -70,7 +72,7 @@ def differentiate(
 
     centre = outputs(point)
     defined = np.isfinite(centre)
-    blur = bounds.ulps("float64") * (np.abs(centre) + typical(centre)) * np.abs(head)
+    blur = _NOISE * (np.abs(centre) + typical(centre)) * np.abs(head)
     least_step = _STEP * (typical(point) or 1.0) / 16
     largest = max(float(np.abs(values).max(initial=0)) for values in data.values())
     count = _ELEMENTS if head.size + sum(v.size for v in data.values()) < _LARGE else 2
@@ -95,7 +97,7 @@ def differentiate(
         steepest = max(steepest, float(sizes.max(initial=0)))
         low, high = np.minimum(left, right).sum(), np.maximum(left, right).sum()
         # An output that cancels to nearly 0 still has the rounding error of its terms.
-        noise = (blur[moved].sum() + bounds.ulps("float64") * largest * sizes.sum()) / step
+        noise = (blur[moved].sum() + _NOISE * largest * sizes.sum()) / step
         probes.append(Probe(place, direction, low, high, sizes.sum(), noise))
     singles = [probe.magnitude for probe in probes if isinstance(probe.place, tuple)]
     scale = typical(np.array(singles)) + typical(head) + steepest
@@ -139,7 +141,7 @@ def compare_gradient(
         if (derivative.is_partial or may_overflow) and not np.isfinite(value):
             continue
         magnitude = probe.magnitude + length * (derivative.scale + abs(offset))
-        allowed = bounds.ulps(dtype, derivative.terms) * magnitude + probe.noise
+        allowed = Terms(derivative.terms).relative_error(dtype) * magnitude + probe.noise
         error = max(probe.low - value, value - probe.high, 0.0) if np.isfinite(value) else np.inf
         ratio = error / (allowed + bounds.underflow(dtype))
         if ratio > (worst.ratio or 0.0):

@@ -69,6 +69,22 @@ def test_check_finds_a_wrong_fusion_without_parameters_or_data(tmp_path):
     assert known == dict.fromkeys(["conv+norm", "(whole model)"], ("conv-batchnorm-axis",))
 
 
+def test_check_raises_no_alarm_on_a_letterboxed_image(tmp_path):
+    whole = {"global_pool": True, "pool_type": "avg", "kernel": "(1, 1)"}
+    layers = [
+        ("batch", "BatchNorm", "x gamma beta mean var", {}),
+        ("instance", "InstanceNorm", "x gamma beta", {}),
+        ("length", "L2Normalization", "x", {}),
+        ("pool", "Pooling", "x", whole),
+    ]
+    names = [name for name, *_ in layers]
+    params = dict.fromkeys(["gamma", "beta", "mean", "var"], np.ones(3))
+    model = export(tmp_path, layers, names, **params)
+    images = np.full((2, 3, 112, 112), 0.7)
+    images[:, :, 40:70] = RNG.normal(size=(2, 3, 30, 112))
+    assert {r.status for r in model.check(images).results} == {"passed"}
+
+
 @pytest.fixture
 def fragile(tmp_path):
     """The middle layer's one huge weight leaves no step for the others."""

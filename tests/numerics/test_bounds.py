@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from opcfg import ACCUMULATING, EXACT, POINTWISE, FloatFormat, link, normal, tolerance
+from opcfg import ACCUMULATING, CONDITIONED, EXACT, POINTWISE, FloatFormat, link, normal, tolerance
 from opcfg.numerics.compare import compare
 from opcfg.numerics.graph import Graph, Step
 from opcfg.numerics.reference import expect
@@ -50,3 +50,47 @@ def test_a_tolerance_replaces_the_derived_bound():
 def test_signed_overflow_is_undefined():
     (right,) = expect(graph_of([unary(np.square, POINTWISE)], a=np.int32([3, 2**20])))
     assert right.allowed.tolist() == [0, np.inf]
+
+
+def looped_mean(values):
+    return np.cumsum(values, dtype=values.dtype)[-1] / values.dtype.type(values.size)
+
+
+def standardized(x):
+    centred = x - looped_mean(x)
+    return centred / np.sqrt(looped_mean(centred**2))
+
+
+def allowed_ulps(function, accuracy, values):
+    (right,) = expect(graph_of([unary(function, accuracy)], a=np.float32(values)))
+    return np.median(right.allowed / np.abs(right.values)) / np.finfo(np.float32).eps
+
+
+@pytest.mark.parametrize("flat_share", [0, 0.5, 0.98])
+@pytest.mark.parametrize(
+    ("function", "accuracy"), [(looped_mean, ACCUMULATING), (standardized, CONDITIONED)]
+)
+def test_a_float32_loop_passes_on_images_with_flat_areas(function, accuracy, flat_share):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        image = np.float32(rng.normal(size=(2, 112, 112)))
+        image[rng.random(image.shape) < flat_share] = rng.uniform(0.1, 1)
+        (right,) = expect(graph_of([unary(lambda x: function(x), accuracy)], a=image))
+        assert not compare(np.asarray(function(image)), right).symptom
+
+
+def test_only_equal_terms_that_need_rounding_widen_a_sum():
+    def of_sum(values):
+        return allowed_ulps(lambda x: x.sum(), ACCUMULATING, values)
+
+    assert of_sum(np.linspace(1, 2, 10_000)) == pytest.approx(100)
+    assert of_sum(np.full(10_000, 3)) == pytest.approx(100)
+    assert of_sum(np.full(10_000, 0.3)) == pytest.approx(5000)
+    assert of_sum(np.full(10**6, 0.3)) * np.finfo(np.float32).eps == pytest.approx(0.01)
+
+
+def test_an_operator_that_gathers_nothing_gets_no_wider_bound_on_a_flat_image():
+    small, large = (
+        allowed_ulps(lambda x: 2 * x, CONDITIONED, np.full((side,) * 3, 0.3)) for side in (2, 40)
+    )
+    assert large == pytest.approx(small)
