@@ -127,7 +127,9 @@ ENTRIES = [
             "exclude-pad": {
                 "count_include_pad,pad,stride": (False, (1, 1), (3, 2)),
                 "pooling_convention": each("valid", "full"),
-            }
+            },
+            # As at the end of a classifier: the means are far smaller than the data.
+            "head": {"global_pool": True, "data": normal(2, 32, 7, 7), "kernel": DROP},
         },
     ),
     Op(

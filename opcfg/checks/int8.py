@@ -141,6 +141,10 @@ def _plan(graph: Graph, quantized: Quantized) -> Plan:
     for step in graph.steps:
         if step.facts.operator == "Convolution":  # Some kernels halve the scale of the weights.
             steps[str(step.inputs["weight"])] *= 2
+        if step.facts.operator == "Pooling":  # A mean is small, but it keeps its input's scale.
+            (source,), result = step.sources(), Link(step.name)
+            if result in steps:
+                steps[result] = max(steps[result], steps.get(source, largest[source] / 127))
     may_clip = {source: ends for source, ends in may_clip.items() if np.isfinite(ends).any()}
     return Plan(
         steps, {name: ends for name, ends in inputs.items() if name not in may_clip}, may_clip

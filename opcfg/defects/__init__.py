@@ -12,6 +12,7 @@ from opcfg.defects import (
     linalg,
     movement,
     normalization,
+    quantizer,
     statistics,
     tensors,
     training,
@@ -33,6 +34,7 @@ _FAMILIES = (
     vision,
     buffers,
     fusion,
+    quantizer,
     int8,
     illegal,
 )

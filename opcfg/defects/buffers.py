@@ -324,12 +324,5 @@ DEFECTS = [
         builds=(V1,),
         when=lambda optimize: optimize,
     ),
-    Defect(
-        "copyto-ignores-add",
-        "Under `grad_req='add'`, the gradient of `copyto` replaces what the buffer held.",
-        operators="_copyto",
-        symptoms="overwritten",
-        builds=(V2,),
-        script='adds_gradients("_copyto", [1, 2])',
-    ),
+    _bad_add("_copyto", "[1, 2]", builds=(V2,)),
 ]

@@ -304,7 +304,9 @@ DEFECTS = [
         when=lambda case, rhs: (
             case.subgraph
             and case.subgraph.options.get("dedup_subgraph")
-            and rhs == Link("conv", "data")
+            and isinstance(rhs, Link)
+            and rhs.port == "data"
+            and comes_from(case, Link(rhs.node), "Convolution")
         ),
         workaround="Leave the option out.",
         script="""

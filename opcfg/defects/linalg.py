@@ -88,6 +88,7 @@ DEFECTS = [
         "Under `grad_req='add'`, backward writes to scratch memory that it has freed.",
         operators="_linalg_det _linalg_slogdet",
         symptoms="crash gradient overwritten",
+        stage="grad_req=add|^$",  # A crash has no stage.
         builds=(V1,),
         workaround="Use `grad_req='write'`.",
         script="""

@@ -32,7 +32,7 @@ class Probe:
 
     place: an element's index, or the name of a dense direction.
     magnitude: the same product with no term cancelling another.
-    noise: the rounding error of the differences themselves.
+    noise: the error of the differences themselves.
     """
 
     place: tuple[int, ...] | str
@@ -86,19 +86,21 @@ def differentiate(
         # Past the edge of the domain, or where the element's own output has no value, all is fair.
         if not (np.isfinite([left, right]).all() and (moved.size or defined.all())):
             continue
+        bend = 0.0
         if np.abs([left, right]).max(initial=0) > _STEEP:
             # At a jump or a pole the slopes change with the step, and there is no derivative.
             far = outputs(point + 4 * step * direction) - outputs(point - 4 * step * direction)
-            if not np.allclose(
-                far[moved] * head[moved] / (4 * step), left + right, 0.01, _STEEP / 100
-            ):
+            wide, near = far[moved] * head[moved] / (8 * step), (left + right) / 2
+            if not np.allclose(wide, near, 0.01, _STEEP / 200):
                 continue
+            # At an inflection both differences err the same way, by a 15th of this gap.
+            bend = float(np.abs(wide - near).sum()) / 8
         sizes = np.minimum(np.abs(left), np.abs(right))
         steepest = max(steepest, float(sizes.max(initial=0)))
         low, high = np.minimum(left, right).sum(), np.maximum(left, right).sum()
         # An output that cancels to nearly 0 still has the rounding error of its terms.
         noise = (blur[moved].sum() + _NOISE * largest * sizes.sum()) / step
-        probes.append(Probe(place, direction, low, high, sizes.sum(), noise))
+        probes.append(Probe(place, direction, low, high, sizes.sum(), noise + bend))
     singles = [probe.magnitude for probe in probes if isinstance(probe.place, tuple)]
     scale = typical(np.array(singles)) + typical(head) + steepest
     return Derivative(probes, scale, max(head.size, 1) / max(point.size, 1), not defined.all())

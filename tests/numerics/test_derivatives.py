@@ -44,3 +44,12 @@ def test_nan_is_fair_only_outside_the_domain():
     assert accepts(np.sqrt, [-1, 4], [np.nan, 0.25])
     assert not accepts(np.sqrt, [-1, 4], [np.nan, 0.5])
     assert not accepts(np.sqrt, [1, 4], [np.nan, 0.25])
+
+
+def test_the_slope_at_a_steep_inflection_is_right_to_three_digits():
+    def normalized(x):
+        return x / np.sqrt(x**2 + 1e-10)
+
+    point, slopes = [0, 0, 0, 3], np.array([1e5, 1e5, 1e5, 0])
+    assert accepts(normalized, point, slopes)
+    assert not accepts(normalized, point, slopes * 1.001)
