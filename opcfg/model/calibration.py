@@ -64,7 +64,8 @@ def _range(seen: Observation, setting: Int8) -> Range:
 def _observe(study: Study, ignored: Sequence[int]) -> dict[str, Observation]:
     names, params = tensor_names(study), study.load("params")
     model = study.model(list(names))
-    observers = {name: Observer(channel_axis=None) for name in names.values()}
+    # Calibrators need no percentile, and the 100th is the quickest to find.
+    observers = {name: Observer(channel_axis=None, percentile=100) for name in names.values()}
     for batch in calibration_without(study, ignored):
         for name, values in zip(names.values(), model.run({**params, **batch}), strict=True):
             with naming(name):

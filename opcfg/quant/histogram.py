@@ -9,6 +9,8 @@ from opcfg.numerics.arrays import Array
 BINS = 8001
 """As in MXNet's entropy calibration. The count is odd, so that zero is the middle of a bin."""
 MAX_BINS = 9 * BINS
+_PIECE = 2**15
+"""So many values are binned at a time, which keeps the temporaries in the CPU's cache."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,13 @@ class Histogram:
 
     def including(self, values: Array) -> "Histogram":
         """This histogram with these finite values added."""
-        reach = float(np.abs(values).max(initial=0))
+        reach = float(max(values.max(initial=0), -values.min(initial=0)))
         grown = self._reaching(reach) if self.limit else Histogram(self.counts, reach)
-        size = len(grown.counts)
-        places = (values.ravel() / (grown.limit or 1) + 1) * (size / 2)
-        added = np.bincount(np.minimum(places.astype(np.intp), size - 1), minlength=size)
-        return Histogram(grown.counts + added, grown.limit)
+        counts, size = grown.counts.copy(), len(grown.counts)
+        for piece in np.split(values.ravel(), range(_PIECE, values.size, _PIECE)):
+            places = (piece / (grown.limit or 1) + 1) * (size / 2)
+            counts += np.bincount(np.minimum(places.astype(np.intp), size - 1), minlength=size)
+        return Histogram(counts, grown.limit)
 
     def magnitudes(self) -> tuple[Array, Array]:
         """The counts by magnitude, from the bin around zero up, and the upper edge of each bin."""

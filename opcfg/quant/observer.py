@@ -78,7 +78,9 @@ class Observer:
     def _of_batch(self, channels: Array) -> Observation:
         low, high = channels.min(axis=1), channels.max(axis=1)
         rank = int(self._percentile * (channels.shape[1] - 1) / 100)  # the lower neighbour
-        usual = np.partition(np.abs(channels), rank, axis=1)[:, rank]
+        magnitudes = np.abs(channels)
+        magnitudes.partition(rank, axis=1)
+        usual = magnitudes[:, rank]
         counts = usual > 0
         return Observation(
             batches=1,
