@@ -129,7 +129,7 @@ ENTRIES = [
                 "pooling_convention": each("valid", "full"),
             },
             # As at the end of a classifier: the means are far smaller than the data.
-            "head": {"global_pool": True, "data": normal(2, 32, 7, 7), "kernel": DROP},
+            "head": {"global_pool": True, "data": normal(2, 32, 7, 7), "kernel": (1, 1)},
         },
     ),
     Op(

@@ -10,7 +10,7 @@ from support import IS_MXNET1, cli, verdict
         ("elemwise_add/image/int8=int8,ss", {"rounding", "clipping"}),
         ("Pooling/image/int8=int8,mxnet-none,s", {"rounding"}),
         ("Pooling.avg/image/int8=uint8,s", {"clipping"}),
-        ("Pooling.avg/head/int8=int8,s", {"rounding", "clipping"}),
+        ("Pooling.avg/head/int8=int8,s", {"rounding"}),
         ("Convolution/no_bias/int8=auto,u", {"rounding", "clipping", "saturation"}),
     ],
 )
