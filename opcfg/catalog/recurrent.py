@@ -48,6 +48,8 @@ def recur(
     state_cell: Array | None = None,
     bidirectional: bool = False,
     state_outputs: bool = False,
+    p: float = 0,
+    training: bool = False,
 ) -> tuple[Array, ...]:
     ways = 1 + bidirectional
     widths = [data.shape[2]] * ways + [state_size * ways] * ways * (num_layers - 1)
@@ -63,7 +65,10 @@ def recur(
                 state[n], memory[n] = _step(mode, fed[time], kept, state[n], memory[n])
                 out[time, :, way] = state[n]
         data = out.reshape(*data.shape[:2], ways * state_size)
-    return (data, state, memory)[: 1 + state_outputs * (1 + (mode == "lstm"))]
+    outputs = (data, state, memory)[: 1 + state_outputs * (1 + (mode == "lstm"))]
+    # Dropout acts between the layers, and only in training.
+    is_random = training and p > 0 and num_layers > 1
+    return tuple(np.ma.masked_array(output, is_random) for output in outputs)
 
 
 def _lengths(data: Array, lengths: Array | None, axis: int) -> tuple[Array, Array]:
@@ -129,6 +134,18 @@ ENTRIES = [
         illegal={"parameters": {"parameters": normal(7)}},
         reference=recur,
         dtypes=dtypes.FLOATS[:2],
+    ),
+    Op(
+        "RNN.dropout",
+        based_on="RNN",
+        args={
+            "p": 0.5,
+            "num_layers": each(2, 1),
+            "bidirectional,state_outputs": (True, True),
+            "data,state_size": (normal(TIME, BATCH, 5), 4),
+        },
+        illegal={"parameters": DROP},
+        differentiable=False,
     ),
     Op("SequenceLast", based_on=sequence, variations=BATCH_FIRST, reference=last),
     Op(

@@ -118,7 +118,7 @@ def check(
     json: options.Json = None,
     html: options.Html = None,
 ) -> None:
-    """Check each layer against its reference, then the fused model against the unfused."""
+    """Check each layer against its reference, then the whole model, unfused and fused."""
     from opcfg.report.model import check_lines
 
     with _opened(symbol, params, [data], [json, html]) as model:

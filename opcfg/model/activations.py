@@ -1,13 +1,16 @@
-"""Every tensor of a model for one batch."""
+"""Every tensor of a model for one batch, as its layers give them one at a time."""
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from opcfg.backend import subgraphs
 from opcfg.backend.exported import fused_groups, load_symbol
+from opcfg.backend.loader import load_mxnet
+from opcfg.model.network import Layer
 from opcfg.model.study import Session, Study
 from opcfg.numerics.arrays import Array
 from opcfg.runner.host import Died
@@ -57,6 +60,11 @@ def _record(study: Study, count: int) -> dict[Link, Activation]:
     edges = [e for layer in network.layers[:count] for e in network.results_of([layer.name])]
     arrays = {Link(name): given[name] for name in network.variables}
     arrays |= dict(zip(edges, study.model(edges).run(given) if edges else (), strict=True))
+    # Inside the model, a result also depends on the memory and layout that its neighbours leave.
+    for layer in network.layers[:count]:
+        # Some layers need the others to infer a shape. One that is at fault fails its own check.
+        with suppress(load_mxnet().MXNetError):
+            arrays |= _alone(study, layer, arrays)
     recorded = {}
     for number, (edge, values) in enumerate(arrays.items()):
         study.save(f"tensor{number}", values)
@@ -64,6 +72,15 @@ def _record(study: Study, count: int) -> dict[Link, Activation]:
         ends = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
         recorded[edge] = Activation(f"tensor{number}", values.shape, values.dtype.name, *ends)
     return recorded
+
+
+def _alone(study: Study, layer: Layer, arrays: Mapping[Link, Array]) -> dict[Link, Array]:
+    results = study.network.results_of([layer.name])
+    if not (layer.inputs and results):
+        return {}
+    cut = {edge: f"input{number}" for number, edge in enumerate(dict.fromkeys(layer.inputs))}
+    outputs = study.model(results, cut).run({name: arrays[edge] for edge, name in cut.items()})
+    return dict(zip(results, outputs, strict=True))
 
 
 def chains(session: Session) -> Sequence[list[str]]:

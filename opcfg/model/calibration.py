@@ -15,12 +15,27 @@ from opcfg.quant.observer import Observation, Observer
 from opcfg.quant.pipeline import naming, ranges_for
 from opcfg.spec.args import Link
 from opcfg.spec.int8 import MXNET_CALIBRATORS, Int8
+from opcfg.spec.int8_variants import QUANTIZABLE
+from opcfg.spec.operators import canonical
+
+_MAY_BE_INT8 = (*QUANTIZABLE, "RNN", "_npi_add")
 
 
 def quantized_groups(study: Study) -> list[list[str]]:
     """The layers that the quantizer fuses, and so quantizes as one."""
     fused = load_symbol(study.network.text()).optimize_for(backend_name("ONEDNN_QUANTIZE"))
     return [held for held in fused_groups(fused).values() if {*held} <= {*study.network.nodes}]
+
+
+def bystanders(study: Study) -> list[list[str]]:
+    """By operator, the layers besides convolutions and dense ones that MXNet may quantize."""
+    weighted = {layer.name for layer in study.network.weighted}
+    fused = {name for held in quantized_groups(study) if weighted & {*held} for name in held}
+    found: dict[str, list[str]] = {}
+    for layer in study.network.layers:
+        if layer.name not in weighted | fused and canonical(layer.operator) in _MAY_BE_INT8:
+            found.setdefault(layer.operator, []).append(layer.name)
+    return list(found.values())
 
 
 def tensor_names(study: Study) -> dict[Link, str]:

@@ -5,36 +5,30 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from opcfg.api import run_jobs
-from opcfg.backend import subgraphs
-from opcfg.backend.model import Model
 from opcfg.catalog import builtin
-from opcfg.checks.result import Finding, Result, Status
-from opcfg.model.activations import FUSION, Activations, activations, chains, first_batch
+from opcfg.checks.result import Result, Status
+from opcfg.model.activations import FUSION, Activations, activations, chains
 from opcfg.model.matching import Match, match_layers, with_chain_on_the_left
 from opcfg.model.network import Network
 from opcfg.model.study import Session, Study
-from opcfg.numerics.arrays import Array, epsilon, is_float, widen
-from opcfg.numerics.compare import Comparison, compare_all
-from opcfg.numerics.reference import Expected
+from opcfg.model.whole import explained, first_wrong_layer, result_of, whole_result
+from opcfg.numerics.arrays import is_float
 from opcfg.report.report import Report
-from opcfg.runner.host import Died
 from opcfg.runner.jobs import Job
 from opcfg.spec import Case, Tensor
 from opcfg.spec.args import Link, map_inputs
 from opcfg.spec.case import SINGLE, Node
 from opcfg.spec.neighbours import NEGATIVE
 
-WHOLE = "(whole model)"
 _TIMEOUT = 600
 
 
 def check(session: Session, workers: int | None, on_result: Callable[[int], None]) -> Report:
     study, network = session.study, session.study.network
     found, matches = activations(session), session.ask(match_layers)
-    whole = None if found.failure else _whole(session)
+    checks = () if found.failure else ("forward", "fusion")
+    wholes = [whole_result(session, found.tensors, name) for name in checks]
     jobs, unchecked = [], []
     for members, name in _parts(session):
         is_chain = name == "fusion"
@@ -42,7 +36,7 @@ def check(session: Session, workers: int | None, on_result: Callable[[int], None
         reason = next(filter(None, (_why_not(study, found, matches, m) for m in members)), None)
         if reason is None:
             own = {member: matches[member] for member in members}
-            if whole and not whole.findings:
+            if wholes and not wholes[-1].findings:
                 own = {member: with_chain_on_the_left(own[member], members) for member in members}
             jobs.append(Job(_case(study, found, own, members, title, is_chain), name))
         elif not is_chain:
@@ -52,15 +46,19 @@ def check(session: Session, workers: int | None, on_result: Callable[[int], None
             )
     report = run_jobs(jobs, 0, workers, _TIMEOUT, True, lambda result: on_result(len(jobs)))
     results = [*map(_as_part_of_model, report.results), *unchecked]
+    blamed = None
     if found.failure and not any(r.id == found.failure[0] and r.findings for r in results):
         layer, death = found.failure
-        results = [r for r in results if (r.id, r.check) != (layer, "forward")]
-        results.append(_result(layer, "forward", (network.nodes[layer].operator,), death))
+        blamed = result_of(layer, "forward", (network.nodes[layer].operator,), death)
+    elif not any(result.findings for result in results):
+        wrong = next((whole for whole in wholes if whole.findings), None)
+        blamed = wrong and first_wrong_layer(session, found.tensors, wrong.check)
+    if blamed and blamed.findings:
+        results = [*(r for r in results if (r.id, r.check) != (blamed.id, blamed.check)), blamed]
     places = {name: place for place, name in enumerate(network.nodes)}
     last = {(job.case.id, job.check): job.case.entry for job in jobs}
     results.sort(key=lambda r: (places[last.get((r.id, r.check), r.id)], r.check))
-    if whole:
-        results.append(_explained(whole, results))
+    results += [explained(whole, results) for whole in wholes]
     return replace(report, results=tuple(results))
 
 
@@ -137,59 +135,4 @@ def _case(
         dtype=next(
             (found.tensors[e].dtype for e in edges if is_float(found.tensors[e].dtype)), "float32"
         ),
-    )
-
-
-def _whole(session: Session) -> Result:
-    operators = tuple(dict.fromkeys(layer.operator for layer in session.study.network.layers))
-    return _result(WHOLE, "fusion", operators, session.attempt(_fused_against_unfused))
-
-
-def _explained(result: Result, parts: Sequence[Result]) -> Result:
-    """The whole model's fault is known if that of every chain is."""
-    wrong = [part for part in parts if part.check == "fusion" and part.findings]
-    if result.findings and wrong and all(part.status is Status.KNOWN for part in wrong):
-        defects = tuple(dict.fromkeys(name for part in wrong for name in part.defects))
-        message = f"{', '.join(defects)}: {result.message}"
-        return replace(result, status=Status.KNOWN, defects=defects, message=message)
-    return result
-
-
-def _result(
-    name: str, check: str, operators: tuple[str, ...], outcome: Died | Comparison | str
-) -> Result:
-    blank = Result(name, check, Status.PASSED, operators, "float32", {})
-    if isinstance(outcome, str):
-        return replace(blank, status=Status.UNSUPPORTED, message=outcome)
-    if isinstance(outcome, Died):
-        status = Status.FAILED if outcome.is_exception else Status.CRASHED
-        finding = Finding("exception" if outcome.is_exception else "crash", outcome.cause)
-        return replace(blank, status=status, message=outcome.cause, findings=(finding,))
-    ratio = outcome.ratio if outcome.ratio is not None and np.isfinite(outcome.ratio) else None
-    findings = (Finding(outcome.symptom, outcome.message),) if outcome.symptom else ()
-    status = Status.FAILED if findings else Status.PASSED
-    return replace(
-        blank, status=status, error_ratio=ratio, message=outcome.message, findings=findings
-    )
-
-
-def _fused_against_unfused(study: Study) -> Comparison | str:
-    given, plain = first_batch(study), study.model()
-    right = plain.run(given)
-    if [output.tobytes() for output in plain.run(given)] != [o.tobytes() for o in right]:
-        return "the model is random, so two runs cannot be compared"
-    fused = Model(subgraphs.fuse(plain.symbol, FUSION, given), study.network.needs_numpy_shapes)
-    comparisons = compare_all(fused.run(given), list(map(_to_half_its_digits, right)))
-    return max(comparisons, key=lambda found: (bool(found.symptom), found.ratio or 0))
-
-
-def _to_half_its_digits(output: Array) -> Expected:
-    """Bounds carried through a hundred layers would allow anything.
-
-    Those of the chains are tight.
-    """
-    values, dtype = widen(output), output.dtype.name
-    largest = np.abs(values[np.isfinite(values)] * 1.0).max(initial=0)
-    return Expected(
-        values, dtype, np.asarray(largest * np.sqrt(epsilon(dtype)) if is_float(dtype) else 0.0)
     )

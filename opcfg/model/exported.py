@@ -105,7 +105,7 @@ class ExportedModel:
             if recipe:
                 self._write(searching.session, recipe, paths)
                 files.write_json(paths[2], recipe.content(), indent=1)
-        verdict = {"met": recipe is not None, "max_drop": max_drop, "float32": searching.baseline}
+        verdict = {"met": recipe is not None, "max_drop": max_drop, **searching.facts}
         return {
             **verdict,
             "rows": [{**row, "is_best": bool(recipe)}],

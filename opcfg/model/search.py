@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
-from opcfg.model.calibration import calibrate_all
+from opcfg.backend.probes import cpu_saturates
+from opcfg.model.calibration import bystanders, calibrate_all
 from opcfg.model.evaluation import Metric, evaluate, run_float
 from opcfg.model.layer_errors import layer_errors
 from opcfg.model.outliers import outlier_samples
@@ -15,6 +17,7 @@ from opcfg.spec.errors import OpcfgError
 from opcfg.spec.int8 import Int8
 
 Row = dict[str, Any]
+Groups = Sequence[Sequence[str]]
 _FINALISTS = 3
 _RANKING_BATCHES = 4
 
@@ -33,6 +36,10 @@ class Search:
         self.baseline = session.ask(run_float, metric)
         if self.baseline["score"] is None or self.baseline["sqnr_db"] is None:
             raise OpcfgError("in float32, the model's output or its score is NaN or infinite")
+        self.facts = {
+            "float32": self.baseline,
+            "cpu_saturates": session.worker.value_of(cpu_saturates),
+        }
         self.settings, self.in_float = settings, in_float
         self.recipes = self._calibrated()
 
@@ -84,7 +91,7 @@ class Search:
             row["is_best"] = row is best and row["status"] == "ok"
             if "latency_ms" in row and "latency_ms" in fused:
                 row["latency_ratio"] = row["latency_ms"] / fused["latency_ms"]
-        return {"float32": self.baseline, "rows": rows}
+        return {**self.facts, "rows": rows}
 
     def tune(self, max_drop: float) -> tuple[Recipe | None, Row]:
         """The recipe with the most int8 layers that meets the target; or else the nearest row."""
@@ -104,37 +111,46 @@ class Search:
         sound = [(recipe, row) for recipe, row in tried if meets(row)]
         if not sound:
             return None, max((row for _, row in tried), key=_merit)
-        recipe, row = max(sound, key=lambda pair: (len(pair[1]["int8_layers"]), _merit(pair[1])))
+        recipe, row = max(sound, key=lambda pair: _preference(pair[1]))
         return recipe, self.with_layers(recipe, row)
 
     def _leaving_out(
         self, recipe: Recipe, meets: Callable[[Row], bool]
     ) -> list[tuple[Recipe, Row]]:
-        """Leaves out more and more of the most harmful layers, then takes back what it can."""
+        """Leaves out more and more of the most harmful layers, then takes back what it can.
+
+        Layers without weights go first, since they gain little from int8 and some raise in it.
+        """
         weighted = self.session.study.network.weighted
         layers = [layer.name for layer in weighted if layer.name not in recipe.in_float]
-        tried = []
+        others, tried = self.session.ask(bystanders), []
 
-        def without(names: Sequence[str]) -> Recipe:
-            return replace(recipe, in_float=(*recipe.in_float, *names))
+        def without(groups: Groups) -> Recipe:
+            return replace(recipe, in_float=tuple(dict.fromkeys(chain(recipe.in_float, *groups))))
 
         def harm(name: str) -> float:
             """By the noise at the output with that layer alone in int8."""
-            row = self.row(without([other for other in layers if other != name]), _RANKING_BATCHES)
+            rest = [other for other in layers if other != name]
+            row = self.row(without([*others, rest]), _RANKING_BATCHES)
             return -row.get("sqnr_db", -float("inf"))
 
-        def works(names: Sequence[str]) -> bool:
-            tried.append((without(names), self.row(without(names))))
-            return meets(tried[-1][1])
+        def works(groups: Groups) -> bool:
+            if groups:
+                tried.append((without(groups), self.row(without(groups))))
+            return bool(groups) and meets(tried[-1][1])
 
-        ranked = sorted(layers, key=harm, reverse=True)
-        counts = sorted({min(2**n, len(ranked) - 1) for n in range(len(ranked).bit_length() + 1)})
-        left_out = next((ranked[:n] for n in counts if n > 0 and works(ranked[:n])), [])
-        for name in reversed(left_out):
-            fewer = [other for other in left_out if other != name]
-            if fewer and works(fewer):
+        ranked = [[name] for name in sorted(layers, key=harm, reverse=True)]
+        counts = {min(2**n // 2, len(ranked) - 1) for n in range(len(ranked).bit_length() + 2)}
+        left_out: Groups = next(filter(works, (others + ranked[:n] for n in sorted(counts))), [])
+        for group in reversed(left_out):
+            fewer = [other for other in left_out if other != group]
+            if works(fewer):
                 left_out = fewer
         return tried
+
+
+def _preference(row: Row) -> tuple[int, int, tuple[bool, float, float]]:
+    return len(row["int8_layers"]), -len(row["in_float"]), _merit(row)
 
 
 def _merit(row: Row) -> tuple[bool, float, float]:

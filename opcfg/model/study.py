@@ -62,8 +62,8 @@ class Study:
     def batches(self, name: str) -> Iterator[dict[str, Array]]:
         return (self.load(f"{name}{number}") for number in range(self.counts[name]))
 
-    def model(self, outputs: Sequence[Link] = ()) -> Model:
-        return Model(load_symbol(self.network.text(outputs)), self.network.needs_numpy_shapes)
+    def model(self, outputs: Sequence[Link] = (), cut: Mapping[Link, str] | None = None) -> Model:
+        return Model(load_symbol(self.network.text(outputs, cut)), self.network.needs_numpy_shapes)
 
 
 class Session:

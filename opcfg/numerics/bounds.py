@@ -65,13 +65,16 @@ def _of_sums(
     counts = function({key: np.ones(values.shape) for key, values in operands.items()})
     factors = sorted(operands.values(), key=np.size)
     result = []
-    for magnitude, ones in zip(magnitudes, counts, strict=True):
+    for output, magnitude, ones in zip(outputs, magnitudes, counts, strict=True):
+        magnitude = _finite(np.abs(magnitude))
         # A mean of ones is 1 however many there are; its length shows in the sizes.
         share = max(map(np.size, factors), default=1) / (ones.size or 1)
         count = max(_finite(ones).max(initial=1), share)
         # Whole numbers add up without rounding.
         equal = equal_terms(count, (values[values != np.round(values)] for values in factors))
-        result.append((_finite(np.abs(magnitude)), Terms(count, equal)))
+        # If little cancels, as beside a large bias, each addition rounds at the full size.
+        kept = np.minimum(_finite(np.abs(output) / magnitude), 1)
+        result.append((magnitude, Terms(count * (1 + kept) ** 2, equal)))
     return result
 
 

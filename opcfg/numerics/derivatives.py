@@ -17,7 +17,7 @@ from opcfg.numerics.reference import evaluate
 from opcfg.numerics.terms import Terms
 
 _STEP = 2.0**-23
-_NOISE = Terms().relative_error("float64")
+_NOISE = float(Terms().relative_error("float64"))
 _ELEMENTS = 12
 """How many elements of an input are probed one by one. Dense directions cover the others."""
 _LARGE = 8192
@@ -143,7 +143,7 @@ def compare_gradient(
         if (derivative.is_partial or may_overflow) and not np.isfinite(value):
             continue
         magnitude = probe.magnitude + length * (derivative.scale + abs(offset))
-        allowed = Terms(derivative.terms).relative_error(dtype) * magnitude + probe.noise
+        allowed = float(Terms(derivative.terms).relative_error(dtype)) * magnitude + probe.noise
         error = max(probe.low - value, value - probe.high, 0.0) if np.isfinite(value) else np.inf
         ratio = error / (allowed + bounds.underflow(dtype))
         if ratio > (worst.ratio or 0.0):

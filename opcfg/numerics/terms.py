@@ -17,20 +17,20 @@ _MOST_DRIFT = 0.01
 class Terms:
     """The longest sum has `count` terms, of which up to `equal` have one value."""
 
-    count: float = 1
+    count: Array | float = 1
     equal: float = 1
 
-    def relative_error(self, dtype: str) -> float:
+    def relative_error(self, dtype: str) -> Array | float:
         ulp = epsilon(dtype)
         if dtype in dtypes.HALVES:
             # With 11 bits or fewer, sqrt(K) ulp of a long sum would be most of the sum. So long
             # sums need a wider accumulator, as they get in every BLAS and in oneDNN.
             return 4 * ulp
         # Different terms round up and down at random, but equal ones all round the same way.
-        scatter = max(_LEAST_ULPS, self.count**0.5) * ulp
+        scatter = np.maximum(_LEAST_ULPS, np.sqrt(self.count)) * ulp
         drift = min(self.equal / 2 * ulp, _MOST_DRIFT)
         # A float64 reference is no more precise than a float64 result, so its error counts too.
-        return float(max(scatter, drift)) * (2 if dtype == "float64" else 1)
+        return np.asarray(np.maximum(scatter, drift) * (2 if dtype == "float64" else 1))
 
 
 def equal_terms(count: float, factors: Iterable[Array]) -> float:

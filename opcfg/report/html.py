@@ -126,6 +126,7 @@ def _search(content: Content) -> dict[str, Any]:
         "verdict": model.search_verdict(content),
         "is_good": any(row["is_best"] for row in content["rows"]),
         "subtitle": ", ".join(content.get("files", ())),
+        "caveat": model.SATURATION * content["cpu_saturates"],
         "scored_by": content["float32"]["scored_by"],
         "rows": content["rows"],
     }

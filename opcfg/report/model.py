@@ -7,6 +7,9 @@ from opcfg.checks.result import Status
 from opcfg.report.report import Report
 from opcfg.report.terminal import build_text
 
+SATURATION = (
+    "This CPU has no VNNI, so its int8 sums can overflow. A CPU with VNNI may score higher."
+)
 _SHOWN = 20
 Found = Mapping[str, Any]
 
@@ -86,6 +89,8 @@ def search_lines(found: Found) -> Iterator[str]:
             yield f"  {layer['name']:<{width}}{local:>8}{total:>13}" + "  float32" * (
                 not layer["in_int8"]
             )
+    if found["cpu_saturates"]:
+        yield f"\n{SATURATION}"
     yield f"\n{search_verdict(found)}"
     if found.get("files"):
         yield f"Wrote {', '.join(found['files'])}"

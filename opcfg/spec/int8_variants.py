@@ -13,7 +13,7 @@ from opcfg.spec.neighbours import neighbours
 from opcfg.spec.operators import canonical
 from opcfg.spec.tensor import Tensor
 
-_QUANTIZABLE = """
+QUANTIZABLE = """
     Activation BatchNorm Concat Convolution Embedding Flatten FullyConnected Pooling Reshape
     batch_dot elemwise_add elemwise_mul transpose _npi_transpose _npx_reshape
     _contrib_interleaved_matmul_selfatt_qk _contrib_interleaved_matmul_selfatt_valatt
@@ -24,7 +24,7 @@ def is_quantizable(case: Case) -> bool:
     return (
         case.dtype == "float32"
         and not case.illegal
-        and any(canonical(operator) in _QUANTIZABLE for operator in case.ops)
+        and any(canonical(operator) in QUANTIZABLE for operator in case.ops)
         and all(t.shape is None or math.prod(t.shape) > 1 for t in _operands(case))
         # Without nodes of its own, a subgraph entry has its base's graph.
         and (case.subgraph is None or len(case.nodes) > 1)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import cli, python
+from support import IS_MXNET1, cli, python
 
 import opcfg
 from opcfg.model.recipe import Recipe
@@ -69,6 +69,19 @@ def test_check_finds_a_wrong_fusion_without_parameters_or_data(tmp_path):
     assert known == dict.fromkeys(["conv+norm", "(whole model)"], ("conv-batchnorm-axis",))
 
 
+def test_check_finds_a_layer_that_goes_wrong_only_inside_the_model(tmp_path):
+    layers = [
+        ("conv", "Convolution", "x w", {"kernel": "(1, 1)", "num_filter": 16, "no_bias": True}),
+        ("shift", "broadcast_add", "conv y", {}),
+        ("relu", "Activation", "shift", {"act_type": "relu"}),
+        ("last", "exp", "relu", {}),
+    ]
+    model = export(tmp_path, layers, w=np.eye(16).reshape(16, 16, 1, 1), y=[1])
+    results = model.check(shapes=(1, 16, 2, 2)).results
+    wrong = [r.id for r in results if r.findings and r.check == "forward"]
+    assert wrong == ([] if IS_MXNET1 else ["relu", "(whole model)"])
+
+
 def test_check_raises_no_alarm_on_a_letterboxed_image(tmp_path):
     whole = {"global_pool": True, "pool_type": "avg", "kernel": "(1, 1)"}
     layers = [
@@ -102,6 +115,19 @@ def test_tune_leaves_out_just_the_layer_that_cannot_survive(fragile, tmp_path):
     assert found["rows"][0]["in_float"] == ["middle"]
     assert found["rows"][0]["int8_layers"] == ["first", "last"]
     assert Recipe.load(tmp_path / "q-recipe.json").in_float == ("middle",)
+
+
+def test_tune_leaves_out_a_product_that_raises_in_int8_and_keeps_every_dense_layer(tmp_path):
+    layers = [
+        dense("first", "x", 8),
+        ("gate", "sigmoid", "first", {}),
+        ("swish", "elemwise_mul", "first gate", {}),
+        dense("last", "swish", 4),
+    ]
+    model = export(tmp_path, layers, first_w=np.eye(8, 6), last_w=np.eye(4, 8))
+    data = RNG.normal(size=(300, 6)) + 2
+    (row,) = model.tune(data, out=tmp_path / "q", max_drop=0.1, calibrators=["minmax"])["rows"]
+    assert (row["in_float"], row["int8_layers"]) == (["swish"], ["first", "last"])
 
 
 def test_tune_writes_nothing_if_the_target_is_out_of_reach(fragile, tmp_path):

@@ -28,6 +28,13 @@ def test_float32_products_pass_and_bfloat16_inputs_do_not(terms):
         assert compare(FloatFormat(7).round(a).astype(np.float32) @ b.T, right).symptom
 
 
+def test_small_terms_may_be_added_one_by_one_to_a_large_bias():
+    terms = np.float32(np.random.default_rng(0).normal(size=(50_000, 144)) * 1e-4)
+    terms[:, 0] = 1.01
+    (right,) = expect(graph_of([unary(lambda x: x.sum(1), ACCUMULATING)], a=terms))
+    assert not compare(np.cumsum(terms, axis=1, dtype=np.float32)[:, -1], right).symptom
+
+
 def test_a_pointwise_bound_grows_with_the_condition_number():
     (right,) = expect(graph_of([unary(np.exp, POINTWISE)], a=np.float32([0, 40])))
     ulps = right.allowed / right.values / np.finfo(np.float32).eps
@@ -83,8 +90,8 @@ def test_only_equal_terms_that_need_rounding_widen_a_sum():
     def of_sum(values):
         return allowed_ulps(lambda x: x.sum(), ACCUMULATING, values)
 
-    assert of_sum(np.linspace(1, 2, 10_000)) == pytest.approx(100)
-    assert of_sum(np.full(10_000, 3)) == pytest.approx(100)
+    assert of_sum(np.linspace(1, 2, 10_000)) == pytest.approx(2 * 100)
+    assert of_sum(np.full(10_000, 3)) == pytest.approx(2 * 100)
     assert of_sum(np.full(10_000, 0.3)) == pytest.approx(5000)
     assert of_sum(np.full(10**6, 0.3)) * np.finfo(np.float32).eps == pytest.approx(0.01)
 

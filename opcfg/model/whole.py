@@ -1,0 +1,95 @@
+"""Holds the whole model, unfused and fused, to what its layers give one at a time.
+
+Layers that are each right can still go wrong together, since they share memory and layouts.
+"""
+
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from opcfg.backend import subgraphs
+from opcfg.backend.model import Model
+from opcfg.checks.result import Finding, Result, Status
+from opcfg.model.activations import FUSION, Activation, first_batch
+from opcfg.model.study import Session, Study
+from opcfg.numerics.arrays import Array, epsilon, is_float, widen
+from opcfg.numerics.compare import Comparison, compare_all
+from opcfg.numerics.reference import Expected
+from opcfg.runner.host import Died
+from opcfg.spec.args import Link
+
+WHOLE = "(whole model)"
+Tensors = Mapping[Link, Activation]
+
+
+def whole_result(session: Session, tensors: Tensors, check: str) -> Result:
+    """`check` is "forward" or "fusion"."""
+    network = session.study.network
+    operators = tuple(dict.fromkeys(layer.operator for layer in network.layers))
+    outcome = session.attempt(_compare, tensors, network.outputs, check)
+    return result_of(WHOLE, check, operators, outcome)
+
+
+def first_wrong_layer(session: Session, tensors: Tensors, check: str) -> Result:
+    """For a whole model that is wrong: the layer with which its beginning turns wrong."""
+    network = session.study.network
+    layers = network.layers
+
+    def up_to(place: int) -> Result:
+        edges = network.results_of({layer.name for layer in layers[: place + 1]})
+        outcome = session.attempt(_compare, tensors, edges, check)
+        return result_of(layers[place].name, check, (layers[place].operator,), outcome)
+
+    found = up_to(bisect_left(range(len(layers) - 1), True, key=lambda n: bool(up_to(n).findings)))
+    return replace(found, message=f"inside the model, though not alone: {found.message}")
+
+
+def explained(result: Result, parts: Sequence[Result]) -> Result:
+    """The whole model's fault is known if that of every layer, or of every chain, is."""
+    wrong = [part for part in parts if part.check == result.check and part.findings]
+    if result.findings and wrong and all(part.status is Status.KNOWN for part in wrong):
+        defects = tuple(dict.fromkeys(name for part in wrong for name in part.defects))
+        message = f"{', '.join(defects)}: {result.message}"
+        return replace(result, status=Status.KNOWN, defects=defects, message=message)
+    return result
+
+
+def result_of(
+    name: str, check: str, operators: tuple[str, ...], outcome: Died | Comparison | str
+) -> Result:
+    blank = Result(name, check, Status.PASSED, operators, "float32", {})
+    if isinstance(outcome, str):
+        return replace(blank, status=Status.UNSUPPORTED, message=outcome)
+    if isinstance(outcome, Died):
+        status = Status.FAILED if outcome.is_exception else Status.CRASHED
+        finding = Finding("exception" if outcome.is_exception else "crash", outcome.cause)
+        return replace(blank, status=status, message=outcome.cause, findings=(finding,))
+    ratio = outcome.ratio if outcome.ratio is not None and np.isfinite(outcome.ratio) else None
+    findings = (Finding(outcome.symptom, outcome.message),) if outcome.symptom else ()
+    status = Status.FAILED if findings else Status.PASSED
+    return replace(
+        blank, status=status, error_ratio=ratio, message=outcome.message, findings=findings
+    )
+
+
+def _compare(study: Study, tensors: Tensors, edges: Sequence[Link], check: str) -> Comparison | str:
+    given, model = first_batch(study), study.model(edges)
+    if len({b"".join(y.tobytes() for y in model.run(given)) for _ in range(2)}) > 1:
+        return "the model is random, so two runs cannot be compared"
+    if check == "fusion":
+        fused = subgraphs.fuse(model.symbol, FUSION, given)
+        model = Model(fused, study.network.needs_numpy_shapes)
+    outputs = model.run(given)
+    right = [_to_half_its_digits(study.load(tensors[edge].file)) for edge in edges]
+    return max(compare_all(outputs, right), key=lambda one: (bool(one.symptom), one.ratio or 0))
+
+
+def _to_half_its_digits(output: Array) -> Expected:
+    """Bounds carried through a hundred layers would allow anything."""
+    values, dtype = widen(output), output.dtype.name
+    largest = np.abs(values[np.isfinite(values)] * 1.0).max(initial=0)
+    return Expected(
+        values, dtype, np.asarray(largest * np.sqrt(epsilon(dtype)) if is_float(dtype) else 0.0)
+    )
