@@ -7,6 +7,7 @@ import numpy as np
 
 from opcfg.backend.loader import call, load_mxnet, shape_semantics
 from opcfg.numerics.arrays import Array, numpy_dtype
+from opcfg.spec.layouts import BLOCKED, BLOCKED_VIEW, VIEW
 
 DTYPES = (
     *("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool"),
@@ -25,6 +26,27 @@ def to_mxnet(values: Array, storage: str | None = None) -> Any:
         array = mx.nd.NDArray(mx.nd.ndarray._new_alloc_handle(values.shape, mx.cpu(), False, dtype))
         overwrite(array, values)
         return array.tostype(storage) if storage else array
+
+
+def arrangement(values: Array, memory: str) -> tuple[bool, bool]:
+    """Whether these values become a view, and whether they are blocked, under `Case.memory`."""
+    is_image = values.ndim == 4 and values.dtype == np.float32
+    is_view = memory in (VIEW, BLOCKED_VIEW) and values.ndim > 0
+    return is_view, memory in (BLOCKED, BLOCKED_VIEW) and is_image
+
+
+def laid_out(values: Array, memory: str) -> Any:
+    is_view, is_blocked = arrangement(values, memory)
+    array = to_mxnet(np.concatenate([values[-1:], values]) if is_view else values)
+    with shape_semantics(numpy=True):
+        if is_blocked:
+            # A convolution that changes nothing leaves its result in oneDNN's layout.
+            channels = values.shape[1]
+            ones = to_mxnet(np.ones((channels, 1, 1, 1), np.float32))
+            array = load_mxnet().nd.Convolution(
+                array, ones, kernel=(1, 1), num_filter=channels, num_group=channels, no_bias=True
+            )
+        return array[1:] if is_view else array
 
 
 def overwrite(array: Any, values: Array) -> None:

@@ -55,7 +55,7 @@ class _Maker:
         self.data: dict[str, Array] = {}
 
     def graph(self, steps: list[Step], outputs: tuple[Link, ...] = ()) -> Graph:
-        return Graph(tuple(steps), outputs, self.tensors, self.data)
+        return Graph(tuple(steps), outputs, self.tensors, self.data, self.case.memory)
 
     def add(self, node: Node) -> None:
         if node.facts.setup:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from opcfg.backend.arrays import to_mxnet, to_numpy
+from opcfg.backend.arrays import laid_out, to_mxnet, to_numpy
 from opcfg.backend.blocks import as_list, make_block
 from opcfg.backend.invoke import invoke_in_place
 from opcfg.backend.loader import load_mxnet
@@ -20,9 +20,10 @@ class Model:
         symbol: Any,
         numpy_shapes: bool,
         storages: Mapping[str, str] | None = None,
+        memory: str = "",
         **hybridize: bool,
     ) -> None:
-        self.symbol, self.storages = symbol, storages or {}
+        self.symbol, self.storages, self.memory = symbol, storages or {}, memory
         self.names = input_names(symbol)
         self.block = make_block(symbol, numpy_shapes)
         if hybridize:
@@ -31,7 +32,7 @@ class Model:
     @classmethod
     def of(cls, graph: Graph, symbol: Any, **hybridize: bool) -> "Model":
         """For `symbol`, which is the graph's own or what a backend made of it."""
-        model = cls(symbol, needs_numpy_shapes(graph), graph.storages, **hybridize)
+        model = cls(symbol, needs_numpy_shapes(graph), graph.storages, graph.memory, **hybridize)
         step, names = graph.steps[0], model.names
         if step.facts.in_place:  # No graph can ask for that, so the block calls the operator.
             model.block.instead = lambda *inputs: invoke_in_place(
@@ -41,6 +42,8 @@ class Model:
 
     def arrays(self, data: Mapping[str, Array]) -> dict[str, Any]:
         """Fresh copies in MXNet. oneDNN re-lays out weights in place, so arrays are not reused."""
+        if self.memory:
+            return {name: laid_out(data[name], self.memory) for name in self.names}
         return {name: to_mxnet(data[name], self.storages.get(name)) for name in self.names}
 
     def call(self, arrays: Mapping[str, Any], training: bool = False) -> list[Any]:
@@ -59,7 +62,7 @@ class Model:
 
     def backward(self, outputs: Sequence[Any], heads: Sequence[Array], training: bool) -> None:
         """Back-propagates from as many leading outputs as there are `heads`."""
-        gradients = [to_mxnet(head) for head in heads]
+        gradients = [laid_out(head, self.memory) for head in heads]
         load_mxnet().autograd.backward(list(outputs[: len(heads)]), gradients, train_mode=training)
 
     def run(self, data: Mapping[str, Array]) -> list[Array]:
@@ -75,4 +78,4 @@ class Model:
             symbol = load_mxnet().sym.load(f"{prefix}-symbol.json")
         if self.block.is_anchored:
             symbol = symbol[: len(self.symbol)]
-        return Model(symbol, self.block.numpy_shapes, self.storages)
+        return Model(symbol, self.block.numpy_shapes, self.storages, self.memory)

@@ -64,7 +64,7 @@ def require_valid_neighbour(trial: Trial) -> None:
         symbols.infer_dtypes(trial.unfused, {k: v.dtype.name for k, v in trial.graph.data.items()})
         trial.subject.expected()
     except (load_mxnet().MXNetError, IndexError, ReferenceFailed) as error:
-        reason = f"this neighbour is not a valid graph, fused or not ({error_text(error)})"
+        reason = f"this generated case is not a valid graph ({error_text(error)})"
         raise Unsupported(reason) from error
 
 

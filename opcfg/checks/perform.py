@@ -45,7 +45,7 @@ def _run(trial: Trial, check: str) -> None:
         if node.facts.reference is None and not trial.case.illegal:
             raise Unsupported(f"{node.facts.operator} has no reference to compare with")
     with trial.stage():
-        if "/near=" in trial.case.id:
+        if "/near=" in trial.case.id or trial.case.memory:
             require_valid_neighbour(trial)
         # Drawing the data may be what an illegal case fails at, and that is for its check to see.
         numpy_shapes = trial.case.illegal or symbols.needs_numpy_shapes(trial.graph)

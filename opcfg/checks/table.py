@@ -34,7 +34,7 @@ def _is_neighbour(case: Case) -> bool:
 
 
 def _is_plain(case: Case) -> bool:
-    return not case.values and not case.subgraph
+    return not (case.values or case.subgraph or case.memory)
 
 
 def _has_inference(case: Case) -> bool:

@@ -19,7 +19,7 @@ class Defect:
 
     script: plain MXNet and NumPy that fails in this way where the defect is present. It alone
         decides whether the defect applies; `builds` and `cpu` tell readers what to expect.
-    operators, symptoms, dtypes, values: names separated by spaces, of which one must match.
+    operators, symptoms, dtypes, values, memory: names separated by spaces, of which one must match.
     when: a further condition. It takes the operator's arguments by name, and `case`, `node`
         and `finding`.
     stage, message: regular expressions to find in those fields of the finding.
@@ -42,6 +42,7 @@ class Defect:
     kernel: Literal["onednn", "native"] | None = None
     dtypes: str = ""
     values: str = ""
+    memory: str = ""
     when: Callable[..., object] | None = None
     stage: str = ""
     message: str = ""
@@ -53,6 +54,7 @@ class Defect:
             finding.symptom in self.symptoms.split()
             and (not self.dtypes or case.dtype in self.dtypes.split())
             and (not self.values or case.values in self.values.split())
+            and (not self.memory or case.memory in self.memory.split())
             and (not self.fused or bool(case.subgraph or case.int8))
             and (not self.int8 or case.int8 is not None)
             and self._has_kernel(case, result)

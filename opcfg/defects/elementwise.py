@@ -1,6 +1,7 @@
 """Defects of activations, elementwise arithmetic and casts."""
 
 from opcfg.defects.defect import V1, V2, Defect
+from opcfg.defects.shorthand import raises
 
 _REAL_FUNCTIONS = """exp expm1 log log2 log10 log1p sqrt cbrt sin cos tan arcsin arccos arctan
     sinh cosh tanh arcsinh arccosh arctanh degrees radians"""
@@ -174,5 +175,14 @@ DEFECTS = [
             y = call("Activation", np.array([20.5]), act_type="softrelu")
             close(y, [np.logaddexp(0, 20.5)], rtol=1e-13)
         """,
+    ),
+    raises(
+        "prelu-slope-for-each-element",
+        "Shape inference gives `gamma` the data's shape if it has its rank, but past two axes "
+        "the kernel raises.",
+        "LeakyReLU",
+        'ramp(2, 3, 4), ramp(2, 3, 4), act_type="prelu"',
+        "Cannot broadcast gamma to data",
+        when=lambda gamma: len(gamma.shape or ()) > 2,
     ),
 ]

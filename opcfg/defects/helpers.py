@@ -33,7 +33,7 @@ def gradients(operator, *inputs, request="write", training=True, before=0, only=
         x.grad[:] = before
     with mx.autograd.record(train_mode=training):
         y = call(operator, *arrays, **attrs)
-    head = None if head is None else array(head)
+    head = head if head is None or isinstance(head, mx.nd.NDArray) else array(head)
     (y[0] if isinstance(y, list) else y).backward(head, train_mode=training)
     return [x.grad.astype("float32").asnumpy() for x in wanted]
 ''',
@@ -56,6 +56,13 @@ def ramp(*shape, dtype="float32"):
 def bfloat16(values):
     return call("Cast", values, dtype="bfloat16")
 """,
+    "blocked": '''
+def blocked(x):
+    """Images as a convolution leaves them: the same values, in oneDNN's own layout."""
+    x, channels = x if isinstance(x, mx.nd.NDArray) else mx.nd.array(x), x.shape[1]
+    return mx.nd.Convolution(x, mx.nd.ones((channels, 1, 1, 1)), kernel=(1, 1),
+                             num_filter=channels, num_group=channels, no_bias=True)
+''',
     "run": '''
 def run(net, fuse=False, reload=False, options={}, **shapes):
     """A symbol's outputs on fixed random inputs of these shapes; MXNet infers the other shapes."""

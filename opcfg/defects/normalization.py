@@ -107,11 +107,12 @@ DEFECTS = [
     ),
     Defect(
         "log-softmax-bias",
-        "Results are about 12 ulp of 1 too high, so a certain class has a log-probability above 0.",
+        "Results are off by up to 4e-6, so a certain class has a log-probability above 0. Backward "
+        "multiplies that by the sum of the head gradients.",
         operators="log_softmax",
-        symptoms="value",
+        symptoms="value gradient",
         kernel="onednn",
-        when=lambda finding: finding.error < 3e-6,
+        when=lambda finding: finding.error < 4e-6 * (5 if finding.symptom == "gradient" else 1),
         script='close(call("log_softmax", [[2]]), [[0]], atol=1e-6)',
     ),
     Defect(

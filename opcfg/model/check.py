@@ -12,13 +12,14 @@ from opcfg.model.activations import FUSION, Activations, activations, chains
 from opcfg.model.matching import Match, match_layers, with_chain_on_the_left
 from opcfg.model.network import Network
 from opcfg.model.study import Session, Study
-from opcfg.model.whole import explained, first_wrong_layer, result_of, whole_result
+from opcfg.model.whole import as_known, explained, first_wrong_layer, result_of, whole_result
 from opcfg.numerics.arrays import is_float
 from opcfg.report.report import Report
 from opcfg.runner.jobs import Job
 from opcfg.spec import Case, Tensor
 from opcfg.spec.args import Link, map_inputs
 from opcfg.spec.case import SINGLE, Node
+from opcfg.spec.layouts import BLOCKED
 from opcfg.spec.neighbours import NEGATIVE
 
 _TIMEOUT = 600
@@ -54,12 +55,23 @@ def check(session: Session, workers: int | None, on_result: Callable[[int], None
         wrong = next((whole for whole in wholes if whole.findings), None)
         blamed = wrong and first_wrong_layer(session, found.tensors, wrong.check)
     if blamed and blamed.findings:
-        results = [*(r for r in results if (r.id, r.check) != (blamed.id, blamed.check)), blamed]
+        results = [r for r in results if (r.id, r.check) != (blamed.id, blamed.check)]
+        results.append(_diagnosed(blamed, jobs))
     places = {name: place for place, name in enumerate(network.nodes)}
     last = {(job.case.id, job.check): job.case.entry for job in jobs}
     results.sort(key=lambda r: (places[last.get((r.id, r.check), r.id)], r.check))
     results += [explained(whole, results) for whole in wholes]
     return replace(report, results=tuple(results))
+
+
+def _diagnosed(blamed: Result, jobs: Sequence[Job]) -> Result:
+    """A layer that is wrong only inside the model may have a known defect with oneDNN's layout."""
+    own = (job.case for job in jobs if (job.case.id, job.check) == (blamed.id, "forward"))
+    again = [Job(replace(case, memory=BLOCKED), "forward") for case in own]
+    for result in run_jobs(again, 0, 1, _TIMEOUT, True).results:
+        if result.status is Status.KNOWN:
+            return as_known(blamed, result.defects)
+    return blamed
 
 
 def _as_part_of_model(result: Result) -> Result:

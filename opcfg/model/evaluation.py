@@ -52,7 +52,7 @@ def evaluate(
     is_dynamic = recipe.setting is not None and not recipe.setting.is_calibrated
     # A static block keeps its prepared weights, but would keep a dynamic range too.
     modes = {"static_alloc": not is_dynamic, "static_shape": not is_dynamic}
-    model = Model(symbol, study.network.needs_numpy_shapes, None, active=True, **modes)
+    model = Model(symbol, study.network.needs_numpy_shapes, None, "", active=True, **modes)
     tally, latency = _Tally(metric), None
     stored = {name: to_mxnet(values) for name, values in params.items()}
     for number, batch in enumerate(itertools.islice(study.batches("data"), most)):

@@ -47,13 +47,16 @@ def first_wrong_layer(session: Session, tensors: Tensors, check: str) -> Result:
 
 
 def explained(result: Result, parts: Sequence[Result]) -> Result:
-    """The whole model's fault is known if that of every layer, or of every chain, is."""
-    wrong = [part for part in parts if part.check == result.check and part.findings]
+    """The whole model's fault is known if that of each of its parts is."""
+    wrong = [part for part in parts if part.check in ("forward", result.check) and part.findings]
     if result.findings and wrong and all(part.status is Status.KNOWN for part in wrong):
-        defects = tuple(dict.fromkeys(name for part in wrong for name in part.defects))
-        message = f"{', '.join(defects)}: {result.message}"
-        return replace(result, status=Status.KNOWN, defects=defects, message=message)
+        return as_known(result, tuple(dict.fromkeys(name for p in wrong for name in p.defects)))
     return result
+
+
+def as_known(result: Result, defects: tuple[str, ...]) -> Result:
+    message = f"{', '.join(defects)}: {result.message}"
+    return replace(result, status=Status.KNOWN, defects=defects, message=message)
 
 
 def result_of(

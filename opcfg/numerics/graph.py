@@ -46,6 +46,8 @@ class Graph:
     outputs: tuple[Link, ...]
     tensors: Mapping[str, Tensor]
     data: Mapping[str, Array]
+    memory: str = ""
+    """As `Case` has it."""
 
     def with_data(self, data: Mapping[str, Array]) -> "Graph":
         return replace(self, data={**self.data, **data})

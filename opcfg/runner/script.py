@@ -5,10 +5,14 @@ import re
 import textwrap
 from collections.abc import Iterator
 
+import numpy as np
+
 from opcfg.backend import subgraphs, symbols
+from opcfg.backend.arrays import arrangement
 from opcfg.backend.loader import is_mxnet1, load_mxnet
 from opcfg.checks import gradient, schema, state
 from opcfg.checks.trial import Subject
+from opcfg.defects.helpers import HELPERS
 from opcfg.defects.script import preamble
 from opcfg.numerics.arrays import Array, widen
 from opcfg.numerics.graph import Graph, Source
@@ -40,6 +44,7 @@ def write_script(failure: Failure) -> str:
     title = f"{case.id} ({failure.job.check}), on MXNet {load_mxnet().__version__}\n{finding}"
     body = "\n".join([*_setup(failure), *_run(failure), *_verdict(failure)])
     helpers = _NODE * ("node(" in body) + _BFLOAT16 * ("bfloat16(" in body)
+    helpers += HELPERS["blocked"] * ("blocked(" in body)
     comment = "\n".join(
         f"# {line}" for text in title.splitlines() for line in textwrap.wrap(text, 98)
     )
@@ -57,8 +62,14 @@ def _inputs(graph: Graph) -> Iterator[str]:
     yield "x = {"
     for name in (name for name in graph.data if name in used):
         stored = f'.tostype("{graph.storages[name]}")' if name in graph.storages else ""
-        yield f'    "{name}": {_array(graph.data[name])}{stored},'
+        yield f'    "{name}": {_laid_out(graph.data[name], graph.memory)}{stored},'
     yield "}"
+
+
+def _laid_out(values: Array, memory: str) -> str:
+    is_view, is_blocked = arrangement(values, memory)
+    text = _array(np.concatenate([values[-1:], values]) if is_view else values)
+    return (f"blocked({text})" if is_blocked else text) + "[1:]" * is_view
 
 
 def _array(array: Array) -> str:
@@ -92,7 +103,7 @@ def _run(failure: Failure) -> Iterator[str]:
         yield f"with mx.autograd.record(train_mode={training}):"
         yield f"    {call}"
         heads = gradient.head_gradients(subject)
-        yield f"heads = [{', '.join(map(_array, heads))}]"
+        yield f"heads = [{', '.join(_laid_out(head, failure.graph.memory) for head in heads)}]"
         chosen = f"outputs[:{len(heads)}]" if len(subject.expected()) > 1 else "outputs"
         yield f"mx.autograd.backward({chosen}, heads, train_mode={training})"
         return

@@ -122,6 +122,7 @@ class Case:
     native: run with oneDNN switched off.
     illegal: MXNet must refuse it.
     int8: the setting with which it goes through MXNet's quantizer, if it does.
+    memory: how its inputs lie in memory, if not each in a plain array of its own.
     relatives: cases of the same entry, from which the `state` check takes other attributes.
     """
 
@@ -135,6 +136,7 @@ class Case:
     native: bool = False
     illegal: bool = False
     int8: Int8 | None = None
+    memory: str = ""
     relatives: tuple["Case", ...] = field(default=(), compare=False)
 
     def __repr__(self) -> str:

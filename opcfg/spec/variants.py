@@ -14,6 +14,7 @@ from opcfg.spec.case import Case
 from opcfg.spec.entry import Entry
 from opcfg.spec.expand import declared_cases
 from opcfg.spec.int8_variants import int8_variants
+from opcfg.spec.layouts import BLOCKED, layout_variants
 from opcfg.spec.neighbours import free_to_fuse, neighbours
 from opcfg.spec.tensor import STORAGES, Axis, Tensor
 
@@ -66,7 +67,9 @@ def all_cases(entry: Entry, full: bool) -> Iterator[Case]:
             for variant in [*general, *int8_variants(case, entry, case is declared[0])]:
                 by_kind[variant.id.removeprefix(case.id)].append(variant)
     for variants in by_kind.values():
-        for variant in variants if full else _sample(variants):
+        # Whether a kernel minds a layout depends on its axes, which no sample would cover.
+        is_whole = full or variants[0].memory == BLOCKED
+        for variant in variants if is_whole else _sample(variants):
             yield from _on_each_kernel(variant)
 
 
@@ -104,7 +107,8 @@ def _of_pattern(case: Case, entry: Entry) -> Iterator[Case]:
 
 def _on_each_kernel(case: Case) -> Iterator[Case]:
     yield case
-    has_both = not (case.subgraph or case.int8) and any(map(operators.has_onednn_kernel, case.ops))
+    needs_onednn = case.subgraph or case.int8 or case.memory
+    has_both = not needs_onednn and any(map(operators.has_onednn_kernel, case.ops))
     if has_both and case.dtype in _ONEDNN_DTYPES:
         yield case.variant("native", native=True)
 
@@ -121,6 +125,8 @@ def _variants(case: Case, tried: Sequence[str]) -> Iterator[Case]:
             for values in _VALUES[dtype] + extremes:
                 yield typed.variant(f"values={values}", values=values)
     yield from _resized(case, tried)
+    if not case.subgraph:
+        yield from layout_variants(case)
     if len(case.nodes) == 1 and case.nodes[0].facts.mixed:
         yield from _mixed(case, tried)
     if len(case.nodes) == 1 and case.nodes[0].facts.sparse:

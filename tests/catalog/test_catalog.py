@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from support import IS_MXNET1, RELEASE
@@ -15,7 +16,13 @@ pytestmark = pytest.mark.xdist_group("catalog")
 
 @pytest.fixture(scope="module")
 def report():
-    return opcfg.run(opcfg.builtin().cases())
+    cases = opcfg.builtin().cases()
+    plain = opcfg.run(case for case in cases if not case.memory)
+    with pytest.MonkeyPatch.context() as patch:
+        # The CPU decides which layout a convolution leaves, and so which defects it can show.
+        patch.setenv("DNNL_MAX_CPU_ISA", "AVX2")
+        laid_out = opcfg.run(case for case in cases if case.memory)
+    return replace(plain, results=plain.results + laid_out.results)
 
 
 def test_nothing_is_unexpected(report):
@@ -37,6 +44,12 @@ def test_the_default_run_meets_most_defects_of_the_build(report):
     met = {name for result in report.results for name in result.defects}
     due = {defect.name for defect in REGISTER if RELEASE in defect.builds and not defect.cpu}
     assert len(due - met) < 0.1 * len(due), due - met
+
+
+def test_inputs_in_onednns_layout_meet_their_defects(report):
+    met = {name for result in report.results for name in result.defects}
+    due = {d.name for d in REGISTER if RELEASE in d.builds and d.memory == "blocked"}
+    assert due <= met
 
 
 def test_both_kinds_of_kernel_really_run(report):

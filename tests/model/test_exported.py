@@ -82,6 +82,17 @@ def test_check_finds_a_layer_that_goes_wrong_only_inside_the_model(tmp_path):
     assert wrong == ([] if IS_MXNET1 else ["relu", "(whole model)"])
 
 
+def test_check_names_a_defect_that_needs_the_layout_of_a_convolution(tmp_path, monkeypatch):
+    monkeypatch.setenv("DNNL_MAX_CPU_ISA", "AVX2")
+    layers = [
+        ("conv", "Convolution", "x w", {"kernel": "(1, 1)", "num_filter": 32, "no_bias": True}),
+        ("shares", "softmax", "conv", {}),
+    ]
+    model = export(tmp_path, layers, w=np.eye(32).reshape(32, 32, 1, 1))
+    wrong = [r for r in model.check(shapes=(1, 32, 3, 5)).results if r.findings]
+    assert (wrong[0].id, wrong[0].defects) == ("shares", ("softmax-after-convolution",))
+
+
 def test_check_raises_no_alarm_on_a_letterboxed_image(tmp_path):
     whole = {"global_pool": True, "pool_type": "avg", "kernel": "(1, 1)"}
     layers = [
