@@ -10,7 +10,7 @@ _IMAGES = "x = np.sin(ramp(2, 32, 3, 5) * 500)\n"
 
 
 def _after_convolution(name: str, summary: str, script: str, **fields: Any) -> Defect:
-    usual = {
+    usual: dict[str, Any] = {
         "memory": BLOCKED,
         "cpu": _CPU,
         "workaround": "Switch oneDNN off.",

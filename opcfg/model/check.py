@@ -47,21 +47,26 @@ def check(session: Session, workers: int | None, on_result: Callable[[int], None
             )
     report = run_jobs(jobs, 0, workers, _TIMEOUT, True, lambda result: on_result(len(jobs)))
     results = [*map(_as_part_of_model, report.results), *unchecked]
-    blamed = None
-    if found.failure and not any(r.id == found.failure[0] and r.findings for r in results):
-        layer, death = found.failure
-        blamed = result_of(layer, "forward", (network.nodes[layer].operator,), death)
-    elif not any(result.findings for result in results):
-        wrong = next((whole for whole in wholes if whole.findings), None)
-        blamed = wrong and first_wrong_layer(session, found.tensors, wrong.check)
-    if blamed and blamed.findings:
-        results = [r for r in results if (r.id, r.check) != (blamed.id, blamed.check)]
-        results.append(_diagnosed(blamed, jobs))
+    causes = [result for result in results if result.check == "fusion" and result.findings]
+    if blamed := _blamed(session, found, wholes[:1] if causes else wholes):
+        # What a layer shows on its own says more than what it shows inside the model.
+        same = [r for r in results if (r.id, r.check) == (blamed.id, blamed.check)]
+        blamed = next((r for r in same if r.findings), None) or _diagnosed(blamed, jobs)
+        results, causes = [*(r for r in results if r not in same), blamed], [blamed]
     places = {name: place for place, name in enumerate(network.nodes)}
     last = {(job.case.id, job.check): job.case.entry for job in jobs}
     results.sort(key=lambda r: (places[last.get((r.id, r.check), r.id)], r.check))
-    results += [explained(whole, results) for whole in wholes]
+    results += [explained(whole, causes) for whole in wholes]
     return replace(report, results=tuple(results))
+
+
+def _blamed(session: Session, found: Activations, wholes: Sequence[Result]) -> Result | None:
+    """The layer at which the model fails, or from which one of the `wholes` is wrong."""
+    if found.failure:
+        layer, death = found.failure
+        return result_of(layer, "forward", (session.study.network.nodes[layer].operator,), death)
+    suspects = (first_wrong_layer(session, found.tensors, w.check) for w in wholes if w.findings)
+    return next((suspect for suspect in suspects if suspect.findings), None)
 
 
 def _diagnosed(blamed: Result, jobs: Sequence[Job]) -> Result:

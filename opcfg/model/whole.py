@@ -46,11 +46,10 @@ def first_wrong_layer(session: Session, tensors: Tensors, check: str) -> Result:
     return replace(found, message=f"inside the model, though not alone: {found.message}")
 
 
-def explained(result: Result, parts: Sequence[Result]) -> Result:
-    """The whole model's fault is known if that of each of its parts is."""
-    wrong = [part for part in parts if part.check in ("forward", result.check) and part.findings]
-    if result.findings and wrong and all(part.status is Status.KNOWN for part in wrong):
-        return as_known(result, tuple(dict.fromkeys(name for p in wrong for name in p.defects)))
+def explained(result: Result, causes: Sequence[Result]) -> Result:
+    """The whole model's fault is known if each of its causes is."""
+    if result.findings and causes and all(cause.status is Status.KNOWN for cause in causes):
+        return as_known(result, tuple(dict.fromkeys(name for c in causes for name in c.defects)))
     return result
 
 
