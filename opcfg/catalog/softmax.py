@@ -15,7 +15,9 @@ def log_softmax(data: Array, axis: int = -1, temperature: float = 1) -> Array:
 
 
 def masked_softmax(data: Array, mask: Array, axis: int = -1, temperature: float = 1) -> Array:
-    return np.where(mask, np.exp(log_softmax(np.where(mask, data, -np.inf), axis, temperature)), 0)
+    shares = np.exp(log_softmax(np.where(mask, data, -np.inf), axis, temperature))
+    shares = np.where(mask, shares, 0)
+    return np.ma.masked_where(np.isnan(shares) & (data == -np.inf), shares)  # 0 is fair too
 
 
 def softmax(

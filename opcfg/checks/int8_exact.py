@@ -39,6 +39,8 @@ def _conversion(name: str, given: list[Array], made: list[Array], less: float) -
         return compare(made[0], Expected(real, dtype, 8 * epsilon(dtype) * np.abs(real)), name)
     if not np.isfinite([*given[1:], *made[1:]]).all():
         return Comparison("not-finite", f"{name}: its range is not finite")
+    if not np.any(made[1:]):  # In a range of nothing but 0, every integer stands for 0.
+        return compare(np.zeros(real.shape), Expected(real, "float64", np.zeros(())), name)
     steps = real * scale(*made)
     # Within float32's error of a tie, either neighbour is right.
     allowed = (np.abs(steps % 1 - 0.5) < 1e-3).astype(float)

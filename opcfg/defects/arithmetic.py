@@ -33,7 +33,7 @@ DEFECTS = [
         "digamma",
         "np.array([1.5])",
         "[0.03648997397857652]",
-        symptoms="single-precision value gradient",
+        symptoms="single-precision value gradient not-finite",
         dtypes="float64",
         builds=(V2,),
         when=lambda case, finding: finding.error < 1e-3 or case.values != "",
@@ -267,5 +267,32 @@ DEFECTS = [
         y.backward()
         close(x.grad, [0.03648997397857652], rtol=1e-10)
     """,
+    ),
+    Defect(
+        "erf-gradient-in-float32",
+        "In float64 the gradient has only 8 digits, since it uses float32's pi.",
+        operators="erf erfinv",
+        symptoms="gradient",
+        dtypes="float64",
+        when=lambda finding: finding.error < 1e-7,
+        script="""
+            x = array(np.zeros(1))
+            x.attach_grad()
+            with mx.autograd.record():
+                y = call("erfinv", x)
+            y.backward()
+            close(x.grad, [np.sqrt(np.pi) / 2], rtol=1e-12)
+        """,
+    ),
+    wrong(
+        "floor-divide-rounds-first",
+        "The quotient is rounded before its floor is taken, so one just under a whole number comes "
+        "out 1 higher than in NumPy.",
+        "_npi_floor_divide _npi_floor_divide_scalar _npi_rfloor_divide_scalar",
+        "[1], [0.1]",
+        "[9]",
+        dtypes="float32 float64 float16 bfloat16",
+        builds=(V2,),
+        when=lambda finding: finding.error == 1,
     ),
 ]

@@ -335,4 +335,17 @@ DEFECTS = [
         similar_in_int8(mx.sym.Group([dot, q]), data=(2, 5, 12), data1=(2, 7, 12))
     """,
     ),
+    _quantized(
+        "int8-curve-on-raw-sums",
+        "Without calibration, a fused ELU or GELU is applied to the raw int32 sums, which makes it "
+        "a ReLU.",
+        f'mx.sym.LeakyReLU({_DENSE}, act_type="elu", slope=1)',
+        'data=(4, 8), calibrate=False, dtype="int8", scales=[0.3]',
+        operators="LeakyReLU",
+        symptoms=WRONG,
+        when=lambda case, act_type: (
+            _is_dynamic(case) and act_type in ("elu", "gelu") and "FullyConnected" in case.ops
+        ),
+        workaround="Calibrate.",
+    ),
 ]

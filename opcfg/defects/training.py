@@ -122,4 +122,22 @@ DEFECTS = [
         close(mom, [-0.5])
     """,
     ),
+    Defect(
+        "density-gradient-in-float32",
+        "In float64, the gradient of a shape parameter has only float32's precision, since digamma "
+        "takes a float32 logarithm.",
+        operators="_random_pdf_gamma _random_pdf_dirichlet _random_pdf_negative_binomial "
+        "_random_pdf_generalized_negative_binomial",
+        symptoms="gradient",
+        dtypes="float64",
+        when=lambda finding: finding.error < 1e-5,
+        script="""
+            sample, alpha, beta = map(array, [np.ones((1, 1)), np.array([1.5]), np.ones(1)])
+            alpha.attach_grad()
+            with mx.autograd.record():
+                y = call("_random_pdf_gamma", sample, alpha, beta, is_log=True)
+            y.backward()
+            close(alpha.grad, [-0.03648997397857652], rtol=1e-12)
+        """,
+    ),
 ]

@@ -81,4 +81,14 @@ DEFECTS = [
         close(y[2], [[1, 0, 0]])
     """,
     ),
+    wrong(
+        "roi-align-reads-corner",
+        "A sample outside the image is the corner pixel times 0, which is NaN if that pixel is not "
+        "finite.",
+        "_contrib_ROIAlign",
+        "[[[[np.inf, 1], [1, 1]]]], [[0, 5, 5, 7, 7]], pooled_size=(1, 1), spatial_scale=1",
+        "[[[[0]]]]",
+        symptoms="not-finite",
+        values="nan inf",
+    ),
 ]

@@ -23,6 +23,8 @@ _ELEMENTS = 12
 _LARGE = 8192
 """From this many elements in a case, only the two ends of an input are probed one by one."""
 _STEEP = 1000
+_SMOOTH = 1e-3
+"""Slopes to the left and to the right that differ by more than this share mark a kink."""
 _SUMMED, _RANDOM = ", summed", ", along a random direction"
 
 
@@ -31,7 +33,7 @@ class Probe:
     """The gradient's dot product with `direction` lies between `low` and `high`.
 
     place: an element's index, or the name of a dense direction.
-    magnitude: the same product with no term cancelling another.
+    magnitude: the same product with no term cancelling another, and its conditioning.
     noise: the error of the differences themselves.
     """
 
@@ -86,21 +88,29 @@ def differentiate(
         # Past the edge of the domain, or where the element's own output has no value, all is fair.
         if not (np.isfinite([left, right]).all() and (moved.size or defined.all())):
             continue
-        bend = 0.0
-        if np.abs([left, right]).max(initial=0) > _STEEP:
+        sizes, gaps = np.minimum(np.abs(left), np.abs(right)), np.abs(right - left)
+        is_smooth = gaps < _SMOOTH * (sizes + np.abs(head[moved]))
+        is_steep = np.abs([left, right]).max(initial=0) > _STEEP
+        slopes, bend = [left, right], 0.0
+        if is_steep or not is_smooth.all():
+            # A kink inside the step blends two slopes, of which rounding may pick either whole.
+            outer = [
+                (outputs(point + 4 * side * direction) - near)[moved] * head[moved] / (3 * side)
+                for side, near in ((-step, before), (step, after))
+            ]
             # At a jump or a pole the slopes change with the step, and there is no derivative.
-            far = outputs(point + 4 * step * direction) - outputs(point - 4 * step * direction)
-            wide, near = far[moved] * head[moved] / (8 * step), (left + right) / 2
-            if not np.allclose(wide, near, 0.01, _STEEP / 200):
+            if is_steep and not np.allclose(outer, slopes, 0.02, _STEEP / 100):
                 continue
-            # At an inflection both differences err the same way, by a 15th of this gap.
-            bend = float(np.abs(wide - near).sum()) / 8
-        sizes = np.minimum(np.abs(left), np.abs(right))
+            # At an inflection both differences err the same way, by half as much as this.
+            bend = is_steep * float(np.abs(sum(outer) - left - right).sum()) / 20
+            slopes += outer
         steepest = max(steepest, float(sizes.max(initial=0)))
-        low, high = np.minimum(left, right).sum(), np.maximum(left, right).sum()
+        low, high = np.nanmin(slopes, axis=0).sum(), np.nanmax(slopes, axis=0).sum()
+        # As for a result, what rounding the input does to the slope is fair.
+        magnitude = sizes.sum() + gaps[is_smooth].sum() / _STEP
         # An output that cancels to nearly 0 still has the rounding error of its terms.
         noise = (blur[moved].sum() + _NOISE * largest * sizes.sum()) / step
-        probes.append(Probe(place, direction, low, high, sizes.sum(), noise + bend))
+        probes.append(Probe(place, direction, low, high, magnitude, noise + bend))
     singles = [probe.magnitude for probe in probes if isinstance(probe.place, tuple)]
     scale = typical(np.array(singles)) + typical(head) + steepest
     return Derivative(probes, scale, max(head.size, 1) / max(point.size, 1), not defined.all())

@@ -53,3 +53,18 @@ def test_the_slope_at_a_steep_inflection_is_right_to_three_digits():
     point, slopes = [0, 0, 0, 3], np.array([1e5, 1e5, 1e5, 0])
     assert accepts(normalized, point, slopes)
     assert not accepts(normalized, point, slopes * 1.001)
+
+
+@pytest.mark.parametrize(("slope", "is_valid"), [(0, True), (1, True), (-0.1, False)])
+def test_either_side_is_valid_within_rounding_of_a_kink(slope, is_valid):
+    assert accepts(lambda x: np.maximum(x - 1 + 5e-8, 0), [1], [slope]) == is_valid
+
+
+def test_a_pole_with_equal_sides_has_no_derivative():
+    assert accepts(lambda x: np.log(np.abs(x - 1 + 1e-16)), [1], [1e16])
+
+
+def test_an_ill_conditioned_slope_may_be_that_of_a_neighbouring_input():
+    point = np.float32([100])
+    assert accepts(np.sin, point, np.cos(point.astype(float) * (1 + 4e-7)))
+    assert not accepts(np.sin, point, np.cos(point.astype(float) * (1 + 1e-5)))
