@@ -182,10 +182,11 @@ def _inject(subject: Subject, check: str, name: str) -> Injection | None:
     spoiled: list[Any] = []
 
     def tamper(target: str, value: Any) -> Any:
-        if target != fault.target or spoiled:
+        # int8 tries again where the CPU saturates, and a real fault would still be there.
+        if target != fault.target or (spoiled and check != "int8"):
             return value
         spoiled.append(fault.spoil(value, subject))
-        return value if spoiled[0] is None else spoiled[0]
+        return value if spoiled[-1] is None else spoiled[-1]
 
     caught = perform(subject, check, tamper).status is Status.FAILED
     is_injected = spoiled and spoiled[0] is not None

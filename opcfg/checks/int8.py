@@ -1,5 +1,6 @@
 """`int8`: MXNet's quantized graph errs by rounding and clipping, and by nothing else."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -28,13 +29,15 @@ from opcfg.spec.accuracy import EXACT
 from opcfg.spec.args import Link
 
 _CALIBRATION_BATCHES = 4
+_PRODUCTS = re.compile("Convolution|FullyConnected|batch_dot|matmul")
 _OF_SATURATION = ("value", "gain", "not-finite", "lost-nan")
 """What an overflowed sum can look like. One that changed sign leaves the domain of `sqrt`."""
 
 
 def check_int8(trial: Trial) -> None:
     _check(trial, trial.graph, 1.0)
-    if not (cpu_saturates() and any(f.symptom in _OF_SATURATION for f in trial.findings)):
+    may_saturate = any(map(_PRODUCTS.search, trial.case.ops)) and cpu_saturates()
+    if not (may_saturate and any(f.symptom in _OF_SATURATION for f in trial.findings)):
         return
     # Without VNNI, two adjacent products are added in int16. With every other weight zero, or with
     # small data where there are no weights, no such sum overflows and real defects remain.

@@ -64,4 +64,5 @@ def real_array(values: Any) -> Array:
 def typical(values: Array) -> float:
     """The mean magnitude of the finite values."""
     finite = np.abs(values[np.isfinite(values)])
-    return float(np.sum(finite / finite.size))
+    with np.errstate(over="ignore"):  # Shares of the largest float can round up past it.
+        return float(min(np.sum(finite / finite.size), np.finfo(np.float64).max))

@@ -44,3 +44,8 @@ def test_one_wrong_element_among_many_is_named():
 
 def test_the_count_of_outputs_comes_first():
     assert [c.symptom for c in compare_all([], [expected([1])])] == ["count"]
+
+
+def test_the_largest_float32_is_no_rounding_of_the_largest_float64():
+    got, right = (np.full(3, np.finfo(dtype).max, "float64") for dtype in ("float32", "float64"))
+    assert compare(got, Expected(right, "float64", np.zeros(()))).symptom == "value"
