@@ -8,6 +8,7 @@ import scipy
 from opcfg.catalog.templates import WIDE, M, along, elementwise_shapes, single
 from opcfg.numerics.arrays import Array
 from opcfg.spec import DROP, EXACT, POINTWISE, UNIT_SCALE, Op, each, normal, rows
+from opcfg.spec.accuracy import Accuracy
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554804934, 1.6732632423543772848
 
@@ -54,12 +55,16 @@ def leaky_relu(
     return np.where(data > 0, data, factor * data)
 
 
+def accuracy_of(act_type: str) -> Accuracy:
+    return POINTWISE if act_type in ("relu", "tanh", "softsign") else UNIT_SCALE
+
+
 activation = Op(
     "Activation",
     args={"data": normal(M, WIDE), "act_type": each(*ACTIVATIONS)},
     variations={"shapes": {"data": elementwise_shapes(), "act_type": each("relu", "tanh")}},
     reference=lambda data, act_type: ACTIVATIONS[act_type](data),
-    accuracy=UNIT_SCALE,
+    accuracy=accuracy_of,
 )
 leaky = Op(
     "LeakyReLU",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from opcfg.catalog.activation import ACTIVATIONS
+from opcfg.catalog.activation import ACTIVATIONS, accuracy_of
 from opcfg.catalog.templates import WIDE, M, Maker, elementwise_shapes, floating, single
 from opcfg.numerics.arrays import Array
 from opcfg.spec import DROP, EXACT, POINTWISE, UNIT_SCALE, Op, dtypes, each, normal, rows, uniform
@@ -126,7 +126,7 @@ ENTRIES = [
     unary("gammaln", between_poles("gammaln"), mostly_positive, accuracy=UNIT_SCALE),
     unary("digamma", between_poles("digamma"), mostly_positive, accuracy=UNIT_SCALE),
     *(
-        unary(name, whole(ACTIVATIONS[name.removeprefix("_npx_")]), accuracy=UNIT_SCALE)
+        unary(name, whole(ACTIVATIONS[name.removeprefix("_npx_")]), accuracy=accuracy_of(name))
         for name in ("sigmoid", "_npx_sigmoid", "log_sigmoid", "mish", "softsign")
     ),
     exact("relu", lambda data: np.maximum(data, 0)),
