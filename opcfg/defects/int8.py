@@ -1,17 +1,30 @@
 """Defects of the int8 operators when they are called directly."""
 
+import re
+
+from opcfg.checks.result import Finding
 from opcfg.defects.defect import V1, Defect
 from opcfg.defects.selectors import has_label
 from opcfg.defects.shorthand import crashes, raises, wrong
+from opcfg.spec.case import Case
+
+
+def _requantizes_an_extreme(case: Case, finding: Finding, min_calib_range: object = None) -> bool:
+    if case.int8:  # The quantizer puts one after a sum, which can fill the range of int32.
+        is_flipped = re.search("^requantize|, 0% of signs", finding.message)
+        return not case.int8.is_calibrated and bool(is_flipped)
+    is_direct = "_contrib_requantize" in case.ops and "spread" not in case.id
+    return is_direct and min_calib_range is None
+
 
 DEFECTS = [
     Defect(
         "requantize-flips-signs",
         "Without a calibrated range, an input that holds int32's largest or smallest value comes "
         "out with every sign flipped.",
-        operators="_contrib_requantize",
+        operators="_contrib_requantize elemwise_add",
         symptoms="value",
-        when=lambda case, min_calib_range=None: min_calib_range is None and "spread" not in case.id,
+        when=_requantizes_an_extreme,
         script="""
             q = call("_contrib_requantize", np.int32([[2**31 - 1, 2**30]]), [-4], [4])
             close(call("_contrib_dequantize", *q), [[4, 2]], atol=0.1)

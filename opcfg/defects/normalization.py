@@ -98,10 +98,27 @@ DEFECTS = [
         script='call("LRN", call("Cast", np.ones((1, 3, 1, 1), "f"), dtype="bfloat16"), nsize=3)',
     ),
     Defect(
+        "lrn-sliding-sum",
+        "A window of 5 slides by adding and subtracting squares, so a large channel spoils the "
+        "small ones after it.",
+        operators="LRN",
+        symptoms="value",
+        kernel="onednn",
+        cpu="with AVX2 at least",
+        values="large",
+        when=lambda nsize, finding: nsize == 5 and finding.error < 1e-3,
+        script="""
+            x = np.ones((1, 16, 3, 5), "f")
+            x[:, 0] = 1e5
+            close(call("LRN", x, nsize=5, alpha=0.5)[0, 8, 0, :1], [2.5**-0.75])
+        """,
+    ),
+    Defect(
         "softmax-drops-nan",
         "In a row that holds NaN or +inf, the other elements come out as finite numbers.",
         operators="softmax log_softmax masked_softmax",
-        symptoms="lost-nan",
+        symptoms="lost-nan value",
+        message="expected nan",
         kernel="onednn",
         script='close(call("softmax", [[1, np.nan, 2, 3, 4]]), np.full((1, 5), np.nan))',
     ),

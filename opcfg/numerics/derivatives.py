@@ -110,6 +110,8 @@ def differentiate(
         magnitude = sizes.sum() + gaps[is_smooth].sum() / _STEP
         # An output that cancels to nearly 0 still has the rounding error of its terms.
         noise = (blur[moved].sum() + _NOISE * largest * sizes.sum()) / step
+        # At 0 there is no rounding to cover the error of the step itself.
+        noise += 2 * least_step * sizes.sum()
         probes.append(Probe(place, direction, low, high, magnitude, noise + bend))
     singles = [probe.magnitude for probe in probes if isinstance(probe.place, tuple)]
     scale = typical(np.array(singles)) + typical(head) + steepest

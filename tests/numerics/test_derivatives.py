@@ -68,3 +68,11 @@ def test_an_ill_conditioned_slope_may_be_that_of_a_neighbouring_input():
     point = np.float32([100])
     assert accepts(np.sin, point, np.cos(point.astype(float) * (1 + 4e-7)))
     assert not accepts(np.sin, point, np.cos(point.astype(float) * (1 + 1e-5)))
+
+
+def test_a_float64_slope_at_a_cusp_of_the_slope_is_valid():
+    step = Step("op", Facts("f", lambda x: x / (1 + np.abs(x))), {}, {"x": "x"})
+    graph = Graph((step,), (), {"x": normal()}, {"x": np.zeros(1)})
+    derivative = differentiate(graph, "x", [np.ones(1)], False, np.random.default_rng(0))
+    assert not compare_gradient(np.ones(1), 0, derivative, "float64", "x").symptom
+    assert compare_gradient(np.ones(1) + 1e-7, 0, derivative, "float64", "x").symptom
