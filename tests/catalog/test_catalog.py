@@ -16,7 +16,7 @@ pytestmark = pytest.mark.xdist_group("catalog")
 
 @pytest.fixture(scope="module")
 def report():
-    cases = opcfg.builtin().cases()
+    cases = list(opcfg.builtin().cases())
     plain = opcfg.run(case for case in cases if not case.memory)
     with pytest.MonkeyPatch.context() as patch:
         # The CPU decides which layout a convolution leaves, and so which defects it can show.

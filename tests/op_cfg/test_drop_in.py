@@ -87,8 +87,9 @@ def test_the_table_builds_in_any_dtype(dtype):
 
 
 def test_a_block_takes_bfloat16_and_then_the_same_values_widened():
-    scenario = next(product_dict(get_all_ops_cfgs("bfloat16")["broadcast_mul"]))
-    block, inputs = get_symblock_from_args_scenario("broadcast_mul", scenario)
+    # A sum has a bfloat16 kernel on every CPU.
+    scenario = next(product_dict(get_all_ops_cfgs("bfloat16")["elemwise_add"]))
+    block, inputs = get_symblock_from_args_scenario("elemwise_add", scenario)
     narrow = block(*inputs).astype("float32").asnumpy()
     wide = block(*(x.astype("float32") for x in inputs)).asnumpy()
     np.testing.assert_allclose(narrow, wide, rtol=0.01)
