@@ -11,6 +11,7 @@ from opcfg.checks.result import Finding, Result, Status
 from opcfg.checks.table import CHECKS
 from opcfg.checks.trial import Subject, Tamper, Trial
 from opcfg.spec.errors import OpcfgError
+from opcfg.spec.layouts import BLOCKED, BLOCKED_VIEW
 
 
 def perform(subject: Subject, check: str, tamper: Tamper | None = None) -> Result:
@@ -45,7 +46,7 @@ def _run(trial: Trial, check: str) -> None:
         if node.facts.reference is None and not trial.case.illegal:
             raise Unsupported(f"{node.facts.operator} has no reference to compare with")
     with trial.stage():
-        if "/near=" in trial.case.id or trial.case.memory:
+        if "/near=" in trial.case.id or trial.case.memory in (BLOCKED, BLOCKED_VIEW):
             require_valid_neighbour(trial)
         # Drawing the data may be what an illegal case fails at, and that is for its check to see.
         numpy_shapes = trial.case.illegal or symbols.needs_numpy_shapes(trial.graph)
