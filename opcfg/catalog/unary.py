@@ -65,6 +65,13 @@ def between_poles(function: str) -> Callable[[Array], Array]:
     )
 
 
+def digamma(data: Array) -> Array:
+    """psi(x) = psi(1 - x) - pi / tan(pi x). Beside a pole SciPy loses digits by rounding pi x."""
+    direct = between_poles("digamma")(data)
+    reflected = scipy.special.digamma(1 - data) - np.pi / np.tan(np.pi * (data - np.rint(data)))
+    return np.ma.masked_array(np.where(data < 0, reflected, direct), np.ma.getmask(direct))
+
+
 def around(x: Array, decimals: int) -> Array:
     """Scaling is inexact: it may cross a tie, or overflow."""
     scaled = x * 10.0**decimals
@@ -124,7 +131,7 @@ ENTRIES = [
     unary("erfinv", lambda data: scipy.special.erfinv(data), inside_one),
     unary("gamma", between_poles("gamma"), mostly_positive),
     unary("gammaln", between_poles("gammaln"), mostly_positive, accuracy=UNIT_SCALE),
-    unary("digamma", between_poles("digamma"), mostly_positive, accuracy=UNIT_SCALE),
+    unary("digamma", digamma, mostly_positive, accuracy=UNIT_SCALE),
     *(
         unary(name, whole(ACTIVATIONS[name.removeprefix("_npx_")]), accuracy=accuracy_of(name))
         for name in ("sigmoid", "_npx_sigmoid", "log_sigmoid", "mish", "softsign")

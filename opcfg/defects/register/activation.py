@@ -1,0 +1,266 @@
+"""Defects of activation functions."""
+
+from typing import Any
+
+import numpy as np
+
+from opcfg.catalog.activation import leaky_relu
+from opcfg.catalog.templates import single
+from opcfg.defects.cures import Rewrite
+from opcfg.defects.effects import (
+    Buffer,
+    Computes,
+    ComputesGradient,
+    Formula,
+    GradientWithin,
+    OnlyAt,
+    Raises,
+    Within,
+)
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V2, Defect
+from opcfg.defects.register.unary import LARGEST32, ULP32, as_float32
+from opcfg.defects.scene import Scene
+from opcfg.defects.scripts import adds, gives, runs
+from opcfg.graph.graph import Source
+from opcfg.graph.terms import Operand, Term, op, same
+from opcfg.numerics.arrays import Array, float_info
+
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+def _on_first(result: Any, change: Formula) -> Any:
+    """A reference's result, with its first output changed."""
+    return (change(result[0]), *result[1:]) if isinstance(result, tuple) else change(result)
+
+
+def _negative_part(data: Operand) -> Term:
+    return op("negative", op("relu", op("negative", data)))
+
+
+def _softplus(data: Operand) -> Term:
+    """max(x, 0) + log1p(exp(-|x|)). At 0 only the maximum has a slope, so the gradient is 1/2."""
+    positive = op("_maximum_scalar", data, scalar=0)
+    tail = op("log1p", op("exp", op("elemwise_sub", _negative_part(data), positive)))
+    return op("elemwise_add", positive, tail)
+
+
+def _spelled_out(data: Source, act_type: str = "log_sigmoid") -> Term:
+    if act_type == "softrelu":
+        return _softplus(data)
+    return op("negative", _softplus(op("negative", data)))
+
+
+def _underflows(scene: Scene, data: Array) -> Array:
+    """Where the sigmoid, which is exp(x) there, is subnormal and so flushed to 0."""
+    return data < np.log(
+        float(float_info("float64" if scene.dtype == "float64" else "float32").tiny)
+    )
+
+
+def _selu(data: Array) -> Array:
+    return single(_SELU_SCALE) * np.where(data > 0, data, single(_SELU_ALPHA) * np.expm1(data))
+
+
+def _selu_gradient(head: Array, data: Array) -> Array:
+    """ELU's rule, alpha + y, on an output y that has been scaled already."""
+    return head * single(_SELU_SCALE) * np.where(data > 0, 1, single(_SELU_ALPHA) + _selu(data))
+
+
+def _product_in_float32(right: Formula, data: Array) -> Any:
+    def rounded(negated_slopes: Array) -> Array:
+        return np.where(data > 0, data, as_float32(as_float32(data) * as_float32(-negated_slopes)))
+
+    return _on_first(right(data=-np.ones(data.shape)), rounded)
+
+
+def _gradient_by_output(head: Array, data: Array, slope: float, act_type: str = "leaky") -> Array:
+    output = leaky_relu(data, act_type=act_type, slope=slope)
+    return head * np.where(output > 0, 1, single(slope) + (output if act_type == "elu" else 0))
+
+
+def _by_halves(data: Source, slope: float, act_type: str = "leaky") -> Term:
+    negative = op("expm1", _negative_part(data)) if act_type == "elu" else _negative_part(data)
+    scaled = op("_mul_scalar", negative, scalar=single(slope))
+    return op("elemwise_add", op("relu", data), scaled)
+
+
+DEFECTS = [
+    Defect(
+        "relu-drops-nan",
+        "ReLU turns NaN into 0, which hides a diverged model.",
+        severity=EDGE,
+        operators="Activation _contrib_BatchNormWithReLU",
+        kernel="onednn",
+        when=lambda act_type="relu": act_type == "relu",
+        effect=Computes(lambda right: _on_first(right(), lambda y: np.where(np.isnan(y), 0, y))),
+        workaround="Use the `relu` operator, which oneDNN does not take over.",
+        cure=Rewrite(
+            lambda node, data: op(
+                "relu",
+                data
+                if node.operator == "Activation"
+                else op("BatchNorm", *node.sources, **node.attrs),
+            )
+        ),
+        script=gives("Activation", '[np.nan], act_type="relu"', "[np.nan]"),
+    ),
+    Defect(
+        "softplus-cancellation",
+        "Far from zero, softrelu and log_sigmoid are off by an ulp of the input, so a result near "
+        "0 can have the wrong sign.",
+        severity=PRECISION,
+        operators="Activation",
+        kernel="onednn",
+        when=lambda act_type: act_type in ("softrelu", "log_sigmoid"),
+        # The result is a sum of two terms as large as x, each good to half an ulp.
+        effect=Within(lambda data: ULP32 * np.abs(data)),
+        cure=Rewrite(_spelled_out),
+        workaround="Write softrelu as `maximum(x, 0) + log1p(exp(-abs(x)))`, and log_sigmoid as "
+        "`-softrelu(-x)`.",
+        script="""
+            x = np.linspace(-80, -20, 999, dtype="f")
+            close(call("Activation", x, act_type="softrelu"), 0 * x, atol=1e-6)
+        """,
+    ),
+    Defect(
+        "log-sigmoid-underflow",
+        "Below about -87 (-708 in float64) the result is -inf, where it should be the input.",
+        severity=EDGE,
+        aliases=("log-sigmoid-operator-underflow",),
+        source="src/operator/mshadow_op.h: log_sigmoid",
+        operators="Activation log_sigmoid",
+        builds=(V2,),
+        kernel="native",
+        when=lambda scene, data, act_type="log_sigmoid": (
+            act_type == "log_sigmoid" and _underflows(scene, data).any()
+        ),
+        effect=Computes(
+            lambda scene, right, data: np.where(_underflows(scene, data), -np.inf, right())
+        ),
+        cure=Rewrite(_spelled_out),
+        workaround="Use `minimum(x, 0) - log1p(exp(-abs(x)))`.",
+        script=gives("log_sigmoid", "[-100]", "[-100]"),
+    ),
+    Defect(
+        "softrelu-cut-off",
+        "Above 20, softrelu returns its input, which in float64 is off by up to 2e-9.",
+        severity=PRECISION,
+        source="src/operator/mshadow_op.h: softrelu",
+        operators="Activation",
+        dtypes="float64",
+        when=lambda act_type: act_type == "softrelu",
+        effect=Computes(lambda right, data: np.where(data > 20, data, right())),
+        cure=Rewrite(_spelled_out),
+        workaround="Use `maximum(x, 0) + log1p(exp(-abs(x)))`.",
+        script="""
+            y = call("Activation", np.array([20.5]), act_type="softrelu")
+            close(y, [np.logaddexp(0, 20.5)], rtol=1e-13)
+        """,
+    ),
+    Defect(
+        "selu-gradient",
+        "SELU's gradient is wrong for every negative input, and turns negative below about -3.",
+        severity=SERIOUS,
+        source="src/operator/mshadow_op.h: selu_grad",
+        operators="LeakyReLU",
+        when=lambda act_type: act_type == "selu",
+        effect=ComputesGradient(_selu_gradient),
+        cure=Rewrite(
+            lambda data: op(
+                "_mul_scalar",
+                op("LeakyReLU", data, act_type="elu", slope=_SELU_ALPHA),
+                scalar=_SELU_SCALE,
+            )
+        ),
+        workaround="Use `1.0507 * LeakyReLU(x, act_type='elu', slope=1.6733)`.",
+        script='close(gradients("LeakyReLU", [-4], act_type="selu")[0], [0.0322006], rtol=1e-3)',
+    ),
+    Defect(
+        "leaky-relu-in-float32",
+        "In float64, negative inputs are multiplied by their slope with float32's precision and "
+        "range.",
+        severity=PRECISION,
+        source="src/operator/mshadow_op.h: xelu",
+        operators="LeakyReLU",
+        dtypes="float64",
+        when=lambda act_type="leaky": act_type in ("leaky", "prelu", "rrelu"),
+        effect=Computes(_product_in_float32),
+        workaround="Use `relu(x) - slope * relu(-x)`.",
+        script='close(call("LeakyReLU", np.array([-0.1])), [-0.025], rtol=1e-12)',
+    ),
+    Defect(
+        "gelu-in-float32",
+        "In float64, GELU and its gradient have only float32's precision and range.",
+        severity=PRECISION,
+        source="src/operator/mshadow_op.h: gelu, gelu_grad",
+        operators="LeakyReLU",
+        dtypes="float64",
+        when=lambda act_type: act_type == "gelu",
+        # x * (1 + erf(x / sqrt(2))) / 2 rounds six times, each by at most half an ulp of x.
+        # Its slope is at most 1.13, and rounds twice as often.
+        effect=(
+            Within(lambda data: 3 * ULP32 * np.abs(data)),
+            OnlyAt(lambda got, data: ~np.isfinite(got) & (np.abs(data) > LARGEST32)),
+            GradientWithin(lambda head: 6 * ULP32 * np.abs(head)),
+        ),
+        workaround="Use `x * (1 + erf(x / sqrt(2))) / 2`.",
+        script=gives(
+            "LeakyReLU", 'np.array([1.0]), act_type="gelu"', "[0.8413447460685429], rtol=1e-12"
+        ),
+    ),
+    Defect(
+        "selu-in-float32",
+        "In float64, SELU has only 7 digits, since its two constants are float32.",
+        severity=PRECISION,
+        source="src/operator/mshadow_op.h: SELU_ALPHA, SELU_LAMBDA",
+        operators="LeakyReLU",
+        dtypes="float64",
+        when=lambda act_type: act_type == "selu",
+        effect=Computes(_selu),
+        script=gives(
+            "LeakyReLU", 'np.array([1.0]), act_type="selu"', "[1.0507009873554805], rtol=1e-12"
+        ),
+    ),
+    Defect(
+        "negative-slope-gradient",
+        "With a negative slope, backward takes the output's sign for the input's, and gives 1.",
+        severity=EDGE,
+        source="src/operator/leaky_relu-inl.h: LeakyReLUOp::Backward",
+        operators="LeakyReLU",
+        kernel="native",
+        when=lambda slope, act_type="leaky": slope < 0 and act_type in ("leaky", "elu"),
+        effect=ComputesGradient(_gradient_by_output),
+        cure=Rewrite(_by_halves),
+        workaround="Use `relu(x) - slope * relu(-x)`, or `relu(x) + slope * expm1(-relu(-x))`.",
+        script='close(gradients("LeakyReLU", [-1], slope=-0.5)[0], [-0.5])',
+    ),
+    Defect(
+        "prelu-slope-for-each-element",
+        "Shape inference accepts a `gamma` of the data's shape, but past two axes the kernel "
+        "raises.",
+        severity=EDGE,
+        source="src/operator/leaky_relu-inl.h: LeakyReLUOp::expand_shape",
+        operators="LeakyReLU",
+        when=lambda gamma: gamma.ndim > 2,
+        effect=Raises("Cannot broadcast gamma to data"),
+        cure=Rewrite(
+            lambda data, gamma: op(
+                "elemwise_add", op("relu", data), op("broadcast_mul", _negative_part(data), gamma)
+            )
+        ),
+        workaround="Use `relu(x) - gamma * relu(-x)`.",
+        script=runs("LeakyReLU", 'ramp(2, 3, 4), ramp(2, 3, 4), act_type="prelu"'),
+    ),
+    Defect(
+        "clip-ignores-add",
+        "The gradient overwrites the buffer under `grad_req='add'`.",
+        severity=EDGE,
+        source="src/operator/tensor/matrix_op-inl.h: ClipGrad_",
+        operators="clip",
+        when=lambda moment: moment.call.request == "add",
+        effect=Buffer(held=0),
+        cure=Rewrite(lambda node, data: same(node, data=op("_mul_scalar", data, scalar=1))),
+        workaround="Clip `x * 1`, whose own gradient is added rightly.",
+        script=adds("clip", "[1], a_min=0, a_max=2"),
+    ),
+]

@@ -1,0 +1,438 @@
+"""Defects of the functions of two elements, most of which their scalar forms share."""
+
+from typing import Any
+
+import numpy as np
+
+from opcfg.catalog.casts import cast
+from opcfg.defects.cures import Rewrite
+from opcfg.defects.effects import (
+    BACKWARD,
+    FORWARD,
+    Buffer,
+    Computes,
+    ComputesGradient,
+    Crashes,
+    Formula,
+    GradientOnlyAt,
+    Raises,
+    Within,
+)
+from opcfg.defects.record import EDGE, SERIOUS, V2, Defect
+from opcfg.defects.register.unary import ULP32, as_float32, in_float32, is_one_of
+from opcfg.defects.scene import Scene
+from opcfg.defects.scripts import gives, has_gradient, runs_backward
+from opcfg.graph.graph import Graph, Node, Source
+from opcfg.graph.program import Quantize, WriteInto
+from opcfg.graph.terms import Operand, Term, op, same
+from opcfg.numerics.arrays import Array, float_info, is_float, narrow, widen
+from opcfg.spec.args import Link, call_by_name
+
+_NUMPY_MODS = (
+    "_npi_mod _npi_mod_scalar _npi_rmod_scalar _npi_fmod _npi_fmod_scalar _npi_rfmod_scalar"
+)
+_MODS = f"_mod broadcast_mod _mod_scalar _rmod_scalar {_NUMPY_MODS}"
+POWERS = (
+    "_power broadcast_power _power_scalar _rpower_scalar _npi_power _npi_power_scalar "
+    "_npi_rpower_scalar"
+)
+
+
+def of_pair(formula: Formula) -> Formula:
+    """For a formula of the operands `a` and `b`, whatever the operator calls them.
+
+    It may also take `node`, `right`, `head`, `got`, and the `dtype` of the right result.
+    """
+
+    def by_name(
+        scene: Scene,
+        right: Formula,
+        lhs: Any = None,
+        rhs: Any = None,
+        x1: Any = None,
+        x2: Any = None,
+        data: Any = None,
+        scalar: Any = None,
+        head: Any = None,
+        got: Any = None,
+    ) -> Any:
+        node = scene.node
+        pair = [value for value in (lhs, rhs, x1, x2, data, scalar) if value is not None]
+        is_swapped = node.operator.removeprefix("_npi").startswith("_r")
+        a, b = np.broadcast_arrays(*pair[:: -1 if is_swapped else 1])
+        names = {"a": a, "b": b, "node": node, "right": right, "head": head, "got": got}
+        return call_by_name(formula, {**names, "dtype": scene.dtype_of(Link(node.name))})
+
+    return by_name
+
+
+def summed_to(shape: tuple[int, ...], values: Array) -> Array:
+    """Undoes a broadcast, as a gradient does."""
+    values = np.sum(values, tuple(range(values.ndim - len(shape))))
+    return np.sum(values, tuple(i for i, size in enumerate(shape) if size == 1), keepdims=True)
+
+
+def filled_like(data: Source, scalar: float) -> Term:
+    """A scalar operand as an array."""
+    return op("_plus_scalar", op("zeros_like", data), scalar=scalar, is_int=scalar % 1 == 0)
+
+
+def _working(dtype: str) -> str:
+    """The half floats are computed in float32."""
+    return "float64" if dtype == "float64" else "float32"
+
+
+def _log_of_sum(a: Array, b: Array, dtype: str) -> Array:
+    return np.log(_in_range(_in_range(np.exp(a), dtype) + _in_range(np.exp(b), dtype), dtype))
+
+
+def _in_range(values: Array, dtype: str) -> Array:
+    """Positive values after overflow, and after subnormals are flushed."""
+    info = float_info(_working(dtype))
+    return np.select([values > float(info.max), values < float(info.tiny)], [np.inf, 0], values)
+
+
+def _shifted_logaddexp(node: Node, scalar: float | None = None) -> Term:
+    a, *others = node.sources
+    b = others[0] if scalar is None else filled_like(a, scalar)
+    # Adding zeros gives both operands the result's dtype.
+    zeros = op("zeros_like", op("_npi_add", a, b))
+    larger = op("broadcast_maximum", op("_npi_add", a, zeros), op("_npi_add", b, zeros))
+    shift = op("BlockGrad", op("_npi_nan_to_num", larger, posinf=0, neginf=0))
+    shifted = (op("_npi_subtract", operand, shift) for operand in (a, b))
+    return op("_npi_add", op("_npi_logaddexp", *shifted), shift)
+
+
+def _remainder_of_doubles(node: Node, a: Array, b: Array) -> Array:
+    remainder = np.fmod if "fmod" in node.operator else np.mod
+    return cast(np.where(b == 0, 0, remainder(a * 1.0, b * 1.0)), "int64")
+
+
+def _floor_of_quotient(a: Array, b: Array, dtype: str, right: Formula) -> Array:
+    if not is_float(dtype):
+        return cast(np.floor(a / b), dtype)
+    return np.ma.masked_where(np.ma.getmaskarray(right()), np.floor(widen(narrow(a / b, dtype))))
+
+
+def _power_of_floats(a: Array, b: Array, dtype: str) -> Array:
+    return np.ma.masked_where(b < 0, cast(as_float32(as_float32(a) ** as_float32(b)), dtype))
+
+
+def _floored_divisor_gradient(head: Array, a: Array, b: Array, dtype: str) -> Array:
+    return np.asarray(-head * np.floor(widen(narrow(a / b, dtype))))
+
+
+def _fmod_by_mod(node: Node, scalar: float | None = None) -> Term:
+    divisor = op("_npi_absolute", node.sources[-1])
+    if scalar is not None:
+        remainder = op("_npi_rmod_scalar", divisor, scalar=abs(scalar), is_int=False)
+        return op("_npi_multiply_scalar", remainder, scalar=float(np.sign(scalar)), is_int=False)
+    sign = op("_npi_rcopysign_scalar", node.sources[0], scalar=1, is_int=True)
+    remainder = op("_npi_mod", op("_npi_multiply", node.sources[0], sign), divisor)
+    return op("_npi_multiply", remainder, sign)
+
+
+def _sparse_operands(node: Node, graph: Graph) -> list[str]:
+    return [
+        name for name, source in node.inputs.items() if graph.storages.get(str(source)) == "csr"
+    ]
+
+
+def _broadcasts_sparse_operand(node: Node, graph: Graph, lhs: Array, rhs: Array) -> bool:
+    shapes = {"lhs": lhs.shape, "rhs": rhs.shape}
+    sparse = _sparse_operands(node, graph)
+    return len(sparse) == 1 and shapes[sparse[0]] != np.broadcast_shapes(*shapes.values())
+
+
+def _first_column_only(node: Node, lhs: Array, rhs: Array) -> Array:
+    """The column keeps its pattern. A dense matrix is read as if it had one column too."""
+    result = np.zeros(np.broadcast_shapes(lhs.shape, rhs.shape))
+    other = rhs.ravel()[: len(lhs) if rhs.shape == result.shape else 1]
+    combined = lhs[:, 0] * other if node.operator == "broadcast_mul" else lhs[:, 0] / other
+    result[:, 0] = np.where(lhs[:, 0] == 0, 0, combined)
+    return result
+
+
+def _with_dense_operands(node: Node) -> Term:
+    return same(node, **node.bind(lambda source: op("cast_storage", source, stype="default")))
+
+
+def _with_equal_shapes(node: Node, scene: Scene) -> Term:
+    shapes = [scene.values(source).shape for source in node.sources]
+    full = np.broadcast_shapes(*shapes)
+    operands: list[Operand] = list(node.sources)
+    for place, shape in enumerate(shapes):
+        for _ in range(len(full) - len(shape)):
+            operands[place] = op("expand_dims", operands[place], axis=0)
+    if full in shapes:  # Then no size is written into the graph, so the batch size may change.
+        like = operands[shapes.index(full)]
+        widened = [x if x is like else op("broadcast_like", x, like) for x in operands]
+    else:
+        widened = [op("broadcast_to", x, shape=full) for x in operands]
+    return same(node, **dict(zip(node.inputs, widened, strict=True)))
+
+
+def _in_zero_vector(got: Array, data: Array, axis: Any = None) -> Array:
+    return np.asarray(np.isnan(got) & ~data.any(axis, keepdims=True))
+
+
+DEFECTS = [
+    Defect(
+        "bfloat16-becomes-float32",
+        "bfloat16 is not counted as a float, so the result is float32. Backward of such a "
+        "quotient aborts the process.",
+        severity=EDGE,
+        source="src/common/utils.h: is_float",
+        operators="_npi_true_divide _npi_mean",
+        dtypes="bfloat16",
+        when=lambda dtype=None: dtype is None,
+        builds=(V2,),
+        effect=(
+            Computes(dtype="float32"),
+            Raises("Provided = bfloat16, inferred type = float32", at=(WriteInto,)),
+            # Backward reads the float32 head gradient and the inputs as one dtype.
+            Crashes("SIGABRT", at=BACKWARD, when=is_one_of("_npi_true_divide")),
+        ),
+        cure=Rewrite(in_float32),
+        workaround="Compute in float32, and cast the result.",
+        script="""
+            x = call("Cast", [1, 2], dtype="bfloat16")
+            assert call("_npi_mean", x, axis=()).dtype == x.dtype
+        """,
+    ),
+    Defect(
+        "logaddexp-overflows",
+        "The result is infinite if an operand is above about 88, or if both are below about -87 "
+        "(709 and -708 in float64).",
+        severity=SERIOUS,
+        source="src/operator/mshadow_op.h: logaddexp",
+        operators="_npi_logaddexp _npi_logaddexp_scalar",
+        builds=(V2,),
+        when=of_pair(
+            lambda a, b, dtype: (np.abs([a, b]) > -np.log(float_info(_working(dtype)).tiny)).any()
+        ),
+        effect=Computes(of_pair(_log_of_sum)),
+        cure=Rewrite(_shifted_logaddexp),
+        workaround="Subtract the larger operand first, and add it back.",
+        script=gives("_npi_logaddexp", "[100], [0]", "[100]"),
+    ),
+    Defect(
+        "mod-by-zero",
+        "A float modulo 0 is 0, where NumPy gives NaN.",
+        severity=EDGE,
+        source="src/operator/mshadow_op.h: mod, rmod, fmod, rfmod",
+        operators=_NUMPY_MODS,
+        when=of_pair(lambda b, dtype: is_float(dtype) and (b == 0).any()),
+        effect=Computes(of_pair(lambda b, right: np.ma.where(b == 0, 0, right()))),
+        script=gives("_npi_mod", "[1], [0]", "[np.nan]"),
+    ),
+    Defect(
+        "mod-through-doubles",
+        "int64 operands pass through float64, so the remainder of one above 2**53 is wrong.",
+        severity=EDGE,
+        source="src/operator/mshadow_op.h: mod, rmod, fmod, rfmod",
+        operators=_MODS,
+        when=of_pair(lambda dtype: dtype == "int64"),
+        effect=Computes(of_pair(_remainder_of_doubles)),
+        script=gives("_mod", "np.int64([2**60 + 1]), np.int64([2])", "[1]"),
+    ),
+    Defect(
+        "power-through-floats",
+        "Integer powers are computed in float32, and lose their last bits above 2**24.",
+        severity=EDGE,
+        source="src/operator/math_functions-inl.h: MXNET_BINARY_MATH_FUNC",
+        operators=POWERS,
+        when=of_pair(lambda dtype: dtype in ("int32", "int64")),
+        effect=(
+            Computes(of_pair(_power_of_floats)),
+            # C's `powf` is good to an ulp, but need not round correctly.
+            Within(lambda expected: np.floor(ULP32 * np.abs(expected * 1.0))),
+        ),
+        workaround="Cast to float64 first, which is exact up to 2**53.",
+        script='assert call("_power", np.int32([9]), np.int32([9])).asnumpy()[0] == 9**9',
+    ),
+    Defect(
+        "comparison-through-doubles",
+        "int64 operands are compared as float64, so neighbours above 2**53 count as equal.",
+        severity=EDGE,
+        source="src/operator/mshadow_op.h: MXNET_BINARY_LOGIC_OP_NC",
+        operators="_npi_equal _npi_not_equal _npi_greater _npi_greater_equal _npi_less "
+        "_npi_less_equal",
+        dtypes="int64",
+        builds=(V2,),
+        effect=Computes(lambda right, lhs, rhs: right(lhs=lhs * 1.0, rhs=rhs * 1.0)),
+        workaround="Use the classic comparisons, such as `broadcast_equal`.",
+        cure=Rewrite(
+            lambda node, lhs, rhs: op(
+                "Cast",
+                op(node.operator.replace("_npi", "broadcast").replace("less", "lesser"), lhs, rhs),
+                dtype="bool",
+            )
+        ),
+        script=gives(
+            "_npi_equal", "np.int64([[2**60 + 1], [0]]), np.int64([2**60, 1])", "[[0, 0], [0, 0]]"
+        ),
+    ),
+    Defect(
+        "copysign-negative-zero",
+        "-0 counts as positive.",
+        severity=EDGE,
+        source="src/operator/mshadow_op.h: copysign, rcopysign",
+        operators="_npi_copysign _npi_rcopysign_scalar",
+        when=of_pair(lambda b: np.signbit(b[b == 0]).any()),
+        effect=Computes(of_pair(lambda a, b, right: np.ma.where(b == 0, np.abs(a), right()))),
+        script=gives("_npi_copysign", "[1], [-0.0]", "[-1]"),
+    ),
+    Defect(
+        "floor-divide-rounds-first",
+        "It is the floor of a rounded quotient. One just under a whole number comes out 1 higher "
+        "than in NumPy, int64 above 2**53 loses its last bits, and an infinite operand gives "
+        "infinity or 0 where NumPy gives NaN or -1.",
+        severity=EDGE,
+        aliases=("floor-divide-by-infinity",),
+        source="src/operator/mshadow_op.h: floor_divide, rfloor_divide",
+        operators="_npi_floor_divide _npi_floor_divide_scalar _npi_rfloor_divide_scalar",
+        builds=(V2,),
+        effect=Computes(of_pair(_floor_of_quotient)),
+        debatable="For an infinite operand, the array API standard allows both results.",
+        script=gives("_npi_floor_divide", "[1], [0.1]", "[9]"),
+    ),
+    Defect(
+        "mod-bfloat16-gradient",
+        "In bfloat16 the gradient is always 0.",
+        severity=EDGE,
+        source="src/operator/mshadow_op.h: mod_grad, mod_rgrad, rmod_grad",
+        operators=_MODS,
+        dtypes="bfloat16",
+        effect=Buffer(new=0),
+        cure=Rewrite(in_float32),
+        workaround="Cast to float32 first.",
+        script=has_gradient("_mod", "bfloat16([5]), bfloat16([3])", "[1]"),
+    ),
+    Defect(
+        "fmod-gradient",
+        "The divisor's gradient is that of `mod`, which is off by 1 when the signs differ.",
+        severity=SERIOUS,
+        source="src/operator/numpy/np_elemwise_broadcast_op_extended_sec.cc: _backward_npi_fmod",
+        operators="_npi_fmod _npi_rfmod_scalar",
+        dtypes="float16 float32 float64",
+        builds=(V2,),
+        effect=(
+            ComputesGradient(
+                lambda scene, head, lhs, rhs: summed_to(
+                    rhs.shape, _floored_divisor_gradient(head, lhs, rhs, _working(scene.dtype))
+                ),
+                of="rhs",
+                when=is_one_of("_npi_fmod"),
+            ),
+            ComputesGradient(
+                of_pair(_floored_divisor_gradient), when=is_one_of("_npi_rfmod_scalar")
+            ),
+        ),
+        cure=Rewrite(_fmod_by_mod),
+        workaround="Use `sign(a) * mod(abs(a), abs(b))`.",
+        script=has_gradient("_npi_fmod", "[-5], [3], only=1", "[1]"),
+    ),
+    Defect(
+        "hypot-gradient-at-zero",
+        "At the origin the gradient is NaN.",
+        severity=EDGE,
+        source="src/operator/mshadow_op.h: hypot_grad_left, hypot_grad_right",
+        operators="_hypot broadcast_hypot _npi_hypot _hypot_scalar",
+        when=of_pair(lambda a, b: (np.hypot(a, b) == 0).any()),
+        effect=GradientOnlyAt(
+            of_pair(
+                lambda a, b, got: np.isnan(got) & (summed_to(got.shape, np.hypot(a, b) == 0) > 0)
+            )
+        ),
+        debatable="There is a kink there, but `abs` gives 0 at its own.",
+        script=has_gradient("_hypot", "[0], [0]", "[0]"),
+    ),
+    Defect(
+        "norm-gradient-at-zero",
+        "The gradient of the 2-norm of a vector of zeros is NaN.",
+        severity=EDGE,
+        source="src/operator/tensor/broadcast_reduce_op.h: LpNormGradCompute",
+        operators="norm",
+        when=lambda right, ord=2: ord == 2 and (right() == 0).any(),
+        effect=GradientOnlyAt(_in_zero_vector),
+        debatable="There is a kink there, but the 1-norm gives 0 at its own.",
+        script=has_gradient("norm", "[0, 0]", "[0, 0]"),
+    ),
+    Defect(
+        "numpy-norm-gradient-at-zero",
+        "The gradient of `linalg.norm` of a vector of zeros is NaN, for orders above 1.",
+        severity=EDGE,
+        source="src/operator/numpy/linalg/np_norm-inl.h: nrmlp_grad",
+        operators="_npi_norm",
+        when=lambda right, axis, ord=2: len(axis) == 1 and ord > 1 and not np.all(right()),
+        effect=GradientOnlyAt(_in_zero_vector),
+        debatable="There is a kink there, but the 1-norm gives 0 at its own.",
+        script=has_gradient("_npi_norm", "[0, 0], ord=2, axis=(0,), flag=-1", "[0, 0]"),
+    ),
+    Defect(
+        "sparse-column-broadcast",
+        "A CSR column is not broadcast along the rows of a dense operand. The product is wrong in "
+        "its first column, and 0 in the others.",
+        severity=EDGE,
+        source="src/operator/tensor/elemwise_binary_broadcast_op.h: BinaryBroadcastComputeSparseEx",
+        operators="broadcast_mul broadcast_div",
+        when=lambda node, graph, lhs, rhs: (
+            _sparse_operands(node, graph) == ["lhs"] and lhs.shape[1] == 1 < rhs.shape[-1]
+        ),
+        effect=Computes(_first_column_only),
+        cure=Rewrite(_with_dense_operands),
+        workaround="Make the column dense first.",
+        script="""
+            column = array([[1], [2]]).tostype("csr")
+            close(call("broadcast_mul", column, [[1, 2], [3, 4]]), [[1, 2], [6, 8]])
+        """,
+    ),
+    Defect(
+        "sparse-broadcast-sum-raises",
+        "A sum of a CSR and a dense operand raises if the CSR one has to be broadcast.",
+        severity=EDGE,
+        source="src/operator/tensor/elemwise_binary_broadcast_op.h: BinaryBroadcastCsrDnsDnsImpl",
+        operators="broadcast_add broadcast_sub",
+        when=_broadcasts_sparse_operand,
+        effect=Raises(r"csr\.shape\(\)\[[01]\] == output\.shape\(\)"),
+        cure=Rewrite(_with_dense_operands),
+        workaround="Make that operand dense first.",
+        script='call("broadcast_add", array([[1], [2]]).tostype("csr"), [[1, 2], [3, 4]])',
+    ),
+    Defect(
+        "broadcast-after-convolution",
+        "In a graph, a broadcasting `+`, `-`, `*` or `/` between a convolution and another "
+        "operator raises an internal check, as in a squeeze-and-excitation block.",
+        severity=SERIOUS,
+        source="src/operator/tensor/elemwise_binary_broadcast_op_basic.cc: DNNLBinaryOpForward",
+        operators="broadcast_add broadcast_sub broadcast_mul broadcast_div _npi_add _npi_subtract "
+        "_npi_multiply _npi_true_divide",
+        builds=(V2,),
+        kernel="onednn",
+        # It reshapes its output, which fails if that reuses memory in a convolution's layout.
+        when=lambda graph, lhs, rhs: (
+            lhs.shape != rhs.shape and graph.find("Convolution", "Deconvolution", "_sg_onednn_conv")
+        ),
+        effect=Raises("Check failed: !is_view", at=(*FORWARD, Quantize)),
+        cure=Rewrite(_with_equal_shapes),
+        workaround="Give both operands the same shape first, with `broadcast_like`.",
+        script="""
+            conv = mx.sym.Convolution(mx.sym.var("data"), kernel=(1, 1), num_filter=16)
+            total = mx.sym.broadcast_add(conv, mx.sym.var("y"))
+            run(mx.sym.Activation(total, act_type="relu"), data=(1, 16, 2, 2), y=(1,))
+        """,
+    ),
+    Defect(
+        "empty-broadcast-backward-crashes",
+        "Backward of a sum that broadcasts onto an empty operand is a segmentation fault, unless "
+        "an earlier operator has left scratch memory behind.",
+        severity=EDGE,
+        source="src/operator/tensor/elemwise_binary_broadcast_op.h: BinaryBroadcastBackwardUseNone",
+        operators="broadcast_add broadcast_sub",
+        when=lambda lhs, rhs: lhs.shape != rhs.shape and 0 in (lhs.size, rhs.size),
+        effect=Crashes("SIGSEGV", at=BACKWARD),
+        workaround="Skip empty batches.",
+        script=runs_backward("broadcast_add", 'np.ones((2, 0, 5), "f"), np.ones((2, 1, 5), "f")'),
+    ),
+]

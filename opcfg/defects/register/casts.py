@@ -1,0 +1,156 @@
+"""Defects of casts, and of quantization as a single operator."""
+
+import numpy as np
+
+from opcfg.catalog.casts import quantized_type
+from opcfg.defects.cures import Rewrite, Setting
+from opcfg.defects.effects import Buffer, Computes, Corrupts, Formula, Raises
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, Defect
+from opcfg.defects.register.unary import as_float32
+from opcfg.defects.scene import Scene
+from opcfg.defects.scripts import adds, gives, runs
+from opcfg.graph.graph import Node
+from opcfg.graph.terms import op, same
+from opcfg.numerics.arrays import Array
+from opcfg.numerics.formats import NAMED_FORMATS
+from opcfg.spec.layouts import BLOCKED_VIEW
+
+_UNKNOWN_TYPE = "unknown type for (oneDNN|MKLDNN)"
+
+
+def _dtypes(node: Node, scene: Scene) -> set[str]:
+    """Those that a cast reads, and the one that it is asked for."""
+    return {*map(scene.dtype_of, node.sources), node.attrs.get("dtype", scene.dtype)}
+
+
+def _scaled(
+    right: Formula, data: Array, out_type: str = "int8", min_calib_range: float | None = None
+) -> tuple[Array, Array, Array]:
+    """A product in float32 with no shift, rounded to even and saturated."""
+    _, low, high = right()
+    limits = np.iinfo(quantized_type(out_type, min_calib_range))
+    reach = np.ma.filled(np.maximum(np.abs(low), np.abs(high)), np.nan).item()
+    steps = np.ma.masked_invalid(as_float32(data * as_float32(np.divide(limits.max + 0.5, reach))))
+    return np.rint(steps).clip(limits.min, limits.max), low, high
+
+
+def _is_shifted(
+    right: Formula, out_type: str = "int8", min_calib_range: float | None = None
+) -> bool:
+    return quantized_type(out_type, min_calib_range) == "uint8" and bool(right()[1].any())
+
+
+DEFECTS = [
+    Defect(
+        "cast-truncates-to-bfloat16",
+        "A cast to bfloat16 truncates, which biases every value towards zero. Casts to the other "
+        "floats round to nearest.",
+        severity=PRECISION,
+        source="3rdparty/mshadow/mshadow/bfloat.h: FloatToBF16",
+        operators="Cast amp_cast",
+        kernel="native",
+        when=lambda dtype: dtype == "bfloat16",
+        effect=Computes(lambda data: NAMED_FORMATS["bfloat16"].truncate(as_float32(data))),
+        cure=Rewrite(
+            lambda data: op("amp_cast", op("Cast", data, dtype="float32"), dtype="bfloat16")
+        ),
+        workaround="Use `amp_cast` from float32, with oneDNN on.",
+        debatable="The documentation names no rounding mode.",
+        script=gives("Cast", '[1.0077], dtype="bfloat16"', "[1.0078125]"),
+    ),
+    Defect(
+        "quantize-scale",
+        "The scale is 127.5 or 255.5 over the range, where the documentation and the native "
+        "kernel have 127 or 255. Many values land one step further out.",
+        severity=PRECISION,
+        source="src/operator/quantization/quantization_utils.h: kInt8Range, kUint8Range",
+        operators="_contrib_quantize_v2",
+        when=lambda scene: not scene.holds(_is_shifted),
+        effect=Computes(_scaled),
+        debatable="oneDNN's own operators dequantize with the same scale.",
+        script="""
+            y = call("_contrib_quantize_v2", [100.4], min_calib_range=-127, max_calib_range=127)
+            close(y[0], [100])
+        """,
+    ),
+    Defect(
+        "quantize-uint8-ignores-minimum",
+        "For uint8 the minimum of the range is ignored, so negative values become 0 although the "
+        "returned range includes them.",
+        severity=SERIOUS,
+        source="src/operator/quantization/dnnl/dnnl_quantize_v2-inl.h: "
+        "SgDNNLQuantizeOperator::Forward",
+        operators="_contrib_quantize_v2",
+        when=_is_shifted,
+        effect=Computes(_scaled),
+        workaround="Use int8 for signed data.",
+        script="""
+            y = call("_contrib_quantize_v2", [0], out_type="uint8", min_calib_range=-1,
+                     max_calib_range=2)
+            close(y[0], [85], atol=1)
+        """,
+    ),
+    Defect(
+        "quantize-slice-of-convolution",
+        "Without a calibrated range, a slice of a convolution's result is read from freed memory.",
+        severity=EDGE,
+        source="src/operator/quantization/mkldnn/mkldnn_quantize_v2-inl.h: "
+        "SgMKLDNNQuantizeOperator::Forward",
+        operators="_contrib_quantize_v2",
+        builds=(V1,),
+        cpu="with AVX2 at least",
+        memory=BLOCKED_VIEW,
+        when=lambda min_calib_range=None: min_calib_range is None,
+        effect=Corrupts(),
+        cure=Rewrite(lambda node, data: same(node, data=op("_mul_scalar", data, scalar=1))),
+        workaround="Calibrate, or quantize `x * 1`.",
+        script="""
+            x = np.sin(ramp(2, 32, 3, 5) * 500)
+            right = call("_contrib_quantize_v2", x[1:])[0]
+            close(call("_contrib_quantize_v2", blocked(x)[1:])[0], right, atol=1)
+        """,
+    ),
+    Defect(
+        "amp-cast-float64",
+        "With oneDNN on, a cast between float64 and any type but float16 raises.",
+        severity=EDGE,
+        source="src/operator/tensor/amp_cast.cc: AMPCastExCPU",
+        operators="amp_cast",
+        kernel="onednn",
+        when=lambda node, scene: _dtypes(node, scene) & {"float16", "float64"} == {"float64"},
+        effect=Raises(_UNKNOWN_TYPE),
+        cure=Rewrite(lambda data, dtype: op("Cast", data, dtype=dtype)),
+        workaround="Use `Cast`.",
+        script=runs("amp_cast", '[1], dtype="float64"'),
+    ),
+    Defect(
+        "amp-multicast-float16",
+        "With oneDNN on, a float16 or float64 input raises.",
+        severity=EDGE,
+        source="src/operator/tensor/amp_cast.cc: AMPMultiCastExCPU",
+        operators="amp_multicast",
+        kernel="onednn",
+        when=lambda node, scene: _dtypes(node, scene) & {"float16", "float64"},
+        effect=Raises(_UNKNOWN_TYPE),
+        cure=Setting(native=True),
+        workaround="Switch oneDNN off, or `Cast` each input.",
+        script=runs("amp_multicast", "[1], np.float16([1]), num_outputs=2"),
+    ),
+    Defect(
+        "amp-cast-spoils-add",
+        "Under `grad_req='add'`, the gradient is dropped.",
+        severity=EDGE,
+        source="src/operator/tensor/amp_cast.cc: AMPCastExCPU, AMPMultiCastExCPU",
+        operators="amp_cast amp_multicast",
+        kernel="onednn",
+        when=lambda node, scene, moment: (
+            moment.call.request == "add" and "float16" not in _dtypes(node, scene)
+        ),
+        effect=Buffer(held=1, new=0),
+        cure=Rewrite(
+            lambda node: same(node, **node.bind(lambda x: op("_mul_scalar", x, scalar=1)))
+        ),
+        workaround="Cast `x * 1`, whose own gradient is added rightly.",
+        script=adds("amp_cast", '[1, 2], dtype="bfloat16"'),
+    ),
+]
