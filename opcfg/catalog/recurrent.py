@@ -1,6 +1,6 @@
 """Recurrent layers, and the operators on sequences of (time, batch, ...)."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,13 @@ from opcfg.spec import DROP, Axis, Op, constant, derived, dtypes, each, normal, 
 GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 
 
-def _step(mode: str, fed: Array, kept: Array, hidden: Array, cell: Array) -> tuple[Array, Array]:
+def _relu(values: Array) -> Array:
+    return np.maximum(values, 0)
+
+
+def _step(
+    mode: str, fed: Array, kept: Array, hidden: Array, cell: Array, relu: Callable[[Array], Array]
+) -> tuple[Array, Array]:
     """The new hidden and cell states, from the input's and the old state's share of the gates."""
     sigmoid = scipy.special.expit
     if mode == "lstm":
@@ -25,10 +31,10 @@ def _step(mode: str, fed: Array, kept: Array, hidden: Array, cell: Array) -> tup
         reset, update = np.split(sigmoid((fed + kept)[:, : 2 * size]), 2, -1)
         new = np.tanh(fed[:, 2 * size :] + reset * kept[:, 2 * size :])
         return (1 - update) * new + update * hidden, cell
-    return np.tanh(fed + kept) if mode == "rnn_tanh" else np.maximum(fed + kept, 0), cell
+    return np.tanh(fed + kept) if mode == "rnn_tanh" else relu(fed + kept), cell
 
 
-def _unpacked(
+def unpacked(
     parameters: Array, widths: list[int], gates: int, size: int
 ) -> Iterator[tuple[Array, ...]]:
     """Each cell's two weights and two biases. All weights come before all biases."""
@@ -50,10 +56,11 @@ def recur(
     state_outputs: bool = False,
     p: float = 0,
     training: bool = False,
+    relu: Callable[[Array], Array] = _relu,
 ) -> tuple[Array, ...]:
     ways = 1 + bidirectional
     widths = [data.shape[2]] * ways + [state_size * ways] * ways * (num_layers - 1)
-    cells = enumerate(_unpacked(parameters, widths, GATES[mode] * state_size, state_size))
+    cells = enumerate(unpacked(parameters, widths, GATES[mode] * state_size, state_size))
     memory = np.zeros_like(state) if state_cell is None else state_cell
     for _ in range(num_layers):
         out = np.zeros((*data.shape[:2], ways, state_size))
@@ -62,7 +69,7 @@ def recur(
             fed = data @ feed.T + feed_bias
             for time in range(len(data))[:: -1 if way else 1]:
                 kept = state[n] @ keep.T + keep_bias
-                state[n], memory[n] = _step(mode, fed[time], kept, state[n], memory[n])
+                state[n], memory[n] = _step(mode, fed[time], kept, state[n], memory[n], relu)
                 out[time, :, way] = state[n]
         data = out.reshape(*data.shape[:2], ways * state_size)
     outputs = (data, state, memory)[: 1 + state_outputs * (1 + (mode == "lstm"))]

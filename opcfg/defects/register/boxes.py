@@ -1,0 +1,24 @@
+"""Defects of the operators on bounding boxes."""
+
+from opcfg.defects.cures import Rewrite
+from opcfg.defects.effects import Computes
+from opcfg.defects.record import EDGE, Defect
+from opcfg.defects.scripts import gives
+from opcfg.graph.terms import same
+
+DEFECTS = [
+    Defect(
+        "matching-one-too-many",
+        "`topk` allows one match more than it says.",
+        severity=EDGE,
+        operators="_contrib_bipartite_matching",
+        source="src/operator/contrib/bounding_box-inl.h: bipartite_matching",
+        when=lambda topk: topk > 0,
+        effect=Computes(given=lambda topk: {"topk": topk + 1}),
+        cure=Rewrite(lambda node, topk: same(node, topk=max(topk - 1, 1))),
+        workaround="Ask for one fewer. A single match cannot be had, as 0 means no limit.",
+        script=gives(
+            "_contrib_bipartite_matching", "[[4, 1], [1, 3]], threshold=0, topk=1", "[0, -1]"
+        ),
+    ),
+]

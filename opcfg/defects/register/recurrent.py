@@ -1,0 +1,263 @@
+"""Defects of recurrent layers and of the operators on sequences, and that of `out=` an input."""
+
+from itertools import takewhile
+
+import numpy as np
+
+from opcfg.catalog.recurrent import unpacked
+from opcfg.defects.cures import Otherwise, Rewrite, Setting
+from opcfg.defects.effects import (
+    BACKWARD,
+    FORWARD,
+    Computes,
+    ComputesGradient,
+    Corrupts,
+    Garbage,
+    GradientWithin,
+)
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, Defect
+from opcfg.defects.scene import Scene
+from opcfg.defects.scripts import gives, has_gradient
+from opcfg.graph.graph import Node
+from opcfg.graph.program import Call, Hybridize, Moment, WriteInto
+from opcfg.graph.terms import op
+from opcfg.numerics.arrays import Array, epsilon
+
+NATIVE_RNN = {"MXNET_USE_ONEDNN_RNN": "0", "MXNET_USE_MKLDNN_RNN": "0"}
+UNSAFE_AS_OUT = {
+    "SequenceReverse": "data",
+    "RNN": "data state state_cell",
+    "add_n": "args",
+    "batch_dot": "lhs rhs",
+    "dot": "lhs rhs",
+    "_npi_dot": "a b",
+    "FullyConnected": "data weight",
+    "reverse": "data",
+    "_npi_flip": "data",
+    "_npi_roll": "data",
+    "_npi_rot90": "data",
+    "_npi_diff": "a",
+    "_npi_atleast_1d": "arys",
+    "reshape_like": "rhs",
+    "_identity_with_attr_like_rhs": "rhs",
+    "UpSampling": "data",
+    "_contrib_hawkesll": "valid_length max_time",
+    "_contrib_sldwin_atten_context": "score value",
+    "_contrib_box_nms": "data",
+    "_contrib_DeformablePSROIPooling": "data trans",
+}
+"""By operator, the inputs that it still needs after it has begun to write. In a list of inputs
+they are all but the first."""
+
+
+def _writes_onto_needed(node: Node, moment: Moment) -> bool:
+    inputs = (node.inputs.get(name, ()) for name in UNSAFE_AS_OUT[node.operator].split())
+    needed = [s for value in inputs for s in (value[1:] if isinstance(value, tuple) else [value])]
+    return isinstance(moment.action, WriteInto) and moment.action.onto in needed
+
+
+def _kept_weights(scene: Scene, node: Node, moment: Moment) -> dict[str, Array]:
+    """Those of the first call since the shapes last changed, when the state was made."""
+    data, weights = node.sources[0], node.inputs["parameters"]
+    assert not isinstance(weights, tuple)
+    shape = scene.values(data).shape
+    *_, first = takewhile(lambda call: scene.values(data, call).shape == shape, moment.calls[::-1])
+    return {"parameters": scene.values(weights, first)}
+
+
+def _relu_without_nan(values: Array) -> Array:
+    return np.where(values > 0, values, 0)
+
+
+def _relu_in_float32(values: Array) -> Array:
+    return _relu_without_nan(values).astype("float32").astype(float)
+
+
+def _gradient_from_own_output(
+    heads: tuple[Array, ...],
+    data: Array,
+    parameters: Array,
+    state: Array,
+    mode: str,
+    state_size: int,
+    num_layers: int,
+    bidirectional: bool = False,
+) -> Array:
+    """Backpropagation through time, in which a middle layer takes its output for its input."""
+    ways = 1 + bidirectional
+    widths = [data.shape[2]] * ways + [state_size * ways] * ways * (num_layers - 1)
+    cells = list(unpacked(parameters, widths, state_size, state_size))
+    times = [range(len(data)), range(len(data))[::-1]]
+    layers, before = [data], np.zeros((len(cells), *data.shape[:2], state_size))
+    for layer in range(num_layers):
+        out = np.zeros((*data.shape[:2], ways, state_size))
+        for way, n in enumerate(range(layer * ways, (layer + 1) * ways)):
+            (feed, keep, *biases), hidden = cells[n], state[n]
+            for time in times[way]:
+                before[n, time] = hidden
+                total = layers[-1][time] @ feed.T + hidden @ keep.T + sum(biases)
+                hidden = out[time, :, way] = np.tanh(total) if mode == "rnn_tanh" else total.clip(0)
+        layers.append(out.reshape(*data.shape[:2], -1))
+
+    above, weights, offsets = heads[0], list[Array](), list[Array]()
+    for layer in reversed(range(num_layers)):
+        out, below = layers[layer + 1], np.zeros(layers[layer].shape)
+        slopes = 1 - out**2 if mode == "rnn_tanh" else out > 0
+        taken = out if 0 < layer < num_layers - 1 else layers[layer]
+        for way in reversed(range(ways)):
+            n, own = layer * ways + way, slice(way * state_size, (way + 1) * state_size)
+            feed, keep, *_ = cells[n]
+            carried, deltas = heads[1][n] if heads[1:] else 0, np.zeros(before[n].shape)
+            for time in reversed(times[way]):
+                deltas[time] = (above[time, :, own] + carried) * slopes[time, :, own]
+                carried = deltas[time] @ keep
+            below += deltas @ feed
+            weights[:0] = (np.einsum("tbh,tbi->hi", deltas, x).ravel() for x in (taken, before[n]))
+            offsets[:0] = [deltas.sum((0, 1))] * 2
+        above = below
+    return np.concatenate(weights + offsets)
+
+
+def _relu_gradient_error(got: Array, data: Array, num_layers: int) -> float:
+    """A path through T steps and L layers is rounded T + L times forward, and as often backward.
+
+    Each rounding is eps / 2 of a term, and the largest gradient stands for the size of the terms.
+    """
+    return (len(data) + num_layers) * epsilon("float32") * np.abs(got).max()
+
+
+DEFECTS = [
+    Defect(
+        "rnn-without-onednn",
+        "With oneDNN switched off, a float32 RNN raises, crashes or gives wrong numbers: the "
+        "native kernel is handed the state of oneDNN's.",
+        severity=SERIOUS,
+        operators="RNN",
+        source="src/operator/rnn.cc: CreateRNNState",
+        dtypes="float32",
+        kernel="native",
+        when=lambda moment, use_sequence_length=False: (
+            moment.program.environment.native
+            and not use_sequence_length
+            and not NATIVE_RNN.items() <= set(moment.program.environment.variables)
+        ),
+        effect=Corrupts(at=FORWARD + BACKWARD),
+        cure=Setting(variables=NATIVE_RNN),
+        workaround="Set MXNET_USE_ONEDNN_RNN=0 too (MXNET_USE_MKLDNN_RNN on 1.9.1).",
+        script="""
+            y = call("RNN", [[[1]]], [1, 0, 0, 0], [[[0]]], state_size=1, num_layers=1,
+                     mode="rnn_relu")
+            close(y, 1)
+        """,
+    ),
+    Defect(
+        "rnn-keeps-weights",
+        "A block with `static_shape` keeps its first weights when it is given another array of "
+        "them.",
+        severity=SERIOUS,
+        operators="RNN",
+        source="src/operator/nn/dnnl/dnnl_rnn.cc: DNNLRnnOp::Forward",
+        kernel="onednn",
+        when=lambda moment: (
+            moment.block.static_shape
+            and len(moment.calls) > 1
+            and not (moment.call.training or moment.call.wanted)
+        ),
+        effect=Computes(given=_kept_weights, at=(Call,)),
+        cure=Otherwise(Hybridize, lambda: {"static_shape": False}),
+        workaround="Hybridize without `static_shape`, or change the weights in place.",
+        script="""
+            rnn = mx.sym.RNN(*map(mx.sym.var, "xwh"), state_size=1, num_layers=1, mode="rnn_relu")
+            block = mx.nd.CachedOp(rnn, [("static_alloc", True), ("static_shape", True)])
+            for weight in (1, 2):
+                close(block(array([[[1]]]), array([weight, 0, 0, 0]), array([[[0]]])), [[[weight]]])
+        """,
+    ),
+    Defect(
+        "rnn-relu-drops-nan",
+        "The mode `rnn_relu` turns NaN into 0.",
+        severity=EDGE,
+        operators="RNN",
+        source="src/operator/rnn_impl.h: relu",
+        when=lambda mode, data, parameters, state: (
+            mode == "rnn_relu" and not all(np.isfinite(x).all() for x in (data, parameters, state))
+        ),
+        effect=Computes(given={"relu": _relu_without_nan}),
+        script=gives(
+            "RNN",
+            '[[[np.nan]]], ramp(4), [[[0]]], state_size=1, num_layers=1, mode="rnn_relu"',
+            "[[[np.nan]]]",
+        ),
+    ),
+    Defect(
+        "rnn-relu-in-float32",
+        "In the mode `rnn_relu`, float64 has only float32's precision and range.",
+        severity=PRECISION,
+        operators="RNN",
+        source="src/operator/rnn_impl.h: relu",
+        dtypes="float64",
+        when=lambda mode: mode == "rnn_relu",
+        effect=(
+            Computes(given={"relu": _relu_in_float32}, at=FORWARD),
+            GradientWithin(_relu_gradient_error),
+        ),
+        script=gives(
+            "RNN",
+            "np.array([[[0.1]]]), np.array([1.0, 0, 0, 0]), np.zeros((1, 1, 1)), "
+            'state_size=1, num_layers=1, mode="rnn_relu"',
+            "[[[0.1]]], rtol=1e-12",
+        ),
+    ),
+    Defect(
+        "rnn-deep-gradient",
+        "With three or more `rnn_tanh` or `rnn_relu` layers, the native kernel gets the gradient "
+        "of the middle layers' input weights wrong: it takes a layer's output for its input.",
+        severity=EDGE,
+        operators="RNN",
+        source="src/operator/rnn_impl.h: VanillaRNNBackward",
+        when=lambda scene, mode, num_layers: (
+            mode.startswith("rnn_") and num_layers > 2 and "native" in scene.kernels
+        ),
+        effect=ComputesGradient(_gradient_from_own_output, of="parameters"),
+        workaround="Use float32 with oneDNN on, or stack operators of at most two layers.",
+        script="""
+            x = ramp(3, 2, 5) - 1.5, np.sin(ramp(124) * 500) / 2, ramp(3, 2, 4) - 1.5
+            layer = dict(state_size=4, num_layers=3, mode="rnn_tanh")
+            native = gradients("RNN", *map(np.float64, x), **layer)
+            close(native[1], gradients("RNN", *x, **layer)[1], atol=1e-3)
+        """,
+    ),
+    Defect(
+        "sequence-last-without-lengths",
+        "Without `use_sequence_length`, backward takes its indices from uninitialised memory, so "
+        "the gradient lands anywhere, or the process crashes.",
+        severity=SERIOUS,
+        operators="SequenceLast",
+        source="src/operator/sequence_last-inl.h: SequenceLastOp::Backward",
+        when=lambda use_sequence_length=False: not use_sequence_length,
+        effect=Corrupts(at=BACKWARD),
+        cure=Rewrite(
+            lambda data, axis=0: op(
+                "squeeze", op("slice_axis", data, axis=axis, begin=-1, end=None), axis=axis
+            )
+        ),
+        workaround="Slice the last step off instead, or pass the lengths.",
+        script=has_gradient("SequenceLast", "ramp(3, 2)", "[[0, 0], [0, 0], [1, 1]]"),
+    ),
+    Defect(
+        "out-overlaps-input",
+        "With `out=` one of the inputs, that input is overwritten before it has been read. MXNet "
+        "never asks whether the operator can work in place.",
+        severity=EDGE,
+        operators=" ".join(UNSAFE_AS_OUT),
+        source="src/imperative/imperative_utils.h: SetWriteInplaceReq",
+        when=_writes_onto_needed,
+        effect=Garbage(at=(WriteInto,)),
+        cure=Otherwise(WriteInto, lambda: {"onto": ""}),
+        workaround="Write to another array. `add_n` is safe with `out=` its first input.",
+        script="""
+            x = [array([n]) for n in range(7)]
+            close(call("add_n", *x, num_args=7, out=x[1]), [21])
+        """,
+    ),
+]

@@ -1,0 +1,135 @@
+"""Defects of random operators."""
+
+import numpy as np
+
+from opcfg.catalog.distributions import QUANTILES, band, from_masses, log_binomial
+from opcfg.defects.cures import Rewrite
+from opcfg.defects.effects import Computes, Crashes, Hangs, OnlyAt, Shows
+from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
+from opcfg.defects.scripts import refuses, runs
+from opcfg.graph.terms import op, same
+from opcfg.numerics.arrays import Array
+from opcfg.numerics.symptoms import Symptom
+
+
+def _is_by_rejection(n: Array | float, p: Array | float) -> bool:
+    return bool(np.any(n * np.minimum(p, 1 - p) >= 10))
+
+
+def _shifted_masses(n: float, p: float) -> Array:
+    """What Hörmann's BTRD draws for p <= 1/2, if near the mode m it accepts the count k by
+    P(k - 1) / P(m - 1) in place of P(k) / P(m). The constants are the algorithm's."""
+    deviation, mode = np.sqrt(n * p * (1 - p)), np.floor((n + 1) * p)
+    b = 1.15 + 2.53 * deviation
+    a = -0.0873 + 0.0248 * b + 0.01 * p
+    u = np.linspace(-0.5, 0.5, 2**14)[1:-1]
+    margin = 0.5 - np.abs(u)
+    k = np.floor((2 * a / margin + b) * u + n * p + 0.5)
+    shift = np.abs(k - mode) <= 15
+    ratio = np.exp(
+        log_binomial(k - shift, *np.array([n, p])) - log_binomial(mode - shift, *np.array([n, p]))
+    )
+    accepted = (ratio * (a / margin**2 + b) / ((2.83 + 5.1 / b) * deviation)).clip(0, 1)
+    # Points in the central rectangle are accepted without that test.
+    accepted = np.maximum(accepted, (np.abs(u) <= 0.43) * (0.92 - 4.2 / b))
+    inside = (k >= 0) & (k <= n)
+    return np.bincount(k[inside].astype(int), accepted[inside], int(n) + 1)
+
+
+def _biased_quantiles(q: Array, counts: Array, shares: Array) -> Array:
+    table = QUANTILES["binomial"](q, counts, shares)
+    for place in np.ndindex(*counts.shape[:-1]):
+        n, p = counts[place].item(), shares[place].item()
+        if _is_by_rejection(n, p):
+            masses = _shifted_masses(n, p) if p <= 0.5 else _shifted_masses(n, 1 - p)[::-1]
+            table[place] = from_masses(q, masses)
+    return table
+
+
+def _rare_infinities(got: Array) -> Array:
+    """At 2^-25 a draw, more than two beyond the expected count is some other fault."""
+    return np.isinf(got) & (np.isinf(got).sum() <= 2 + got.size * 2.0**-24)
+
+
+DEFECTS = [
+    Defect(
+        "binomial-is-biased",
+        "Where n * min(p, 1 - p) is 10 or more, the draws have the wrong distribution: their mean "
+        "is off by nearly 1, towards n / 2.",
+        severity=SERIOUS,
+        operators="_random_binomial _sample_binomial",
+        source="src/operator/random/sampler.h: _sample_binomial_btrd",
+        builds=(V2,),
+        when=_is_by_rejection,
+        effect=Computes(lambda n, p: band(_biased_quantiles, n, p)),
+        workaround="Add up draws for smaller `n`, each with n * min(p, 1 - p) below 10.",
+        script="""
+            draws = call("_sample_binomial", [90], [0.625], shape=(10**5,)).asnumpy()
+            close([draws.mean(), draws.std()], [56.25, 4.593], rtol=0, atol=0.15)
+        """,
+    ),
+    Defect(
+        "choice-is-not-shuffled",
+        "Without replacement the draws come partly in order, and wholly so if all are drawn.",
+        severity=SERIOUS,
+        operators="_npi_choice",
+        source="src/operator/numpy/random/np_choice_op.h: NumpyChoiceForward",
+        when=lambda replace, weighted=False: not (replace or weighted),
+        effect=Shows(Symptom.REPEATS, when=lambda a, size: np.prod(size) == a),
+        cure=Rewrite(lambda node: op("_shuffle", same(node))),
+        workaround="Shuffle the result.",
+        script="""
+            draws = call("_npi_choice", a=50, size=(50,), replace=False, ctx="cpu(0)").asnumpy()
+            assert (draws != np.arange(50)).any()
+        """,
+    ),
+    Defect(
+        "samplers-reach-infinity",
+        "Up to one draw in 30 million is infinite, as the uniform draw behind it rounds to 0 or 1.",
+        severity=EDGE,
+        operators="_sample_exponential _random_exponential _random_exponential_like "
+        "_npi_exponential _npi_rayleigh _npi_weibull _npi_pareto _npi_gumbel _npi_logistic",
+        source="src/operator/random/sampler.h: SampleExponentialKernel",
+        builds=(V1,),
+        effect=OnlyAt(_rare_infinities),
+        workaround="Clip the draws.",
+        script="""
+            mx.random.seed(0)
+            for _ in range(200):
+                assert np.isfinite(call("_sample_exponential", [1], shape=(2**20,)).asnumpy()).all()
+        """,
+    ),
+    Defect(
+        "randint-empty-range",
+        "`low == high` divides by zero: 1.9.1 dies of SIGFPE, and 2.0.0b1 raises "
+        "`FloatingPointError`.",
+        severity=EDGE,
+        operators="_random_randint",
+        source="src/operator/random/sampler.h: SampleRandIntKernel",
+        when=lambda low, high: low == high,
+        effect=Crashes("SIGFPE"),
+        script=runs("_random_randint", 'low=5, high=5, shape=(1,), ctx="cpu(0)"'),
+    ),
+    Defect(
+        "gamma-negative-shape",
+        "An `alpha` of -2/3 or less hangs for ever.",
+        severity=EDGE,
+        operators="_sample_gamma",
+        source="src/operator/random/sampler.h: SampleGamma",
+        # The rejection loop compares with sqrt(9 * (alpha + 2/3)), and no draw passes NaN.
+        when=lambda alpha: (alpha <= -2 / 3).any(),
+        effect=Hangs(),
+        script=runs("_sample_gamma", "[-1], [1]"),
+    ),
+    Defect(
+        "laplace-negative-scale",
+        "A negative scale is accepted.",
+        severity=EDGE,
+        operators="_npi_laplace",
+        source="src/operator/numpy/random/np_laplace_op.h: NumpyLaplaceForward",
+        builds=(V2,),
+        when=lambda scale: scale is not None and scale < 0,
+        effect=Shows(Symptom.ACCEPTED),
+        script=refuses("_npi_laplace", "loc=0, scale=-1, size=(1,)"),
+    ),
+]
