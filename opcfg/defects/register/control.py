@@ -1,0 +1,218 @@
+"""Defects of the operators that run a graph."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from opcfg.defects.cures import Otherwise, Rewrite
+from opcfg.defects.effects import BACKWARD, Buffer, Garbage, Raises
+from opcfg.defects.record import EDGE, SERIOUS, V2, Defect
+from opcfg.defects.scene import Scene
+from opcfg.graph.graph import UNDRAWN, Graph, Node, Source
+from opcfg.graph.program import HELD, Call
+from opcfg.graph.terms import Operand, op, replaced, same, with_outputs
+from opcfg.numerics.arrays import Array
+from opcfg.spec.args import Link
+
+
+def _sums_of_variables(graph: Graph) -> list[Node]:
+    """The sums whose two operands get the very same gradient, since nothing else takes them."""
+    return [
+        node
+        for node in graph.find("elemwise_add")
+        if all(isinstance(s, str) and len(graph.users(s)) == 1 for s in node.sources)
+    ]
+
+
+def _apart(graph: Graph, node: Node) -> Graph:
+    return replaced(graph, node, same(node, **node.bind(lambda source: op("_copy", source))))
+
+
+def _gradients_apart(graph: Graph, node: Node) -> Graph:
+    if not node.subgraphs:
+        return _apart(graph, node)
+    (body,) = node.subgraphs
+    for total in _sums_of_variables(body):
+        body = _apart(body, total)
+    return graph.with_node(replace(node, subgraphs=(body,)))
+
+
+def _also_taking(scene: Scene, node: Node, body: int, places: str, wanted: Sequence[int]) -> Node:
+    """The node, with a subgraph that takes the `wanted` inputs too, and gives them gradient 0.
+
+    MXNet orders a subgraph's inputs as it reaches them, so those of the last output come last.
+    """
+    graph, had = node.subgraphs[body], node.attrs[places]
+    missing = [place for place in wanted if place not in had]
+    names = [f"{node.name}_unused{place}" for place in missing]
+    dtype = scene.dtype_of(Link(node.name, len(graph.outputs) - 1))
+    last: Operand = graph.outputs[-1]
+    for name in names:
+        zero = op("sum", op("zeros_like", name))
+        last = op("broadcast_add", last, op("Cast", zero, dtype=dtype))
+    graph = replace(graph, tensors={**graph.tensors, **dict.fromkeys(names, UNDRAWN)})
+    graphs = list(node.subgraphs)
+    graphs[body] = with_outputs(graph, (*graph.outputs[:-1], last))
+    return replace(node, subgraphs=tuple(graphs), attrs={**node.attrs, places: (*had, *missing)})
+
+
+def _branches_take_all(scene: Scene, graph: Graph, node: Node) -> Graph:
+    every = range(len(node.sources))
+    node = _also_taking(scene, node, 1, "then_input_locs", every)
+    return graph.with_node(_also_taking(scene, node, 2, "else_input_locs", every))
+
+
+def _is_left_alone(
+    got: Array, member: int, then_input_locs: Sequence[int], else_input_locs: Sequence[int]
+) -> bool:
+    """Which branch ran is not known here, but only one that lacks the input leaves its buffer."""
+    return not (member in then_input_locs and member in else_input_locs) and (got == HELD).all()
+
+
+def _variables_behind(graph: Graph, source: Source) -> set[str]:
+    return {name for name, t in graph.cut([source]).tensors.items() if t.role != "index"}
+
+
+def _frozen_variables(graph: Graph, node: Node, wanted: Sequence[str]) -> list[set[str]]:
+    """For each loop variable that needs no gradient, the variables that its first value has."""
+    places = [node.attrs["func_input_locs"][place] for place in node.attrs["func_var_locs"]]
+    behind = [_variables_behind(graph, node.sources[place]) for place in places]
+    return [names for names in behind if names.isdisjoint(wanted)]
+
+
+def _thawed(action: Call, graph: Graph, node: Node) -> dict[str, tuple[str, ...]]:
+    frozen = _frozen_variables(graph, node, action.wanted) if action.wanted else []
+    return {"wanted": (*action.wanted, *sorted(set[str]().union(*frozen)))}
+
+
+def _body_takes_all(scene: Scene, graph: Graph, node: Node) -> Graph:
+    wanted = node.attrs["cond_input_locs"]
+    return graph.with_node(_also_taking(scene, node, 1, "func_input_locs", wanted))
+
+
+DEFECTS = [
+    Defect(
+        "shared-gradient-spoils-add",
+        "Under `grad_req='add'`, in a hybridized `a + b` of two inputs, `b` gets what the buffer "
+        "of `a` held as well. In `foreach` that leaks into the gradients of earlier steps.",
+        severity=EDGE,
+        operators="_foreach elemwise_add",
+        when=lambda moment: moment.call.request == "add",
+        effect=(
+            Garbage(at=BACKWARD, when=lambda node: any(map(_sums_of_variables, node.subgraphs))),
+            # The second gradient is copied from the first one's buffer, and both held the same.
+            Buffer(
+                held=2,
+                of="rhs",
+                when=lambda graph, node: graph.users(node) and node in _sums_of_variables(graph),
+            ),
+        ),
+        source="src/nnvm/gradient.cc: BuildGradientGraph",
+        cure=Rewrite(_gradients_apart),
+        workaround="Pass both operands of the sum through `identity`.",
+        aliases=("foreach-spoils-add",),
+        script="""
+            v = {name: mx.sym.var(name) for name in "xsw"}
+            step = lambda total: (total * v["w"], mx.sym.tanh(total))
+            net, _ = mx.sym.contrib.foreach(lambda x, s: step(x + s), v["x"], v["s"])
+            inputs = {"x": array([[1], [2]]), "s": array([0]), "w": array([1])}
+            for x in inputs.values():
+                x.attach_grad("add")
+                x.grad[:] = 5
+            with mx.autograd.record():
+                y = mx.nd.CachedOp(net)(*[inputs[name] for name in net.list_inputs()])
+            y.backward()
+            close(inputs["x"].grad, [[6.42], [6]], rtol=1e-3)
+        """,
+    ),
+    Defect(
+        "cond-keeps-gradient",
+        "An input of the branch that was not taken keeps the previous step's gradient.",
+        severity=SERIOUS,
+        operators="_cond",
+        when=lambda moment: moment.call.request == "write",
+        effect=Buffer(held=_is_left_alone),
+        source="src/operator/control_flow.cc: CondGradComputeExCPU",
+        cure=Rewrite(_branches_take_all),
+        workaround="Make both branches take every input, or zero the gradients before each step.",
+        script="""
+            p, a, b = map(mx.sym.var, "pab")
+            net = mx.sym.contrib.cond(p * 1, lambda: a * 1, lambda: b * 1)
+            x = {name: array([1]) for name in net.list_inputs()}
+            x["a"].attach_grad(), x["b"].attach_grad()
+            x["b"].grad[:] = 5
+            with mx.autograd.record():
+                y = mx.nd.CachedOp(net)(*x.values())
+            y.backward()
+            close(x["b"].grad, [0])
+        """,
+    ),
+    Defect(
+        "while-loop-condition-input",
+        "If the condition has an input that the body lacks, backward raises.",
+        severity=SERIOUS,
+        operators="_while_loop",
+        when=lambda cond_input_locs, func_input_locs: set(cond_input_locs) - set(func_input_locs),
+        effect=Raises("num_forward_outputs", at=BACKWARD),
+        source="src/operator/control_flow.cc: BackwardWhileLoopStorageType",
+        cure=Rewrite(_body_takes_all),
+        workaround="Make the body take that input too.",
+        script="""
+            count, limit = mx.sym.var("count"), mx.sym.var("limit")
+            _, (_, net) = mx.sym.contrib.while_loop(
+                lambda n, v: n < limit, lambda n, v: (v * 2, [n + 1, v * 3]),
+                [count, mx.sym.var("v")], max_iterations=3)
+            x = [array([3 if name == "limit" else 1]) for name in net.list_inputs()]
+            x[net.list_inputs().index("v")].attach_grad()
+            with mx.autograd.record():
+                y = mx.nd.CachedOp(net)(*x)
+            y.backward()
+        """,
+    ),
+    Defect(
+        "while-loop-frozen-variable",
+        "If a loop variable's first value needs no gradient, none is passed from step to step, and "
+        "the other inputs' gradients are made from uninitialised memory.",
+        severity=SERIOUS,
+        operators="_while_loop",
+        when=lambda graph, node, moment: any(_frozen_variables(graph, node, moment.call.wanted)),
+        effect=Garbage(at=BACKWARD),
+        source="src/operator/control_flow.cc: WhileLoopGradComputeExCPU",
+        cure=Otherwise(Call, _thawed),
+        workaround="Attach a gradient to the first value of each loop variable.",
+        script="""
+            v, w = mx.sym.var("v"), mx.sym.var("w")
+            _, (net,) = mx.sym.contrib.while_loop(
+                lambda v: v > 0, lambda v: (v * 1, [v * w]), [v], max_iterations=3)
+            x = {"v": array([1]), "w": array([7])}
+            x["w"].attach_grad()
+            with mx.autograd.record():
+                y = mx.nd.CachedOp(net)(*[x[name] for name in net.list_inputs()])
+            y.backward()
+            close(x["w"].grad, [3 * 7**2])
+        """,
+    ),
+    Defect(
+        "while-loop-after-computation",
+        "Recording a hybridized block raises if an input of its `while_loop` is computed from "
+        "something that needs a gradient.",
+        severity=SERIOUS,
+        operators="_while_loop",
+        when=lambda graph, node, moment: any(
+            graph.producer(source) and _variables_behind(graph, source) & {*moment.call.wanted}
+            for source in node.sources
+        ),
+        effect=Raises("already in a computational graph"),
+        builds=(V2,),
+        workaround="Hybridize with `partition_if_dynamic=False`.",
+        script="""
+            w = mx.sym.var("w")
+            _, (net,) = mx.sym.contrib.while_loop(
+                lambda v: v > 0, lambda v: (v * 1, [v * w]), [w * 1], max_iterations=3)
+            block, x = mx.gluon.SymbolBlock(net, [w]), array([7])
+            block.hybridize()
+            x.attach_grad()
+            with mx.autograd.record():
+                block(x)
+        """,
+    ),
+]

@@ -1,0 +1,55 @@
+"""Defects of the operators that make a tensor from attributes, or from another's shape."""
+
+import numpy as np
+
+from opcfg.defects.effects import Computes, Shows
+from opcfg.defects.record import EDGE, PRECISION, Defect
+from opcfg.defects.scripts import gives, refuses
+from opcfg.graph.graph import Node
+from opcfg.numerics.arrays import Array
+from opcfg.numerics.symptoms import Symptom
+
+_COSINE_TERMS = {
+    "_npi_hanning": (0.5, -0.5),
+    "_npi_hamming": (0.54, -0.46),
+    "_npi_blackman": (0.42, -0.5, 0.08),
+}
+
+
+def _window_of_float32_angles(node: Node, M: int) -> Array:
+    """The sum over k of a[k] * cos(2 pi k n / (M - 1)), with each angle worked out in float32."""
+    n, last = np.arange(M, dtype=np.float32), np.float32(M - 1)
+    terms = _COSINE_TERMS[node.operator]
+    angles = [np.float32(2 * np.pi * k) * n / last for k in range(len(terms))]
+    return np.dot(terms, np.cos(np.array(angles, np.float64)))
+
+
+DEFECTS = [
+    Defect(
+        "windows-in-float32",
+        "A float64 window has only float32's precision, because its angles are float32.",
+        severity=PRECISION,
+        operators="_npi_hanning _npi_hamming _npi_blackman",
+        dtypes="float64",
+        when=lambda M: M > 1,
+        effect=Computes(_window_of_float32_angles),
+        source="src/operator/numpy/np_window_op.h: PI",
+        workaround="Make the window with NumPy.",
+        script=gives(
+            "_npi_hanning",
+            'M=7, dtype="float64", ctx="cpu(0)"',
+            "np.hanning(7), atol=1e-12, rtol=1e-12",
+        ),
+    ),
+    Defect(
+        "index-array-axis",
+        "An axis that the input lacks is accepted, and taken modulo its rank.",
+        severity=EDGE,
+        operators="_contrib_index_array",
+        when=lambda data, axes: any(not -data.ndim <= axis < data.ndim for axis in axes or ()),
+        effect=Shows(Symptom.ACCEPTED),
+        source="src/operator/contrib/index_array-inl.h: IndexArrayBuildSelectedAxesWorkspace",
+        debatable="The kernel wraps axes on purpose, though only negative ones are documented.",
+        script=refuses("_contrib_index_array", "[[1, 2]], axes=(2,)"),
+    ),
+]

@@ -1,0 +1,82 @@
+"""Defects of the operators that join tensors or split them."""
+
+from opcfg.defects.cures import Rewrite
+from opcfg.defects.effects import Buffer, Garbage, Raises, Shows
+from opcfg.defects.record import EDGE, SERIOUS, V2, Defect
+from opcfg.defects.register.indexing import IMAGES, may_be_blocked
+from opcfg.defects.register.shapes import COPY_FIRST, through_copies
+from opcfg.defects.scripts import adds, refuses
+from opcfg.graph.graph import Source
+from opcfg.graph.program import WriteInto
+from opcfg.graph.terms import Term, op
+from opcfg.numerics.symptoms import Symptom
+
+
+def _concatenated(data: tuple[Source, ...], axis: int = 0) -> Term:
+    parts = [op("expand_dims", part, axis=axis) for part in data]
+    return op("Concat", *parts, dim=axis, num_args=len(parts))
+
+
+DEFECTS = [
+    Defect(
+        "vstack-out",
+        "With `out=`, the rows are counted twice and it raises.",
+        severity=EDGE,
+        operators="_npi_vstack",
+        effect=Raises("Shape inconsistent", at=(WriteInto,)),
+        source="src/operator/numpy/np_matrix_op.cc: NumpyVstackShape",
+        workaround="Leave `out=` out, and copy the result.",
+        script='call("_npi_vstack", [1], [2], num_args=2, out=array([[0], [0]]))',
+    ),
+    Defect(
+        "column-stack-out",
+        "With `out=`, the columns are counted twice and it raises.",
+        severity=EDGE,
+        operators="_npi_column_stack",
+        effect=Raises("Shape inconsistent", at=(WriteInto,)),
+        source="src/operator/numpy/np_matrix_op.cc: NumpyColumnStackShape",
+        workaround="Leave `out=` out, and copy the result.",
+        script='call("_npi_column_stack", [1], [2], num_args=2, out=array([[0, 0]]))',
+    ),
+    Defect(
+        "split-ignores-add",
+        "Under `grad_req='add'`, the gradient overwrites the buffer.",
+        severity=EDGE,
+        operators="_split_v2 _npi_hsplit _npi_dsplit",
+        effect=Buffer(held=0),
+        source="src/operator/tensor/matrix_op-inl.h: SplitOpBackwardImpl",
+        cure=through_copies("data"),
+        workaround=COPY_FIRST,
+        aliases=("hsplit-ignores-add",),
+        script=adds("_split_v2", "[1, 2], axis=0, sections=1, indices=()"),
+    ),
+    Defect(
+        "stack-after-convolution",
+        "Stacking the results of convolutions gives wrong values. Their plain copies are freed "
+        "before they are read, so one overwrites another.",
+        severity=SERIOUS,
+        operators="stack",
+        dtypes="float32 bfloat16",
+        kernel="onednn",
+        when=lambda scene, node: any(may_be_blocked(scene, part) for part in node.sources),
+        effect=Garbage(),
+        source="src/operator/nn/dnnl/dnnl_stack.cc: DNNLStackForward",
+        builds=(V2,),
+        cpu="with AVX2 at least",
+        cure=Rewrite(_concatenated),
+        workaround="Use `expand_dims` and `concat`.",
+        script=IMAGES + 'close(call("stack", blocked(x), blocked(-x), num_args=2), [x, -x])',
+    ),
+    Defect(
+        "stack-unequal-shapes",
+        "Inputs of different shapes are accepted, and all are read with the shape of the first.",
+        severity=EDGE,
+        operators="stack",
+        kernel="onednn",
+        when=lambda data: len({part.shape for part in data}) > 1,
+        effect=Shows(Symptom.ACCEPTED),
+        source="src/operator/tensor/matrix_op-inl.h: StackOpShape",
+        builds=(V2,),
+        script=refuses("stack", 'np.ones((2, 3), "f"), np.ones((2, 4), "f"), num_args=2'),
+    ),
+]

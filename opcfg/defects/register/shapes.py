@@ -1,0 +1,138 @@
+"""Defects of the operators that copy, reshape or transpose a tensor."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+from opcfg.defects.cures import Rewrite
+from opcfg.defects.effects import ANYWHERE, INFERENCE, Buffer, Corrupts, Crashes, Raises, Shows
+from opcfg.defects.record import EDGE, V1, V2, Defect
+from opcfg.defects.scripts import adds, refuses, runs
+from opcfg.graph.graph import Node
+from opcfg.graph.program import Infer
+from opcfg.graph.terms import Term, op, same
+from opcfg.numerics.arrays import Array
+from opcfg.numerics.symptoms import Symptom
+
+COPY_FIRST = "Pass the input through `identity` first."
+"""In words, what `through_copies` does."""
+
+
+def through_copies(*names: str) -> Rewrite:
+    """The copy's backward pass honours `grad_req`, and the node gets a buffer of its own."""
+
+    def copied(node: Node) -> Term:
+        inputs = node.bind(lambda source: op("_copy", source))
+        return same(node, **{name: inputs[name] for name in names})
+
+    return Rewrite(copied)
+
+
+def _has_other_size(data: Array, shape: Sequence[int]) -> bool:
+    """Of the codes, this reads only 0 (keep a size) and -1 (infer one, rounding down)."""
+    if min(shape) < -1:
+        return False
+    size = math.prod(abs(n or data.shape[axis]) for axis, n in enumerate(shape))
+    return bool(data.size % size if -1 in shape and size else data.size != size)
+
+
+def _splits_by_zero(shape: Sequence[int], code: int) -> bool:
+    return code in shape and any(set(parts) == {0, -1} for parts in pairwise(shape))
+
+
+DEFECTS = [
+    Defect(
+        "transpose-bfloat16-overruns",
+        "A bfloat16 result is written as float32, past the end of the array.",
+        severity=EDGE,
+        operators="transpose",
+        dtypes="bfloat16",
+        kernel="onednn",
+        when=lambda data: 1 <= data.ndim <= 4 and data.size,
+        effect=Corrupts(at=ANYWHERE),
+        source="src/operator/nn/mkldnn/mkldnn_transpose.cc: MKLDNNTransposeForward",
+        builds=(V1,),
+        cure=Rewrite(
+            lambda node, data: op(
+                "Cast", same(node, data=op("Cast", data, dtype="float32")), dtype="bfloat16"
+            )
+        ),
+        workaround="Cast to float32, transpose, and cast back.",
+        script="""
+            x = np.arange(2**20, dtype="f").reshape(4, -1) % 200
+            close(call("transpose", call("Cast", x, dtype="bfloat16")), x.T)
+        """,
+    ),
+    Defect(
+        "copyto-in-graph",
+        "It infers no dtype for its output, so a graph that holds it raises.",
+        severity=EDGE,
+        operators="_copyto",
+        effect=(Raises("dtype_num_unknown_nodes"), Shows(Symptom.DTYPE, at=(Infer,))),
+        source="src/ndarray/ndarray.cc: NNVM_REGISTER_OP(_copyto)",
+        builds=(V1,),
+        cure=Rewrite(lambda data: op("_copy", data)),
+        workaround="Use `identity`.",
+        debatable="The operator is meant for imperative code.",
+        script="""
+            mx.nd.CachedOp(mx.sym._internal._copyto(mx.sym.var("x")))(array([1])).asnumpy()
+        """,
+    ),
+    Defect(
+        "copyto-ignores-add",
+        "Under `grad_req='add'`, the gradient overwrites the buffer.",
+        severity=EDGE,
+        operators="_copyto",
+        effect=Buffer(held=0),
+        source="src/ndarray/ndarray.cc: CopyFromToSimple",
+        builds=(V2,),
+        cure=Rewrite(lambda data: op("_copy", data)),
+        workaround="Use `identity`.",
+        script=adds("_copyto", "[1, 2]"),
+    ),
+    Defect(
+        "reshape-drops-elements",
+        "A shape with another number of elements is accepted. A smaller one drops the rest, and a "
+        "larger one has elements that are not the input's.",
+        severity=EDGE,
+        operators="Reshape",
+        kernel="onednn",
+        when=_has_other_size,
+        effect=Shows(Symptom.ACCEPTED),
+        source="src/operator/tensor/matrix_op-inl.h: ReshapeShape",
+        debatable="The input is illegal, but the native kernel refuses it.",
+        script=refuses("Reshape", "[[1, 2, 3], [4, 5, 6]], shape=(2, 2)"),
+    ),
+    Defect(
+        "transpose-repeated-axis",
+        "An axis named twice is accepted, and memory outside the arrays is read or written.",
+        severity=EDGE,
+        operators="transpose",
+        when=lambda axes: len(set(axes)) < len(axes),
+        effect=(Shows(Symptom.ACCEPTED), Crashes("SIGSEGV SIGABRT")),
+        source="src/operator/tensor/matrix_op-inl.h: TransposeShape",
+        script=refuses("transpose", 'np.ones((2, 3), "f"), axes=(0, 0)'),
+    ),
+    Defect(
+        "reshape-split-by-zero",
+        "Splitting an axis into 0 and -1 divides by zero, which kills the process: with SIGFPE on "
+        "1.9.1, and with an abort on 2.0.0b1.",
+        severity=EDGE,
+        operators="Reshape",
+        when=lambda shape: _splits_by_zero(shape, -4),
+        effect=Crashes("SIGFPE", at=INFERENCE),
+        source="src/operator/tensor/matrix_op-inl.h: InferReshapeShape",
+        script=runs("Reshape", 'np.ones((2, 3), "f"), shape=(-4, 0, -1, -2)'),
+    ),
+    Defect(
+        "npx-reshape-split-by-zero",
+        "Splitting an axis into 0 and -1 divides by zero. 1.9.1 dies of SIGFPE, and 2.0.0b1 raises "
+        "`FloatingPointError` the first time.",
+        severity=EDGE,
+        operators="_npx_reshape",
+        when=lambda newshape: _splits_by_zero(newshape, -6),
+        effect=Crashes("SIGFPE", at=INFERENCE),
+        source="src/operator/numpy/np_matrix_op.cc: NumpyXReshapeInferShape",
+        script=runs("_npx_reshape", 'np.ones((2, 3), "f"), newshape=(-6, 0, -1, -4)'),
+    ),
+]
