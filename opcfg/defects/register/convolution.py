@@ -1,0 +1,455 @@
+"""Defects of convolution and its transpose, and of gradients beside an empty operand."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opcfg.catalog.convolution import col2im
+from opcfg.catalog.templates import along
+from opcfg.catalog.windows import Sizes, or_default
+from opcfg.defects.cures import Rewrite, Setting
+from opcfg.defects.effects import (
+    BACKWARD,
+    FORWARD,
+    INFERENCE,
+    Buffer,
+    Computes,
+    ComputesGradient,
+    Corrupts,
+    Crashes,
+    Garbage,
+    Raises,
+)
+from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
+from opcfg.defects.scene import Scene
+from opcfg.defects.scripts import runs, writes
+from opcfg.graph.graph import Graph, Node, Source
+from opcfg.graph.program import Moment
+from opcfg.graph.terms import Operand, Term, op, same
+from opcfg.numerics.arrays import Array
+from opcfg.spec import DROP
+from opcfg.spec.layouts import BLOCKED, BLOCKED_VIEW, VIEW
+
+IMAGES = "x = np.sin(ramp(2, 32, 3, 5) * 500)\n"
+_MAKE_BLOCKS = ("Convolution", "Deconvolution")
+_KEEP_BLOCKS = (
+    *("Activation", "LeakyReLU", "BatchNorm", "_contrib_BatchNormWithReLU", "LRN", "Pooling"),
+    *("Concat", "elemwise_add", "add_n", "_npi_add", "_copy"),
+)
+
+
+def may_be_blocked(scene: Scene, source: Any) -> bool:
+    """Whether a value can be in oneDNN's own layout, which starts at a convolution."""
+    maker = scene.graph.producer(source)
+    if maker is None:
+        return scene.moment.program.memory == BLOCKED
+    return maker.operator in _MAKE_BLOCKS or (
+        maker.operator in _KEEP_BLOCKS and any(may_be_blocked(scene, s) for s in maker.sources)
+    )
+
+
+def head_may_be_blocked(scene: Scene, node: Node) -> bool:
+    """The same for the gradient that comes back to a node."""
+    return (scene.graph.is_output(node) and scene.moment.program.memory == BLOCKED) or any(
+        user.operator in _MAKE_BLOCKS
+        or (user.operator in _KEEP_BLOCKS and head_may_be_blocked(scene, user))
+        for user in scene.graph.users(node)
+    )
+
+
+def needs_gradient(graph: Graph, moment: Moment, source: Any) -> bool:
+    return not graph.cut([source]).tensors.keys().isdisjoint(moment.call.wanted)
+
+
+def times_one(value: Operand) -> Term:
+    """A copy whose value and gradient have the plain layout, and which honours `grad_req`."""
+    return op("_mul_scalar", value, scalar=1)
+
+
+def _pack(columns: Array, size: Sizes, stride: Sizes, dilate: Sizes, pad: Sizes) -> Array:
+    """Adds (N, C, *taps, *windows) into images, visiting the windows that mshadow visits."""
+    rank = len(size)
+    steps, gaps = or_default(stride, rank, 1), or_default(dilate, rank, 1)
+    for axis, margin in enumerate(or_default(pad, rank, 0)):
+        step, gap = steps[axis], gaps[axis]
+        taps, count = columns.shape[2], columns.shape[2 + rank - axis]
+        span = gap * (taps - 1) + 1
+        columns = np.moveaxis(columns, (2, 2 + rank - axis), (-2, -1))
+        images = np.zeros((*columns.shape[:-2], size[axis]))
+        for y in range(margin, margin + size[axis]):
+            # Every gap-th window from `first` on holds pixel y only if the stride is 1.
+            first = y % gap if y < span else (y - span + step) // step
+            windows = np.arange(first, min(y // step + 1, count), gap)
+            images[..., y - margin] = columns[..., (y - windows * step) // gap, windows].sum(-1)
+        columns = images
+    return columns
+
+
+def _columns(data: Array, weight: Array, num_group: int) -> Array:
+    """What each input pixel of a deconvolution adds at each tap: (N, C, *taps, *pixels)."""
+    matrices = weight.reshape(num_group, len(weight) // num_group, -1).swapaxes(1, 2)
+    grouped = data.reshape(len(data), *matrices.shape[::2], math.prod(data.shape[2:]))
+    shape = (len(data), num_group * weight.shape[1], *weight.shape[2:], *data.shape[2:])
+    return (matrices @ grouped).reshape(shape)
+
+
+def _implied(data: Array, kernel: Sizes, target: Sizes, stride: Sizes, dilate: Sizes) -> Array:
+    """The `pad` and `adj` that give a deconvolution the target shape."""
+    step, gap = or_default(stride, len(kernel), 1), or_default(dilate, len(kernel), 1)
+    excess = step * (np.array(data.shape[2:]) - 1) + gap * (np.array(kernel) - 1) + 1 - target
+    return np.array([(excess + 1) // 2, excess % 2])
+
+
+def _padding(scene: Scene) -> tuple[Array, Array, Array]:
+    """A deconvolution's `pad` as given, and the `pad` and `adj` that are due."""
+    attrs = scene.node.attrs
+    rank = len(attrs["kernel"])
+    pad, adj = (or_default(attrs.get(name, ()), rank, 0) for name in ("pad", "adj"))
+    if not any(attrs.get("target_shape", ())):
+        return pad, pad, adj
+    data = scene.values(scene.node.sources[0])
+    window = attrs.get("stride", ()), attrs.get("dilate", ())
+    due, adj = _implied(data, attrs["kernel"], attrs["target_shape"], *window)
+    return pad, due, adj
+
+
+def _has_other_padding(scene: Scene) -> bool:
+    given, due, _ = _padding(scene)
+    return bool((given != due).any())
+
+
+def _has_more_padding(scene: Scene) -> bool:
+    given, due, _ = _padding(scene)
+    return bool((given > due).any())
+
+
+def _with_stated_padding(scene: Scene, node: Node) -> Term:
+    _, pad, adj = _padding(scene)
+    return same(node, target_shape=DROP, pad=tuple(pad.tolist()), adj=tuple(adj.tolist()))
+
+
+def _mispacked(
+    scene: Scene,
+    right: Any,
+    data: Array,
+    weight: Array,
+    bias: Array | None = None,
+    stride: Sizes = (),
+    dilate: Sizes = (),
+    num_group: int = 1,
+) -> Array:
+    columns, pad = _columns(data, weight, num_group), _padding(scene)[1].tolist()
+    out = _pack(columns, right().shape[2:], stride, dilate, pad)
+    return out if bias is None else out + along(bias, 1, out.ndim)
+
+
+def _with_given_padding(
+    data: Array,
+    weight: Array,
+    kernel: Sizes,
+    target_shape: Sizes,
+    bias: Array | None = None,
+    stride: Sizes = (),
+    dilate: Sizes = (),
+    pad: Sizes = (),
+    num_group: int = 1,
+) -> Array:
+    """The 2-D kernel counts the windows from `pad`, and so reads shorter rows than were written."""
+    step, gap, margin = or_default(stride, 2, 1), or_default(dilate, 2, 1), or_default(pad, 2, 0)
+    count = math.prod((target_shape + 2 * margin - gap * (np.array(kernel) - 1) - 1) // step + 1)
+    columns = _columns(data, weight, num_group)
+    rows = math.prod(columns.shape[1:4])
+    flat = columns.reshape(len(data), math.prod(columns.shape[1:]))
+    read = flat[:, : rows * count].reshape(len(data), rows, count)
+    out = col2im(read, target_shape, kernel, stride=stride, dilate=dilate, pad=pad)
+    return out if bias is None else out + along(bias, 1, out.ndim)
+
+
+def _dense_kernel(scene: Scene, node: Node, weight: Source, kernel: Sizes, dilate: Sizes) -> Term:
+    """The same layer without dilation: zeros go between the weights."""
+    shape = list(scene.values(weight).shape)
+    spread: Operand = weight
+    for axis, gap in enumerate(dilate, 2):
+        if gap > 1:
+            cells = [spread, *[op("zeros_like", spread)] * (gap - 1)]
+            stacked = op("stack", *cells, axis=axis + 1, num_args=gap)
+            shape[axis] *= gap
+            spread = op("Reshape", stacked, shape=tuple(shape))
+            shape[axis] -= gap - 1
+            spread = op("slice_axis", spread, axis=axis, begin=0, end=shape[axis])
+    return same(node, weight=spread, kernel=tuple(shape[2:]), dilate=DROP)
+
+
+def _has_empty_operand(scene: Scene, node: Node) -> bool:
+    return any(scene.values(source).size == 0 for source in node.sources)
+
+
+def _kept_beside_empty(name: str, what: str, of: str = "", **fields: Any) -> Defect:
+    return Defect(
+        name,
+        f"{what} is not written. The buffer keeps the previous step's values, where it should "
+        "be zero.",
+        severity=EDGE,
+        when=_has_empty_operand,
+        effect=Buffer(held=1, new=0, of=of),
+        workaround="Skip empty batches, or zero the gradients first.",
+        **fields,
+    )
+
+
+_ONES = 'np.ones((2, 4, 3, 3), "f")'
+_STATE_PADDING = "Give `pad` and `adj`."
+
+DEFECTS = [
+    Defect(
+        "deconvolution-dilation",
+        "With both stride and dilation on an axis, the native Deconvolution adds its products to "
+        "the wrong pixels. So does the data's gradient of `Convolution_v1`.",
+        severity=EDGE,
+        source="3rdparty/mshadow/mshadow/extension/pack_col2patch.h: Plan::Eval",
+        operators="Deconvolution Convolution_v1",
+        kernel="native",
+        when=lambda stride, dilate: any(
+            min(pair) > 1 for pair in zip(stride, dilate, strict=False)
+        ),
+        effect=(
+            Computes(_mispacked, when=lambda node: node.operator == "Deconvolution"),
+            ComputesGradient(
+                lambda head, data, weight, stride, dilate, pad=(), num_group=1: _pack(
+                    _columns(head, weight, num_group), data.shape[2:], stride, dilate, pad
+                ),
+                of="data",
+                when=lambda node: node.operator == "Convolution_v1",
+            ),
+        ),
+        builds=(V1,),
+        cure=Rewrite(_dense_kernel),
+        workaround="Put zeros between the weights in place of `dilate`. Or use Deconvolution in "
+        "float32 with oneDNN on, and `Convolution` for `Convolution_v1`.",
+        aliases=("old-convolution-dilated-gradient",),
+        script="""
+            x = [[[[1, 2], [3, 4]]]]
+            y = call("Deconvolution", x, np.ones((1, 1, 2, 2), "f"), kernel=(2, 2), stride=(2, 2),
+                     dilate=(2, 2), num_filter=1)
+            close(y[0, 0, ::2, ::2], [[1, 3, 2], [4, 10, 6], [3, 7, 4]])
+        """,
+    ),
+    Defect(
+        "deconvolution-target-shape",
+        "The native kernel does not apply the padding that `target_shape` implies, so the output "
+        "is scrambled and the gradients include leftover scratch memory.",
+        severity=EDGE,
+        source="src/operator/nn/deconvolution-inl.h: DeconvolutionOp::InitConv",
+        operators="Deconvolution",
+        kernel="native",
+        when=_has_other_padding,
+        effect=(
+            Computes(
+                _with_given_padding,
+                when=lambda scene, kernel: len(kernel) == 2 and not _has_more_padding(scene),
+            ),
+            Garbage(when=lambda kernel: len(kernel) != 2),
+            Garbage(at=BACKWARD),
+            # More padding means more windows than the scratch memory has room for.
+            Corrupts(at=(*FORWARD, *BACKWARD), when=_has_more_padding),
+        ),
+        builds=(V2,),
+        cure=Rewrite(_with_stated_padding),
+        workaround=_STATE_PADDING,
+        script="""
+            x, w = np.arange(9, dtype="f").reshape(1, 1, 3, 3), np.ones((1, 1, 3, 3), "f")
+            same = dict(kernel=(3, 3), stride=(2, 2), num_filter=1)
+            close(call("Deconvolution", x, w, target_shape=(5, 5), **same),
+                  call("Deconvolution", x, w, pad=(1, 1), **same))
+        """,
+    ),
+    Defect(
+        "deconvolution-target-shape-raises",
+        "A `target_shape` that implies padding raises.",
+        severity=SERIOUS,
+        source="src/operator/nn/dnnl/dnnl_deconvolution.cc: DeconvDescCreator::DeconvDescCreator",
+        operators="Deconvolution",
+        kernel="onednn",
+        when=_has_other_padding,
+        effect=Raises("could not create a descriptor for a (dilated )?deconvolution"),
+        cure=Rewrite(_with_stated_padding),
+        workaround=_STATE_PADDING,
+        script="""
+            ones = np.ones((1, 1, 3, 3), "f")
+            call("Deconvolution", ones, ones, kernel=(3, 3), stride=(2, 2), num_filter=1,
+                 target_shape=(5, 5))
+        """,
+    ),
+    Defect(
+        "im2col-other-ranks",
+        "One or three spatial axes raise, though the documentation has them.",
+        severity=EDGE,
+        source="src/operator/nn/im2col-inl.h: Im2colCompute",
+        operators="im2col col2im",
+        when=lambda kernel: len(kernel) != 2,
+        effect=Raises(r"index = 3 must be in range \[0, 3\)|do not match total elements"),
+        workaround="Give a line a second spatial axis of size 1.",
+        script=runs("im2col", "ramp(1, 1, 3), kernel=(2,)"),
+    ),
+    Defect(
+        "convolution-1x1-ignores-add",
+        "A native 1x1 convolution overwrites the data's gradient under `grad_req='add'`.",
+        severity=EDGE,
+        source="src/operator/nn/convolution-inl.h: ConvolutionOp::_BackwardData",
+        operators="Convolution",
+        kernel="native",
+        when=lambda kernel, stride=(), pad=(): max((*kernel, *stride)) == 1 and not any(pad),
+        effect=Buffer(held=0, of="data"),
+        cure=Rewrite(lambda node, data: same(node, data=times_one(data))),
+        workaround="Multiply the data by 1 first.",
+        script="""
+            dx, _, _ = gradients("Convolution", [[[[1]]]], [[[[2]]]], [0], kernel=(1, 1),
+                                 num_filter=1, request="add", before=5)
+            close(dx, [[[[7]]]])
+        """,
+    ),
+    Defect(
+        "deconvolution-computed-weights",
+        "Outside training, weights that are a convolution's result raise.",
+        severity=EDGE,
+        source="src/operator/nn/dnnl/dnnl_deconvolution.cc: DNNLDeconvFwd::ControlWeightsFormat",
+        operators="Deconvolution",
+        kernel="onednn",
+        when=lambda scene, node, training: (
+            not training and may_be_blocked(scene, node.inputs["weight"])
+        ),
+        effect=Raises(r"get_desc\(\) == IOLogicalSwapDesc"),
+        cpu="with AVX2 at least",
+        cure=Setting(native=True),
+        workaround="Switch oneDNN off. For inference, it is enough to multiply the weights by 1.",
+        script=IMAGES + 'call("Deconvolution", x[:, :2], blocked(x), kernel=(3, 5), num_filter=32)',
+    ),
+    Defect(
+        "convolution-weights-in-a-slice",
+        "Outside training, weights that are a slice of a larger array raise, since they are "
+        "re-laid out in place.",
+        severity=EDGE,
+        source="src/operator/nn/dnnl/dnnl_convolution.cc: DNNLConvolutionForwardFullFeature",
+        operators="Convolution _contrib_quantized_conv",
+        kernel="onednn",
+        memory=f"{VIEW} {BLOCKED_VIEW}",
+        when=lambda graph, node, training: (
+            not training and graph.producer(node.inputs["weight"]) is None
+        ),
+        effect=Raises("Check failed: !is_view"),
+        cpu="with AVX2 at least",
+        cure=Rewrite(lambda node, weight: same(node, weight=op("_copy", weight))),
+        workaround="Copy the slice.",
+        script="""
+            weight = array(ramp(17, 16, 3, 3))[1:]
+            layer = dict(kernel=(3, 3), num_filter=16, no_bias=True)
+            call("Convolution", ramp(1, 16, 5, 5), weight, **layer)
+        """,
+    ),
+    Defect(
+        "deconvolution-weights-in-a-slice",
+        "Weights that are a slice of a larger array raise, since their axes are swapped in place.",
+        severity=EDGE,
+        source="src/operator/nn/dnnl/dnnl_deconvolution-inl.h: IOLogicalSwapDNNLMem",
+        operators="Deconvolution",
+        kernel="onednn",
+        memory=f"{VIEW} {BLOCKED_VIEW}",
+        when=lambda graph, node: graph.producer(node.inputs["weight"]) is None,
+        effect=Raises("Check failed: !is_view"),
+        cure=Setting(native=True),
+        workaround="Copy the slice beforehand, or switch oneDNN off.",
+        script="""
+            weight = array(ramp(17, 16, 3, 3))[1:]
+            with mx.autograd.train_mode():
+                call("Deconvolution", ramp(1, 16, 5, 5), weight, kernel=(3, 3), num_filter=16)
+        """,
+    ),
+    Defect(
+        "deconvolution-computed-weights-gradient",
+        "If the weights are another operator's result, as under weight or spectral normalisation, "
+        "backward is a segmentation fault or raises: their gradient has no memory yet.",
+        severity=SERIOUS,
+        source="src/ndarray/ndarray.cc: NDArray::UpdateDNNLMemDesc",
+        operators="Deconvolution",
+        kernel="onednn",
+        when=lambda graph, moment, node: (
+            graph.producer(node.inputs["weight"])
+            and needs_gradient(graph, moment, node.inputs["weight"])
+        ),
+        effect=(
+            Crashes("SIGSEGV", at=BACKWARD),
+            Raises("could not execute a primitive", at=BACKWARD),
+        ),
+        cure=Setting(native=True),
+        workaround="Switch oneDNN off.",
+        script="""
+            weight = array(ramp(32, 16, 3, 2))
+            weight.attach_grad()
+            with mx.autograd.record():
+                y = call("Deconvolution", ramp(2, 32, 5, 4), call("_mul_scalar", weight, scalar=2),
+                         kernel=(3, 2), num_filter=16)
+            y.backward()
+            weight.grad.wait_to_read()
+        """,
+    ),
+    Defect(
+        "zero-groups",
+        "`num_group=0` divides by zero, which kills 1.9.1 with SIGFPE. On 2.0.0b1 only "
+        "Deconvolution does so, and raises `FloatingPointError`.",
+        severity=EDGE,
+        source="src/operator/nn/deconvolution.cc: DeconvolutionShape",
+        operators="Convolution Deconvolution Convolution_v1",
+        when=lambda node, release, num_group: (
+            num_group == 0 and (release == 1 or node.operator == "Deconvolution")
+        ),
+        effect=Crashes("SIGFPE", at=INFERENCE),
+        script=runs("Deconvolution", f"{_ONES}, {_ONES}, kernel=(3, 3), num_filter=4, num_group=0"),
+    ),
+    _kept_beside_empty(
+        "empty-batch-keeps-gradient",
+        "With an empty batch, the gradient of a native convolution's weights",
+        of="weight",
+        source="src/operator/nn/convolution-inl.h: ConvolutionOp::_BackwardWeightsBias",
+        operators="Convolution Deconvolution Convolution_v1",
+        kernel="native",
+        script=writes(
+            "Convolution",
+            "np.ones((0, 1, 2)), np.ones((1, 1, 2)), np.ones(1), kernel=2, num_filter=1",
+        ),
+    ),
+    _kept_beside_empty(
+        "empty-broadcast-keeps-gradient",
+        "The gradient of an operand that is broadcast to an empty shape",
+        source="src/operator/tensor/elemwise_binary_broadcast_op.h: BinaryBroadcastBackwardUseIn",
+        operators="broadcast_mul broadcast_div broadcast_maximum broadcast_minimum broadcast_mod "
+        "broadcast_power broadcast_hypot _npi_add _npi_subtract _npi_multiply _npi_true_divide "
+        "_npi_mod _npi_fmod _npi_power _npi_fmax _npi_fmin _npi_copysign _npi_arctan2 _npi_hypot "
+        "_npi_logaddexp _npi_ldexp",
+        script=writes("broadcast_mul", 'np.ones((0, 2), "f"), [[1, 1]]'),
+    ),
+    _kept_beside_empty(
+        "empty-tensordot-keeps-gradient",
+        "With one empty factor, the gradient of the other",
+        source="src/operator/numpy/np_tensordot_op-inl.h: TensordotBackwardImpl",
+        operators="_npi_tensordot _npi_tensordot_int_axes _npi_dot",
+        script=writes("_npi_tensordot_int_axes", 'np.ones((0, 2), "f"), ramp(2, 3), axes=1'),
+    ),
+    _kept_beside_empty(
+        "empty-prelu-keeps-gradient",
+        "With an empty batch, the gradient of PReLU's slopes",
+        of="gamma",
+        source="src/operator/leaky_relu-inl.h: LeakyReLUGradCompute",
+        operators="LeakyReLU",
+        script=writes("LeakyReLU", 'np.ones((0, 2), "f"), [1, 1], act_type="prelu"'),
+    ),
+    _kept_beside_empty(
+        "empty-instance-norm-keeps-gradient",
+        "With an empty batch, the gradient of gamma and of beta",
+        of="gamma beta",
+        source="src/operator/instance_norm-inl.h: InstanceNormBackward",
+        operators="InstanceNorm",
+        builds=(V2,),
+        script=writes("InstanceNorm", 'np.ones((0, 1, 2), "f"), [1], [0]'),
+    ),
+]

@@ -1,0 +1,412 @@
+"""Defects of the normalisation layers."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opcfg.catalog.normalization import local_response_norm
+from opcfg.catalog.templates import along, single
+from opcfg.defects.cures import Rewrite, Setting
+from opcfg.defects.effects import (
+    BACKWARD,
+    INFERENCE,
+    Buffer,
+    Computes,
+    Crashes,
+    Garbage,
+    OnlyAt,
+    Raises,
+    Shows,
+    Within,
+)
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
+from opcfg.defects.register.convolution import (
+    IMAGES,
+    head_may_be_blocked,
+    may_be_blocked,
+    times_one,
+)
+from opcfg.defects.register.pooling import in_float32, rounded, running_sum
+from opcfg.defects.scene import Scene
+from opcfg.defects.scripts import gives, refuses, runs, runs_backward
+from opcfg.graph.graph import Graph, Node, Source
+from opcfg.graph.program import Call
+from opcfg.graph.terms import Term, op, replaced, same
+from opcfg.numerics.arrays import Array, epsilon
+from opcfg.numerics.symptoms import Symptom
+from opcfg.spec.args import Link
+
+_BATCH_NORMS = "BatchNorm BatchNorm_v1 _contrib_SyncBatchNorm _contrib_BatchNormWithReLU"
+_ONES = 'np.ones((2, 4, 3, 3), "f")'
+
+
+def _with_one_changed(
+    graph: Graph, node: Node, inner: Term, port: int, change: Callable[[Any], Term]
+) -> Graph:
+    """`inner` in the place of a normalisation, with `change` applied to one of its outputs."""
+    count = 3 if node.attrs.get("output_mean_var") else 1
+    outputs = graph.outputs or tuple(graph.output(place) for place in range(count))
+    graph = replaced(graph, node, change(inner[port]))
+    made = graph.by_name[node.name].sources[0]
+    assert isinstance(made, Link)
+
+    def moved(source: Source) -> Source:
+        if isinstance(source, Link) and source.node == node.name:
+            return Link(node.name) if source.port == port else Link(made.node, source.port)
+        return source
+
+    nodes = tuple(replace(other, inputs=other.bind(moved)) for other in graph.nodes)
+    return replace(graph, nodes=nodes, outputs=tuple(map(moved, outputs)))
+
+
+def _with_separate_relu(graph: Graph, node: Node) -> Graph:
+    plain = Term("BatchNorm", node.inputs, node.attrs)
+    return _with_one_changed(graph, node, plain, 0, lambda out: op("relu", out))
+
+
+def _by_mean_square(
+    scene: Scene,
+    node: Node,
+    data: Array,
+    gamma: Array,
+    beta: Array,
+    eps: float = 1e-3,
+    fix_gamma: bool = True,
+) -> Array:
+    """The variance's error is a constant here, since backward treats it as one."""
+    given = scene.values(node.sources[0])
+    rows = np.float32(given).reshape(*data.shape[:2], math.prod(data.shape[2:]))
+    share = np.float32(data.shape[1]) / np.float32(data.size)
+    mean, square = (share * x.cumsum(2)[..., -1].cumsum(0)[-1] for x in (rows, rows * rows))
+    others = (0, *range(2, data.ndim))
+    variance = data.var(others) + (square - mean * mean - given.var(others))
+    scale = (1 if fix_gamma else gamma) / np.sqrt(variance + single(eps))
+    centred = data - data.mean(others, keepdims=True)
+    return np.asarray(centred * along(scale, 1, data.ndim) + along(beta, 1, data.ndim))
+
+
+def _l2_in_half(data: Array, mode: str = "instance", eps: float = 1e-10) -> Array:
+    """The sum starts from eps."""
+    lead = data.shape[: 1 if mode == "instance" else 2]
+    rows = rounded(data, "float16").reshape(*lead, math.prod(data.shape[len(lead) :]))
+    axis = 1 if mode == "channel" else -1
+    terms = np.insert(np.moveaxis(rows * rows, axis, -1), 0, eps, -1)
+    norm = np.sqrt(np.expand_dims(running_sum(terms, "float16"), axis))
+    return np.asarray(rows / norm).reshape(data.shape)
+
+
+def _largest_square_so_far(data: Array) -> Array:
+    """Of the channels that have entered a window of 5 which slides up from channel 0."""
+    squares = np.pad(data * data, [(0, 0), (0, 2), (0, 0), (0, 0)])
+    return np.maximum.accumulate(squares, 1)[:, 2:]
+
+
+def _sliding_error(data: Array, alpha: float = 1e-4, knorm: float = 2) -> Array:
+    """Running error: up to channel c there are 2c + 3 roundings of a sum of at most 5 squares."""
+    roundings = along(2 * np.arange(data.shape[1]) + 3, 1, 4)
+    drift = alpha * roundings * epsilon("float32") / 2 * _largest_square_so_far(data)
+    right = local_response_norm(data, 5, alpha, 0.75, knorm)
+    base = np.abs(data / right) ** (1 / 0.75)
+    return np.nan_to_num(np.abs(right) * (np.maximum(1 - drift / base, 0) ** -0.75 - 1))
+
+
+_TIMES_ONE = Rewrite(lambda node, data: same(node, data=times_one(data)))
+
+DEFECTS = [
+    Defect(
+        "batchnorm-updates-in-backward",
+        "A forward pass in training leaves the moving statistics alone; only backward updates "
+        "them. Re-estimating them by forward passes does nothing.",
+        severity=SERIOUS,
+        source="src/operator/nn/batch_norm.cc: BatchNormBackwardImpl",
+        operators=_BATCH_NORMS,
+        when=lambda training, use_global_stats=False: training and not use_global_stats,
+        effect=Computes(
+            updates={
+                "moving_mean": lambda moving_mean: moving_mean,
+                "moving_var": lambda moving_var: moving_var,
+            },
+            at=(Call,),
+        ),
+        workaround="Call backward as well.",
+        debatable="It may be the old design, but the documentation puts the update in the forward "
+        "pass.",
+        script="""
+            mean = array([0])
+            with mx.autograd.record():
+                call("BatchNorm", [[2], [6]], [1], [0], mean, [1], momentum=0.5)
+            close(mean, [2])
+        """,
+    ),
+    Defect(
+        "batchnorm-overwrites-gamma",
+        "With `fix_gamma`, a forward pass overwrites the caller's gamma with ones.",
+        severity=EDGE,
+        source="src/operator/nn/batch_norm.cc: BatchNormForwardImpl",
+        operators=_BATCH_NORMS,
+        when=lambda fix_gamma=True: fix_gamma,
+        effect=Computes(updates={"gamma": lambda gamma: np.ones_like(gamma)}),
+        cure=Rewrite(lambda node, gamma: same(node, gamma=times_one(gamma))),
+        workaround="Pass a copy of gamma.",
+        debatable="It is deliberate, but gamma is not declared as a mutable input.",
+        script="""
+            gamma = array(np.array([3.0]))
+            with mx.autograd.record():
+                call("BatchNorm", np.array([[2.0], [6.0]]), gamma, *np.ones((3, 1)))
+            close(gamma, [3])
+        """,
+    ),
+    Defect(
+        "batchnorm-relu-predict-gradient",
+        "Recorded with `train_mode=False`, the gradient is wrong: forward does not note where the "
+        "ReLU was active, and backward reads uninitialised memory for that.",
+        severity=SERIOUS,
+        source="src/operator/nn/dnnl/dnnl_batch_norm-inl.h: _GetFwd",
+        operators="_contrib_BatchNormWithReLU",
+        kernel="onednn",
+        when=lambda training: not training,
+        effect=Garbage(at=BACKWARD),
+        cure=Rewrite(_with_separate_relu),
+        workaround="Use BatchNorm and a separate ReLU.",
+        script="""
+            x = np.reshape(np.float32([-1, 1, 2, -2]), (1, 1, 2, 2))
+            dx = gradients("_contrib_BatchNormWithReLU", x, [1], [0], [0], [1], eps=0,
+                           training=False)
+            close(dx[0].ravel(), [0, 1, 1, 0])
+        """,
+    ),
+    Defect(
+        "batchnorm-clears-gamma-gradient",
+        "With `fix_gamma`, gamma's gradient buffer is zeroed under `grad_req='add'`.",
+        severity=EDGE,
+        source="src/operator/nn/dnnl/dnnl_batch_norm-inl.h: DNNLBatchNormBackwardImpl",
+        operators="BatchNorm _contrib_BatchNormWithReLU",
+        kernel="onednn",
+        when=lambda fix_gamma=True: fix_gamma,
+        effect=Buffer(held=0, of="gamma"),
+        cure=Rewrite(lambda node, gamma: same(node, gamma=times_one(gamma))),
+        workaround="Multiply gamma by 1 first.",
+        script="""
+            x = np.arange(4, dtype="f").reshape(2, 1, 1, 2)
+            close(gradients("BatchNorm", x, [1], [0], [0], [1], request="add", before=5)[1], [5])
+        """,
+    ),
+    Defect(
+        "batchnorm-axis-after-convolution",
+        "Next to a convolution, backward raises unless the data has four axes and `axis` is 1. So "
+        "a 1-D or 3-D convolution with a BatchNorm cannot be trained.",
+        severity=SERIOUS,
+        source="src/operator/nn/dnnl/dnnl_batch_norm-inl.h: DNNLBatchNormBackwardImpl",
+        operators="BatchNorm _contrib_BatchNormWithReLU",
+        kernel="onednn",
+        when=lambda scene, node, data, axis=1: (
+            (axis != 1 or data.ndim != 4)
+            and (may_be_blocked(scene, node.inputs["data"]) or head_may_be_blocked(scene, node))
+        ),
+        effect=Raises("Check failed: !is_view", at=BACKWARD),
+        cpu="with AVX2 at least",
+        cure=Rewrite(
+            lambda graph, node, data: _with_one_changed(
+                graph, node, same(node, data=times_one(data)), 0, times_one
+            )
+        ),
+        workaround="Multiply the data and the result by 1, or switch oneDNN off for training.",
+        script=IMAGES
+        + runs_backward("BatchNorm", "blocked(x), *[ramp(5)] * 4, axis=3, head=blocked(x)"),
+    ),
+    Defect(
+        "batchnorm-parameter-size",
+        "A gamma of the wrong length is accepted. On 2.0.0b1 only BatchNormWithReLU accepts it.",
+        severity=EDGE,
+        source="src/operator/contrib/batch_norm_relu.cc: BatchNormWithReLUShape",
+        operators="BatchNorm _contrib_BatchNormWithReLU",
+        when=lambda node, release, data, gamma, axis=1: (
+            (release == 1 or node.operator != "BatchNorm")
+            and -data.ndim <= axis < data.ndim
+            and gamma.shape != (data.shape[axis],)
+        ),
+        effect=Shows(Symptom.ACCEPTED),
+        script=refuses(
+            "_contrib_BatchNormWithReLU", f'{_ONES}, np.ones(5, "f"), *np.ones((3, 4), "f")'
+        ),
+    ),
+    Defect(
+        "sync-batchnorm-cancellation",
+        "The variance is the mean square less the squared mean, so data far from 0 is normalised "
+        "wrongly.",
+        severity=PRECISION,
+        source="src/operator/contrib/sync_batch_norm-inl.h: SyncBatchNorm::Forward",
+        operators="_contrib_SyncBatchNorm",
+        when=lambda data, training, use_global_stats=False: (
+            training and not use_global_stats and data.size
+        ),
+        effect=Computes(_by_mean_square),
+        cure=Rewrite(
+            lambda node: Term(
+                "BatchNorm",
+                node.inputs,
+                {name: value for name, value in node.attrs.items() if name not in ("key", "ndev")},
+            )
+        ),
+        workaround="On one device, use BatchNorm.",
+        script="""
+            with mx.autograd.train_mode():
+                y = call("_contrib_SyncBatchNorm", [[9999], [10001]], [1], [0], [0], [1], key="one")
+            close(y, [[-1], [1]], rtol=0.01)
+        """,
+    ),
+    Defect(
+        "layernorm-variance-for-std",
+        "From 1,024 rows of 1,024 elements on, the third output is the variance and not the "
+        "standard deviation.",
+        severity=EDGE,
+        source="src/operator/nn/dnnl/dnnl_layer_norm.cc: DNNLLayerNormFwd::Execute",
+        operators="LayerNorm",
+        kernel="onednn",
+        when=lambda output_mean_var: output_mean_var,
+        effect=Computes(lambda right, data: (*right()[:2], data.var(-1, keepdims=True))),
+        builds=(V2,),
+        cure=Setting(native=True),
+        workaround="Switch oneDNN off.",
+        script="""
+            x, ones = np.resize(np.float32([-3, 3]), (1024, 1024)), np.ones(1024, "f")
+            close(call("LayerNorm", x, ones, ones, output_mean_var=True)[2][0], [3])
+        """,
+    ),
+    Defect(
+        "layernorm-empty-batch",
+        "An empty batch divides by zero, which raises `FloatingPointError`.",
+        severity=EDGE,
+        source="src/operator/nn/dnnl/dnnl_layer_norm.cc: SupportDNNLLayerNorm",
+        operators="LayerNorm",
+        when=lambda data: len(data) == 0,
+        effect=Crashes("SIGFPE"),
+        builds=(V2,),
+        workaround="Skip empty batches.",
+        script=runs("LayerNorm", 'np.ones((0, 2, 3), "f"), [1, 1], [0, 0], axis=1'),
+    ),
+    Defect(
+        "instance-norm-empty-batch",
+        "An empty batch kills the process with SIGFPE.",
+        severity=EDGE,
+        source="src/operator/instance_norm-inl.h: InstanceNormOp::Forward",
+        operators="InstanceNorm",
+        when=lambda data: 0 in data.shape[:2],
+        effect=Crashes("SIGFPE"),
+        builds=(V1,),
+        workaround="Skip empty batches.",
+        script=runs("InstanceNorm", "np.ones((0, 1, 2), 'f'), [1], [0]"),
+    ),
+    Defect(
+        "groupnorm-zero-groups",
+        "`num_groups=0` divides by zero, which kills the process: 1.9.1 with SIGFPE, and 2.0.0b1 "
+        "with SIGABRT.",
+        severity=EDGE,
+        source="src/operator/nn/group_norm.cc: GroupNormShape",
+        operators="GroupNorm",
+        when=lambda num_groups: num_groups == 0,
+        effect=Crashes("SIGFPE", at=INFERENCE),
+        script=runs("GroupNorm", "[[[1]]], [1], [0], num_groups=0"),
+    ),
+    Defect(
+        "l2-normalization-float16-sum",
+        "float16 squares are summed in float16, so a long axis is not normalised.",
+        severity=EDGE,
+        source="src/operator/l2_normalization.cc: L2NormalizationOpCPU::Forward",
+        operators="L2Normalization",
+        dtypes="float16",
+        effect=Computes(_l2_in_half),
+        cure=Rewrite(in_float32),
+        workaround="Cast to float32 first.",
+        script=gives(
+            "L2Normalization",
+            'np.ones((1, 4096), "float16")',
+            "np.full((1, 4096), 1 / 64), rtol=0.01",
+        ),
+    ),
+    Defect(
+        "lrn-sliding-sum",
+        "A window of 5 slides by adding and subtracting squares. So a large channel spoils the "
+        "small ones after it, and an infinity or NaN makes NaN of them all.",
+        severity=EDGE,
+        operators="LRN",
+        kernel="onednn",
+        when=lambda nsize, beta=0.75: nsize == 5 and beta == 0.75,
+        effect=(
+            Within(_sliding_error),
+            OnlyAt(
+                lambda data, got: (
+                    np.isnan(got) & ~np.isfinite(np.float32(_largest_square_so_far(data)))
+                )
+            ),
+        ),
+        cpu="with AVX2 at least",
+        cure=Setting(native=True),
+        workaround="Switch oneDNN off.",
+        aliases=("lrn-infinity-spreads",),
+        script="""
+            x = np.ones((1, 16, 3, 5), "f")
+            x[:, 0] = 1e5
+            close(call("LRN", x, nsize=5, alpha=0.5)[0, 8, 0, :1], [2.5**-0.75])
+        """,
+    ),
+    Defect(
+        "lrn-bfloat16-aborts",
+        "bfloat16 without oneDNN aborts the process, where other dtypes raise.",
+        severity=EDGE,
+        operators="LRN",
+        dtypes="bfloat16",
+        kernel="native",
+        effect=Crashes("SIGABRT"),
+        builds=(V2,),
+        cure=Rewrite(in_float32),
+        workaround="Cast to float32 first.",
+        script=runs("LRN", 'bfloat16(np.ones((1, 3, 1, 1), "f")), nsize=3'),
+    ),
+    Defect(
+        "lrn-ignores-add",
+        "The native gradient overwrites the buffer under `grad_req='add'`.",
+        severity=EDGE,
+        source="src/operator/nn/lrn-inl.h: LRNBackward",
+        operators="LRN",
+        kernel="native",
+        effect=Buffer(held=0),
+        cure=_TIMES_ONE,
+        workaround="Multiply the data by 1 first.",
+        script="""
+            (dx,) = gradients("LRN", [[[[1]]]], nsize=1, alpha=0, knorm=1, request="add", before=5)
+            close(dx, [[[[6]]]])
+        """,
+    ),
+    Defect(
+        "lrn-gradient-before-convolution",
+        "The gradient is wrong if the head gradient is in oneDNN's layout, as it is when a "
+        "convolution follows.",
+        severity=SERIOUS,
+        source="src/operator/nn/dnnl/dnnl_lrn-inl.h: DNNLLRNBackward",
+        operators="LRN",
+        kernel="onednn",
+        when=head_may_be_blocked,
+        # The elements are mixed up in the order of the layout that oneDNN chose.
+        effect=Garbage(at=BACKWARD),
+        cpu="with AVX2 at least",
+        cure=Rewrite(lambda node: times_one(same(node))),
+        workaround="Multiply the result by 1, or switch oneDNN off for training.",
+        script=IMAGES + 'right = gradients("LRN", x, nsize=3, alpha=0.5, head=x)[0]\n'
+        'close(gradients("LRN", x, nsize=3, alpha=0.5, head=blocked(x))[0], right, atol=1e-3)',
+    ),
+    Defect(
+        "lrn-even-window",
+        "An even `nsize` is accepted, though the native kernel refuses it.",
+        severity=EDGE,
+        source="src/operator/nn/lrn.cc: LRNComputeExCPU",
+        operators="LRN",
+        kernel="onednn",
+        when=lambda nsize: nsize % 2 == 0,
+        effect=Shows(Symptom.ACCEPTED),
+        script=refuses("LRN", f"{_ONES}, nsize=2"),
+    ),
+]

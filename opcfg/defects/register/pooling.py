@@ -1,0 +1,197 @@
+"""Defects of pooling."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opcfg.catalog.templates import single
+from opcfg.catalog.windows import Sizes, is_channels_last
+from opcfg.defects.cures import Rewrite, Setting
+from opcfg.defects.effects import BACKWARD, INFERENCE, Computes, Garbage, Raises
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
+from opcfg.defects.scene import Scene
+from opcfg.defects.scripts import gives, runs, runs_backward
+from opcfg.graph.graph import Node, Source
+from opcfg.graph.terms import Term, op, same
+from opcfg.numerics.arrays import Array, float_info, narrow, widen
+from opcfg.spec import DROP
+
+
+def in_float32(scene: Scene, node: Node, data: Source) -> Term:
+    return op("Cast", same(node, data=op("Cast", data, dtype="float32")), dtype=scene.dtype)
+
+
+def rounded(values: Array, dtype: str) -> Array:
+    """To 16 bits as mshadow does it: float16 to nearest, and bfloat16 towards zero."""
+    if dtype == "bfloat16":
+        values = (np.asarray(values, "float32").view("uint32") & 0xFFFF0000).view("float32")
+    return widen(narrow(values, dtype))
+
+
+def running_sum(terms: Array, dtype: str) -> Array:
+    """The sum over the last axis, rounded to a 16-bit `dtype` after each term."""
+    if dtype == "float16" and terms.shape[-1]:
+        return widen(np.cumsum(narrow(terms, dtype), -1, dtype)[..., -1])
+    total = np.zeros(terms.shape[:-1])
+    for term in np.moveaxis(terms, -1, 0):
+        total = rounded(total + term, dtype)
+    return total
+
+
+def _adaptive_in_half(scene: Scene, data: Array, output_size: Sizes = (1,)) -> Array:
+    dtype, counts = scene.dtype, np.broadcast_to(output_size, 2)
+    out = np.zeros((*data.shape[:2], *counts))
+    for place in np.ndindex(*counts):
+        spans = zip(place, data.shape[2:], counts, strict=True)
+        cells = data[(..., *(slice(i * n // m, -(-(i + 1) * n // m)) for i, n, m in spans))]
+        height, width = cells.shape[2:]
+        total = running_sum(cells.reshape(*data.shape[:2], height * width), dtype)
+        out[(..., *place)] = total / width / height
+    return out
+
+
+def _lowest(scene: Scene) -> float:
+    return float(float_info(scene.dtype).min)
+
+
+def _channels_last(scene: Scene, node: Node, data: Source) -> Term:
+    """oneDNN does not get this layout. It gets no dtype that float32 cannot hold."""
+    rank = scene.values(data).ndim
+    moved = op("transpose", op("Cast", data, dtype="float32"), axes=(0, *range(2, rank), 1))
+    pooled = same(node, data=moved, layout=("NWC", "NHWC", "NDHWC")[rank - 3])
+    back = op("transpose", pooled, axes=(0, rank - 1, *range(1, rank - 1)))
+    return op("Cast", back, dtype=scene.dtype)
+
+
+def _with_longer_end(node: Node, data: Source, kernel: Sizes, layout: str | None = None) -> Term:
+    """Copies of the last element leave the maximum of a window that overhangs as it is."""
+    axis = 1 if is_channels_last(layout) else 2
+    last = op("slice_axis", data, axis=axis, begin=-1, end=None)
+    longer = op("Concat", data, *[last] * (kernel[0] - 1), dim=axis, num_args=kernel[0])
+    return same(node, data=longer, pooling_convention=DROP)
+
+
+def _average_in_float32(
+    right: Any, data: Array, kernel: Sizes = (), global_pool: bool = False
+) -> Array:
+    count = math.prod(data.shape[2:] if global_pool else kernel)
+    return np.asarray(right() * count * single(1 / count))
+
+
+_FLOATS = "float16 bfloat16 float32 float64"
+
+DEFECTS = [
+    Defect(
+        "max-pooling-predict-gradient",
+        "Recorded with `train_mode=False`, the gradient is misplaced or missing: forward does not "
+        "note where the maxima were, and backward reads uninitialised memory for them.",
+        severity=SERIOUS,
+        source="src/operator/nn/dnnl/dnnl_pooling.cc: DNNLPoolingFwd::Init",
+        operators="Pooling",
+        kernel="onednn",
+        when=lambda training, pool_type="max", layout=None: (
+            pool_type == "max" and not training and not is_channels_last(layout)
+        ),
+        effect=Garbage(at=BACKWARD),
+        cure=Rewrite(_channels_last),
+        workaround="Pool with the channels last, record in training mode, or switch oneDNN off.",
+        script="""
+            x = [[[[1, 2, 3, 4], [5, 6, 7, 8]]]]
+            (dx,) = gradients("Pooling", x, kernel=(2, 2), stride=(2, 2), training=False)
+            close(dx[0, 0], [[0, 0, 0, 0], [0, 1, 0, 1]])
+        """,
+    ),
+    Defect(
+        "max-pooling-drops-nan",
+        "NaN in a window is ignored, which hides a diverged model.",
+        severity=EDGE,
+        source="src/operator/nn/pool.h: pool_max_2d_nchw_cpu",
+        operators="Pooling",
+        dtypes=_FLOATS,
+        when=lambda data, pool_type="max": pool_type == "max" and np.isnan(data).any(),
+        effect=Computes(
+            lambda scene, right, data: right(data=np.where(np.isnan(data), _lowest(scene), data))
+        ),
+        script='close(call("Pooling", [[[1, np.nan]]], kernel=(2,)), [[[np.nan]]])',
+    ),
+    Defect(
+        "max-pooling-floor",
+        "The maximum starts from the lowest finite number, so a window of -inf gives that number.",
+        severity=EDGE,
+        source="src/operator/nn/pool.h: pool_max_2d_nchw_cpu",
+        operators="Pooling",
+        dtypes=_FLOATS,
+        when=lambda data, pool_type="max": pool_type == "max" and np.isneginf(data).any(),
+        effect=Computes(lambda scene, right: np.maximum(right(), _lowest(scene))),
+        script='close(call("Pooling", [[[-np.inf, -np.inf]]], kernel=(2,)), [[[-np.inf]]])',
+    ),
+    Defect(
+        "pooling-same-raises",
+        "`pooling_convention='same'` is offered for 1-D max pooling alone, and there it raises an "
+        "index error.",
+        severity=EDGE,
+        source="src/operator/nn/pooling.cc: PoolingShape",
+        operators="Pooling",
+        when=lambda pooling_convention, pool_type="max": (
+            pooling_convention == "same" and pool_type == "max"
+        ),
+        effect=Raises(r"index = 1 must be in range \[0, 1\)", at=INFERENCE),
+        cure=Rewrite(_with_longer_end),
+        workaround="Append `kernel - 1` copies of the last element, and use 'valid'.",
+        script=runs("Pooling", '[[[1, 2, 3]]], kernel=2, stride=2, pooling_convention="same"'),
+    ),
+    Defect(
+        "adaptive-pooling-half-sum",
+        "16-bit floats are summed in 16 bits, so the average of a large window is far too small.",
+        severity=EDGE,
+        source="src/operator/contrib/adaptive_avg_pooling.cc: "
+        "SpatialAdaptiveAveragePooling_updateOutput_frame",
+        operators="_contrib_AdaptiveAvgPooling2D",
+        dtypes="float16 bfloat16",
+        effect=Computes(_adaptive_in_half),
+        cure=Rewrite(in_float32),
+        workaround="Cast to float32 first.",
+        script="""
+            x = np.ones((1, 1, 64, 64), "float16")
+            close(call("_contrib_AdaptiveAvgPooling2D", x, output_size=1), [[[[1]]]])
+        """,
+    ),
+    Defect(
+        "adaptive-pooling-backward-dtype",
+        "If the output's size divides the input's, backward sends float16 and float64 to oneDNN, "
+        "and raises.",
+        severity=EDGE,
+        source="src/operator/contrib/adaptive_avg_pooling.cc: AdaptiveAvgPoolOpBackwardExCPU",
+        operators="_contrib_AdaptiveAvgPooling2D",
+        dtypes="float16 float64",
+        when=lambda moment, data, output_size=(1,): (
+            not (moment.program.environment.native or np.mod(data.shape[2:], output_size).any())
+        ),
+        effect=Raises("unknown type for oneDNN", at=BACKWARD),
+        builds=(V2,),
+        cure=Setting(native=True),
+        workaround="Switch oneDNN off.",
+        script=runs_backward(
+            "_contrib_AdaptiveAvgPooling2D", "np.ones((1, 1, 4, 4)), output_size=2"
+        ),
+    ),
+    Defect(
+        "old-pooling-in-float32",
+        "In float64, an average has only float32's precision.",
+        severity=PRECISION,
+        source="src/operator/pooling_v1-inl.h: PoolingV1Op::Forward",
+        operators="Pooling_v1",
+        dtypes="float64",
+        when=lambda pool_type: pool_type == "avg",
+        effect=Computes(_average_in_float32),
+        builds=(V1,),
+        cure=Rewrite(lambda node, data: op("Pooling", data, **node.attrs)),
+        workaround="Use `Pooling`.",
+        script=gives(
+            "Pooling_v1",
+            "np.ones((1, 1, 1, 3)), kernel=(1, 3), pool_type='avg'",
+            "[[[[1]]]], rtol=1e-12",
+        ),
+    ),
+]
