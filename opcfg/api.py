@@ -14,10 +14,10 @@ from opcfg.backend.loader import shape_semantics
 from opcfg.backend.model import Model
 from opcfg.backend.signatures import Unsupported
 from opcfg.checks.result import Result
-from opcfg.defects import REGISTER
+from opcfg.defects.register import REGISTER
+from opcfg.graph.graph import Graph
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.compare import compare_all
-from opcfg.numerics.graph import Graph
 from opcfg.numerics.reference import Expected, expect, in_canonical_form
 from opcfg.report.report import Report
 from opcfg.runner.jobs import Job, batches, plan
@@ -125,12 +125,12 @@ def build(case: Case, *, seed: int = 0) -> Built:
         raise OpcfgError(f"{case.id}: build the float case, and pass its symbol to `quantize`")
     try:
         graph = instantiate(case, seed)
-        numpy_shapes = symbols.needs_numpy_shapes(graph)
+        numpy_shapes = graph.needs_numpy_shapes
         with shape_semantics(numpy_shapes):
             symbol = symbols.build_symbol(graph)
             if case.subgraph:
                 symbol = subgraphs.fuse(symbol, case.subgraph, graph.data)
-            model = Model.of(graph, symbol)
+            model = Model.of(graph, symbol, case.memory)
     except Unsupported as reason:
         raise OpcfgError(f"{case.id}: {reason}") from None
     return Built(case, model.block, list(model.arrays(graph.data).values()), model.names, graph)

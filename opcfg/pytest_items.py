@@ -9,7 +9,7 @@ import pytest
 from opcfg.api import Built, build
 from opcfg.checks.result import Result, Status
 from opcfg.config import load_config
-from opcfg.defects import REGISTER
+from opcfg.defects.register import REGISTER
 from opcfg.report.terminal import describe, rerun_options
 from opcfg.runner.jobs import Job, plan
 from opcfg.runner.verdicts import Judge

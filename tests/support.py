@@ -6,7 +6,7 @@ import sys
 from importlib.metadata import version
 
 import opcfg
-from opcfg.defects import REGISTER
+from opcfg.defects.register import REGISTER
 from opcfg.runner.jobs import Job
 from opcfg.runner.verdicts import Judge
 

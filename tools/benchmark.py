@@ -26,10 +26,11 @@ from opcfg.backend import symbols
 from opcfg.backend.instantiate import instantiate
 from opcfg.backend.loader import is_mxnet1, shape_semantics
 from opcfg.backend.subgraphs import backend_name
-from opcfg.checks.perform import perform
-from opcfg.checks.trial import Subject
+from opcfg.graph.symbol_json import to_json
 from opcfg.model.calibration import calibrate_all
 from opcfg.model.recipe import Recipe, cook
+from opcfg.runner.attempt import Attempt
+from opcfg.runner.jobs import Job
 from opcfg.spec.int8 import OWN_CALIBRATORS, Int8
 
 mx = opcfg.load_mxnet()
@@ -83,16 +84,16 @@ def fusion_by_hand(activation):
 def checks():
     cases = declared(*OPERATORS.split())
     cases = [case for case in cases if all(t.dtype in (None, "float32") for t in case.tensors())]
-    cases = [case for case in cases if perform(Subject(case, 0), "forward").status == "passed"]
+    cases = [case for case in cases if Attempt(Job(case, "forward"))().result.status == "passed"]
     graphs = [instantiate(case, 0) for case in cases]
     with shape_semantics(numpy=True):
-        ours = seconds(lambda: [perform(Subject(case, 0), "forward") for case in cases])
+        ours = seconds(lambda: [Attempt(Job(case, "forward"))() for case in cases])
         block = seconds(lambda: list(map(by_hand, graphs)))
         floor = seconds(lambda: [by_hand(graph, imperative=True) for graph in graphs])
     yield f"forward check over a block by hand ({len(cases)} cases)", ours / block
     yield "imperative call over a block by hand", floor / block
     cases = declared("conv+bn+act/bn.fix_gamma=False/*") * 10
-    ours = seconds(lambda: [perform(Subject(case, 0), "fusion") for case in cases])
+    ours = seconds(lambda: [Attempt(Job(case, "fusion"))() for case in cases])
     theirs = seconds(lambda: [fusion_by_hand(case.args["act.act_type"]) for case in cases])
     yield "fusion check over MXNet's way", ours / theirs
 
@@ -203,7 +204,7 @@ def quantize_net(net, images, mode, setting):
 
 def prepare(study, settings):
     for setting, table in zip(settings, calibrate_all(study, settings), strict=True):
-        cook(study.network.text(), study.load("params"), Recipe(setting, table))
+        cook(to_json(study.network), study.load("params"), Recipe(setting, table))
 
 
 def model():

@@ -1,7 +1,6 @@
 """Models as MXNet stores them: a symbol's JSON and a file of parameters."""
 
 import ctypes
-import json
 import tempfile
 import zipfile
 from collections.abc import Mapping
@@ -20,16 +19,6 @@ from opcfg.spec.errors import OpcfgError
 def load_symbol(text: str) -> Any:
     sym = load_mxnet().sym
     return (sym.load_json if is_mxnet1() else sym.fromjson)(text)
-
-
-def fused_groups(symbol: Any) -> dict[str, list[str]]:
-    """Each fused node's name, with the names of the operators that it holds."""
-    return {
-        node["name"]: [inner["name"] for inner in held["nodes"] if inner["op"] != "null"]
-        for node in json.loads(symbol.tojson())["nodes"]
-        for held in node.get("subgraphs", [])[:1]
-        if node["op"].startswith("_sg_")
-    }
 
 
 def read_params(path: Path) -> dict[str, Array]:

@@ -10,12 +10,13 @@ import numpy as np
 
 from opcfg.backend import symbols
 from opcfg.backend.loader import is_mxnet1, load_mxnet, shape_semantics
+from opcfg.graph.graph import Graph, Node, Source
+from opcfg.graph.terms import body_graph
 from opcfg.numerics import fills
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.graph import Graph, Source, Step
 from opcfg.numerics.reference import expect_everywhere
-from opcfg.spec.args import DROP, Derived, Link, is_input, parameters
-from opcfg.spec.case import SINGLE, Case, Node
+from opcfg.spec.args import DROP, Body, Derived, Link, is_input, parameters
+from opcfg.spec.case import SINGLE, Case, CaseNode
 from opcfg.spec.errors import OpcfgError, SpecError
 from opcfg.spec.tensor import Shape, Tensor
 
@@ -26,11 +27,19 @@ MAX_ELEMENTS = 2**27
 def instantiate(case: Case, seed: object) -> Graph:
     _require_room(case, None, sum(math.prod(tensor.shape or ()) for tensor in case.tensors()))
     maker = _Maker(case, seed)
-    for node in case.nodes:
-        maker.add(node)
+    for declared in case.nodes:
+        maker.add(declared)
     for name in sorted(maker.tensors.keys() - maker.data.keys()):
         raise SpecError.at(case.entry, name, "MXNet cannot infer its shape; state one")
-    return maker.graph(maker.steps, case.outputs)
+    return maker.graph(maker.nodes, case.outputs)
+
+
+def sketch(case: Case, seed: object) -> Graph:
+    """The case's graph without asking MXNet: only inputs with a stated shape have values."""
+    maker = _Maker(case, seed)
+    for declared in case.nodes:
+        maker.nodes.append(maker.drafted(declared, dict(declared.args)))
+    return maker.graph(maker.nodes, case.outputs)
 
 
 def _require_room(case: Case, argument: str | None, elements: int) -> None:
@@ -40,7 +49,7 @@ def _require_room(case: Case, argument: str | None, elements: int) -> None:
 
 
 @cache
-def _set_up(setup: Callable[[Any], object]) -> None:
+def set_up(setup: Callable[[Any], object]) -> None:
     try:
         setup(load_mxnet())
     except Exception as error:
@@ -50,52 +59,55 @@ def _set_up(setup: Callable[[Any], object]) -> None:
 class _Maker:
     def __init__(self, case: Case, seed: object) -> None:
         self.case, self.seed = case, seed
-        self.steps: list[Step] = []
+        self.nodes: list[Node] = []
         self.tensors: dict[str, Tensor] = {}
         self.data: dict[str, Array] = {}
 
-    def graph(self, steps: list[Step], outputs: tuple[Link, ...] = ()) -> Graph:
-        return Graph(tuple(steps), outputs, self.tensors, self.data, self.case.memory)
+    def graph(self, nodes: list[Node], outputs: tuple[Link, ...] = ()) -> Graph:
+        return Graph(tuple(nodes), outputs, self.tensors, self.data)
 
-    def add(self, node: Node) -> None:
-        if node.facts.setup:
-            _set_up(node.facts.setup)
-        args = dict(node.args)
-        waiting = [name for name in node.derivation_order() if isinstance(args.get(name), Derived)]
-        step = self._step(node, args)
+    def add(self, declared: CaseNode) -> None:
+        if declared.facts.setup:
+            set_up(declared.facts.setup)
+        args = dict(declared.args)
+        waiting = [
+            name for name in declared.derivation_order() if isinstance(args.get(name), Derived)
+        ]
+        node = self.drafted(declared, args)
         # Inference may need a derived attribute, and a derived argument an inferred tensor.
         for may_infer in (False, True):
             for name in list(waiting):
                 needs = set(parameters(args[name].function))
-                undrawn = {k for k, v in step.bind(self._is_drawn).items() if not np.all(v)}
+                undrawn = {k for k, v in node.bind(self._is_drawn).items() if not np.all(v)}
                 if needs & undrawn and may_infer:
-                    self._draw_inferred(step)
+                    self._draw_inferred(node)
                 elif needs & (undrawn | set(waiting)):
                     continue
-                args[name] = node.derive(name, {**step.attrs, **self._values(step, needs)})
+                args[name] = declared.derive(name, {**node.attrs, **self._values(node, needs)})
                 waiting.remove(name)
-                step = self._step(node, args)
-        self._draw_inferred(step)
-        self.steps.append(step)
+                node = self.drafted(declared, args)
+        self._draw_inferred(node)
+        self.nodes.append(node)
 
-    def _step(self, node: Node, args: dict[str, Any]) -> Step:
-        """The step so far. Tensors whose shapes are known are drawn on the way."""
+    def drafted(self, declared: CaseNode, args: dict[str, Any]) -> Node:
+        """The node so far. Tensors whose shapes are known are drawn on the way."""
         attrs: dict[str, Any] = {}
         inputs: dict[str, Any] = {}
         for name, value in args.items():
             stem = f"arg{name}" if name.isdigit() else name
-            stem = stem if node.name == SINGLE else f"{node.name}_{stem}"
+            stem = stem if declared.name == SINGLE else f"{declared.name}_{stem}"
             if isinstance(value, Tensor | Link):
                 inputs[name] = self._source(stem, value)
             elif is_input(value):
                 inputs[name] = tuple(self._source(f"{stem}{i}", v) for i, v in enumerate(value))
-            elif value is not DROP and not isinstance(value, Derived):
+            elif value is not DROP and not isinstance(value, Derived | Body):
                 attrs[name] = value
-        return Step(node.name, node.facts, attrs, inputs, 1 if is_mxnet1() else 2)
+        bodies = tuple(body_graph(value) for value in args.values() if isinstance(value, Body))
+        return Node(declared.name, declared.facts, attrs, inputs, bodies, 1 if is_mxnet1() else 2)
 
     def _source(self, name: str, value: Tensor | Link) -> Source | tuple[Source, ...]:
         if isinstance(value, Link):
-            earlier = next(step for step in self.steps if step.name == value.node)
+            earlier = next(node for node in self.nodes if node.name == value.node)
             return earlier.inputs[value.port] if isinstance(value.port, str) else value
         self.tensors[name] = value
         if value.shape is not None and name not in self.data:
@@ -105,37 +117,37 @@ class _Maker:
     def _is_drawn(self, source: Source) -> bool:
         return isinstance(source, Link) or source in self.data
 
-    def _values(self, step: Step, needs: set[str]) -> dict[str, Any]:
-        step = replace(step, inputs={k: v for k, v in step.inputs.items() if k in needs})
-        if all(isinstance(source, str) for source in step.sources()):
-            return step.bind(lambda source: self.data[str(source)])
-        known = expect_everywhere(self.graph(self.steps))
-        return step.bind(lambda source: known[source].values)
+    def _values(self, node: Node, needs: set[str]) -> dict[str, Any]:
+        node = replace(node, inputs={k: v for k, v in node.inputs.items() if k in needs})
+        if all(isinstance(source, str) for source in node.sources):
+            return node.bind(lambda source: self.data[str(source)])
+        known = expect_everywhere(self.graph(self.nodes))
+        return node.bind(lambda source: known[source].values)
 
-    def _draw_inferred(self, step: Step) -> None:
+    def _draw_inferred(self, node: Node) -> None:
         """Draws what can be inferred so far. A later node may settle the rest."""
         missing = [name for name in self.tensors if name not in self.data]
         if not missing:
             return
-        graph = self.graph([*self.steps, step])
+        graph = self.graph([*self.nodes, node])
         stated = {name: tensor.dtype for name, tensor in self.tensors.items() if tensor.dtype}
         drawn = {name: values.dtype.name for name, values in self.data.items()}
-        with shape_semantics(symbols.needs_numpy_shapes(graph)):
+        with shape_semantics(graph.needs_numpy_shapes):
             symbol = symbols.build_symbol(graph, is_whole=False)
             shapes, _ = symbols.infer_shapes(symbol, {k: v.shape for k, v in self.data.items()})
             dtypes, _ = symbols.infer_dtypes(symbol, stated | drawn)
         for name in missing:
             if shapes.get(name) is not None:
                 self._draw(name, shapes[name], dtypes[name] or self.case.dtype)
-        self._draw_like_edge(step)
+        self._draw_like_edge(node)
 
-    def _draw_like_edge(self, step: Step) -> None:
+    def _draw_like_edge(self, node: Node) -> None:
         """An operand that broadcasts could have any shape, so it gets that of its edge."""
         missing = [name for name in self.tensors if name not in self.data]
-        edges = [source for source in step.sources() if isinstance(source, Link)]
+        edges = [source for source in node.sources if isinstance(source, Link)]
         if not (missing and edges):
             return
-        symbol = symbols.build_symbol(self.graph(self.steps, tuple(edges)))
+        symbol = symbols.build_symbol(self.graph(self.nodes, tuple(edges)))
         with shape_semantics(numpy=True):
             _, shapes = symbols.infer_shapes(symbol, {k: v.shape for k, v in self.data.items()})
         for shape in [shape for shape in shapes if shape is not None][:1]:

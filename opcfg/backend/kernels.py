@@ -5,13 +5,18 @@ import os
 import tempfile
 from dataclasses import dataclass
 
+from opcfg.graph.program import Environment
 
-def kernel_settings(native: bool, traced: bool) -> dict[str, str]:
+
+def kernel_settings(environment: Environment, traced: bool) -> dict[str, str]:
     """Environment variables for a process that has run no operator yet: they latch at first use."""
-    settings = {"DNNL_VERBOSE": str(int(traced))}
-    if native:
-        settings |= {"MXNET_ONEDNN_ENABLED": "0", "MXNET_MKLDNN_ENABLED": "0"}
-    return settings
+    settings = {"DNNL_VERBOSE": "1" if traced else "0"}
+    return settings | variables_of(environment)
+
+
+def variables_of(environment: Environment) -> dict[str, str]:
+    switches = ("MXNET_ONEDNN_ENABLED", "MXNET_MKLDNN_ENABLED") if environment.native else ()
+    return dict.fromkeys(switches, "0") | dict(environment.variables)
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Trace:
 
     def __enter__(self) -> "Trace":
         self._file = tempfile.TemporaryFile()
-        self._stdout = os.dup(1)
+        self._stdout, self._read = os.dup(1), 0
         os.dup2(self._file.fileno(), 1)
         return self
 
@@ -41,13 +46,15 @@ class Trace:
         self._file.close()
 
     def lines(self) -> list[list[str]]:
+        """What oneDNN has logged since the last look."""
         ctypes.pythonapi.fflush(None)
         descriptor = self._file.fileno()
-        text = os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
+        start, self._read = self._read, os.fstat(descriptor).st_size
+        text = os.pread(descriptor, self._read - start, start).decode(errors="replace")
         return [line.split(",") for line in text.splitlines() if "_verbose," in line]
 
     def primitives(self) -> list[Primitive]:
-        """Everything that oneDNN has executed since the trace was opened."""
+        """What oneDNN has executed since the last look."""
         return [_primitive(fields) for fields in self.lines() if fields[1] == "exec"]
 
 

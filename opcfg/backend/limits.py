@@ -3,8 +3,7 @@
 import re
 
 from opcfg.backend.probes import cpu_has_bfloat16
-from opcfg.spec.case import Case
-from opcfg.spec.operators import canonical
+from opcfg.graph.program import Moment
 
 # MXNet's ways of saying that it has no kernel for a dtype. They never excuse float32.
 _DTYPE_REFUSALS = re.compile(
@@ -61,6 +60,9 @@ _NEEDS_ONEDNN = re.compile(
     r"quantized\w+ is not implemented for CPU|only supported by MKL BLAS"
     r"|built without (oneDNN|MKLDNN)|relies on MKL-DNN"
 )
+_NO_KERNEL = re.compile(
+    r"not implemented for CPU|only (implemented in|available for) GPU|built without"
+)
 _REQUEST_REFUSALS = re.compile(
     r"Check failed: req(\[.+\])? [!=]= k(WriteTo|WriteInplace|AddTo)|req=\d is not supported"
 )
@@ -86,32 +88,38 @@ def error_text(error: BaseException) -> str:
     return f"{type(error).__name__}: {text.replace(': :', '::')}"[:600]
 
 
-def refuses_request(error: BaseException) -> bool:
+def refuses_request(message: str) -> bool:
     """Whether an operator declines to write in place, or to add to its output."""
-    return _REQUEST_REFUSALS.search(error_text(error)) is not None
+    return _REQUEST_REFUSALS.search(message) is not None
 
 
-def why_unsupported(case: Case, message: str) -> str | None:
+def lacks_kernel(message: str) -> bool:
+    """Whether the operator would raise this for any input."""
+    return _NO_KERNEL.search(message) is not None
+
+
+def why_unsupported(moment: Moment, message: str) -> str | None:
     """The reason, if `message` is MXNet declining something that it never offered."""
-    used = {case.dtype, *(tensor.dtype for tensor in case.tensors() if tensor.dtype)}
-    used |= {str(value) for name, value in case.args.items() if name == "dtype"}
+    graph = moment.graph
+    used = {values.dtype.name for values in graph.data.values()}
+    used |= {str(node.attrs.get("dtype")) for node in graph.nodes}
     others = " with ".join(sorted(used - {"float32", "None"}))
     if others and _DTYPE_REFUSALS.search(message):
         return f"no {others} kernel ({message})"
-    operands = {tensor.dtype or case.dtype for tensor in case.tensors() if tensor.role == "data"}
-    if len(operands) > 1 and case.nodes[0].facts.mixed and _MIXED_REFUSALS.search(message):
+    operands = {v.dtype.name for n, v in graph.data.items() if graph.tensors[n].role == "data"}
+    if len(operands) > 1 and graph.nodes[0].facts.mixed and _MIXED_REFUSALS.search(message):
         return f"operands must have one dtype ({message})"
     if "bfloat16" in used and "primitive descriptor" in message and not cpu_has_bfloat16():
         return "oneDNN has no bfloat16 kernels for this CPU"
-    for operator in case.ops:
-        if (refusal := _FEATURE_REFUSALS.get(canonical(operator))) and re.search(refusal, message):
+    for node in graph.find(*_FEATURE_REFUSALS):
+        if re.search(_FEATURE_REFUSALS[node.operator], message):
             return message
-    if case.native and _NEEDS_ONEDNN.search(message):
+    if moment.program.environment.native and _NEEDS_ONEDNN.search(message):
         return message
-    if case.int8 and _INT8_REFUSALS.search(message):
+    if moment.int8 and _INT8_REFUSALS.search(message):
         return f"MXNet's int8 kernels do not offer this ({message})"
-    shapes = [tensor.shape for tensor in case.tensors() if tensor.shape is not None]
-    is_legacy = not all(op.startswith("_np") for op in case.ops)
-    if is_legacy and any(0 in s or not s for s in shapes) and _EMPTY_REFUSALS.search(message):
+    is_legacy = not all(node.facts.operator.startswith("_np") for node in graph.nodes)
+    is_empty = any(values.size == 0 or values.ndim == 0 for values in graph.data.values())
+    if is_legacy and is_empty and _EMPTY_REFUSALS.search(message):
         return f"this classic operator takes no empty or 0-d input ({message})"
     return None

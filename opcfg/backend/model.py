@@ -9,9 +9,9 @@ from opcfg.backend.arrays import laid_out, to_mxnet, to_numpy
 from opcfg.backend.blocks import as_list, make_block
 from opcfg.backend.invoke import invoke_in_place
 from opcfg.backend.loader import load_mxnet
-from opcfg.backend.symbols import input_names, needs_numpy_shapes
+from opcfg.backend.symbols import input_names
+from opcfg.graph.graph import Graph
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.graph import Graph
 
 
 class Model:
@@ -30,13 +30,13 @@ class Model:
             self.block.hybridize(**hybridize)
 
     @classmethod
-    def of(cls, graph: Graph, symbol: Any, **hybridize: bool) -> "Model":
+    def of(cls, graph: Graph, symbol: Any, memory: str = "", **hybridize: bool) -> "Model":
         """For `symbol`, which is the graph's own or what a backend made of it."""
-        model = cls(symbol, needs_numpy_shapes(graph), graph.storages, graph.memory, **hybridize)
-        step, names = graph.steps[0], model.names
-        if step.facts.in_place:  # No graph can ask for that, so the block calls the operator.
+        model = cls(symbol, graph.needs_numpy_shapes, graph.storages, memory, **hybridize)
+        node, names = graph.nodes[0], model.names
+        if node.facts.in_place:  # No graph can ask for that, so the block calls the operator.
             model.block.instead = lambda *inputs: invoke_in_place(
-                step, dict(zip(names, inputs, strict=True))
+                node, dict(zip(names, inputs, strict=True))
             )
         return model
 

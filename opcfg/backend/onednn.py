@@ -1,9 +1,6 @@
 """Which oneDNN primitive, with which post-ops, stands behind each fused node."""
 
-import json
-from typing import Any
-
-from opcfg.spec.operators import canonical
+from opcfg.graph.graph import Graph, Node
 
 _PRIMITIVES = {
     "_sg_onednn_conv": "convolution",
@@ -34,19 +31,17 @@ _POST_OPS = {
 }
 
 
-def expected_primitives(symbol: Any) -> list[tuple[str, tuple[str, ...]]]:
-    """What oneDNN must execute for the symbol's fused nodes, going by the operators they hold."""
+def expected_primitives(fused: Graph) -> list[tuple[str, tuple[str, ...]]]:
+    """What oneDNN must execute for the graph's fused nodes, going by the operators they hold."""
     expected = []
-    for node in json.loads(symbol.tojson())["nodes"]:
-        kind = _PRIMITIVES.get(canonical(node["op"]))
-        if kind:
-            held = node["subgraphs"][0]["nodes"] if kind in ("convolution", "inner_product") else []
-            names = [_function(inner) for inner in held]
-            expected.append((kind, tuple(_POST_OPS[name] for name in names if name in _POST_OPS)))
+    for node in fused.find(*_PRIMITIVES):
+        kind = _PRIMITIVES[node.operator]
+        names = map(_function, node.held if kind in ("convolution", "inner_product") else [])
+        expected.append((kind, tuple(_POST_OPS[name] for name in names if name in _POST_OPS)))
     return expected
 
 
-def _function(node: dict[str, Any]) -> str:
-    if node["op"] in ("Activation", "LeakyReLU"):
-        return str(node.get("attrs", {}).get("act_type", "leaky"))
-    return str(node["op"]).removeprefix("_npi_")
+def _function(node: Node) -> str:
+    if node.operator in ("Activation", "LeakyReLU"):
+        return str(node.attrs.get("act_type", "leaky"))
+    return node.facts.operator.removeprefix("_npi_")

@@ -2,7 +2,6 @@
 
 import copy
 import importlib
-import json
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -14,9 +13,10 @@ import numpy as np
 from opcfg.backend import subgraphs, symbols
 from opcfg.backend.arrays import to_mxnet, to_numpy
 from opcfg.backend.blocks import bind
-from opcfg.backend.exported import fused_groups
 from opcfg.backend.loader import is_mxnet1, load_mxnet
 from opcfg.backend.model import Model
+from opcfg.graph.passes import fused_groups
+from opcfg.graph.symbol_json import graph_of
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.int8 import Range
 from opcfg.spec.int8 import MXNET_CALIBRATORS, Int8
@@ -60,14 +60,15 @@ class Quantizer:
         self.params, self.setting = params, setting
         self.backend = subgraphs.backend_name("ONEDNN_QUANTIZE")
         self.fused = symbol.optimize_for(self.backend)
-        groups = fused_groups(self.fused)
+        self._groups = fused_groups(graph_of(self.fused))
+        self.excluded = [
+            *in_float,
+            *(n for n, held in self._groups.items() if {*held} & {*in_float}),
+        ]
         self.uncalibrated, self._mxnet_keys = _library()._quantize_symbol(
             self.fused,
             load_mxnet().cpu(),
-            excluded_symbols=[
-                *in_float,
-                *(n for n, held in groups.items() if {*held} & {*in_float}),
-            ],
+            excluded_symbols=self.excluded,
             offline_params=[name for name in self.fused.list_arguments() if name in params],
             quantized_dtype=setting.dtype,
             quantize_mode=setting.mode,
@@ -78,13 +79,11 @@ class Quantizer:
     def _find_points(self) -> list[Point]:
         """Read from the graph, since MXNet's own list misnames some tensors."""
         points = []
-        nodes = json.loads(self.uncalibrated.tojson())["nodes"]
-        for node in (node for node in nodes if node["op"] == "_contrib_quantize_v2"):
-            if (source := nodes[node["inputs"][0][0]])["op"] == "null":
-                keys = (node["name"].removesuffix("_quantize"), source["name"])
-                points.append(Point(source["name"], source["name"], keys))
+        for node in graph_of(self.uncalibrated).find("_contrib_quantize_v2"):
+            if isinstance(source := node.sources[0], str):
+                points.append(Point(source, source, (node.name.removesuffix("_quantize"), source)))
         # A fused node stands for the last operator in it.
-        last = {name: held[-1] for name, held in fused_groups(self.fused).items()}
+        last = {name: held[-1] for name, held in self._groups.items()}
         internals, ports = self.fused.get_internals(), Counter[str]()
         for index, internal in enumerate(internals.list_outputs()):
             owner = internals[index].name
@@ -144,12 +143,16 @@ class Quantizer:
         for output in outputs:
             output.wait_to_read()
 
-    def finish(self, ranges: Mapping[str, Range]) -> tuple[Any, dict[str, Array]]:
-        """The int8 symbol, fused again, and its parameters."""
-        library = _library()
+    def table(self, ranges: Mapping[str, Range]) -> dict[str, Range]:
+        """The ranges under MXNet's names for their tensors."""
         table = {key: ranges[p.name] for p in self.points if p.name in ranges for key in p.keys}
         if self.setting.calibrator in MXNET_CALIBRATORS:  # These know only MXNet's list.
-            table = {key: ends for key, ends in table.items() if key in self._mxnet_keys}
+            return {key: ends for key, ends in table.items() if key in self._mxnet_keys}
+        return table
+
+    def finish(self, ranges: Mapping[str, Range]) -> tuple[Any, dict[str, Array]]:
+        """The int8 symbol, fused again, and its parameters."""
+        library, table = _library(), self.table(ranges)
         # It writes the ranges into the nodes that it is given, so it gets a deep copy.
         calibrated = library._calibrate_quantized_sym(copy.deepcopy(self.uncalibrated), table)
         symbol = calibrated.optimize_for(self.backend)

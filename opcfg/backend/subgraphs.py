@@ -1,12 +1,12 @@
-"""Sends a symbol through a subgraph backend, and reads the graph that comes out."""
+"""Sends a symbol through a subgraph backend, and says what must come out."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from opcfg.backend.arrays import to_mxnet
 from opcfg.backend.loader import is_mxnet1, load_mxnet
 from opcfg.backend.signatures import Unsupported, signature
+from opcfg.graph.graph import Graph
 from opcfg.numerics.arrays import Array
 from opcfg.spec import operators
 from opcfg.spec.errors import OpcfgError
@@ -35,17 +35,12 @@ def fuse(symbol: Any, subgraph: Subgraph, data: Mapping[str, Array]) -> Any:
     return symbol.optimize_for(name, arguments, states, load_mxnet().cpu(), **subgraph.options)
 
 
-def operator_nodes(symbol: Any) -> list[Fused]:
-    """The symbol's operators in order, under the names that the registry uses."""
-    nodes = json.loads(symbol.tojson())["nodes"]
-    return [
-        Fused(operators.canonical(node["op"]), node.get("attrs", {}))
-        for node in nodes
-        if node["op"] != "null"
-    ]
+def operator_nodes(graph: Graph) -> list[Fused]:
+    """The graph's operators in order, under the names that the registry uses."""
+    return [Fused(node.operator, node.attrs) for node in graph.nodes]
 
 
-def expected_nodes(subgraph: Subgraph, unfused: Any) -> list[Fused] | None:
+def expected_nodes(subgraph: Subgraph, unfused: Graph) -> list[Fused] | None:
     """What this build must make of the graph, or None if it is free to choose."""
     outcome = subgraph.on_mxnet1 if is_mxnet1() and subgraph.on_mxnet1 else subgraph.into
     if isinstance(outcome, Missing):
@@ -53,27 +48,11 @@ def expected_nodes(subgraph: Subgraph, unfused: Any) -> list[Fused] | None:
     if outcome == ANYTHING:
         return None
     if outcome == UNFUSED:
-        return [Fused(node.operator) for node in operator_nodes(unfused)]
+        return [
+            Fused(node.operator)
+            for node in unfused.cut(unfused.outputs or [unfused.output(0)]).nodes
+        ]
     listed = [outcome] if isinstance(outcome, str | Fused) else outcome
     nodes = [Fused(node) if isinstance(node, str) else node for node in listed]
     # signature() raises Unsupported where the build has no such fused operator.
     return [Fused(operators.canonical(signature(n.operator).name), n.attrs) for n in nodes]
-
-
-def describe(symbol: Any) -> list[str]:
-    """One line for each operator, with what a fused one holds."""
-    graph = json.loads(symbol.tojson())
-    nodes = graph["nodes"]
-
-    def edge(entry: list[int]) -> str:
-        return str(nodes[entry[0]]["name"]) + (f"[{entry[1]}]" if entry[1] else "")
-
-    lines = []
-    for node in (node for node in nodes if node["op"] != "null"):
-        attrs = [f"{name}={value}" for name, value in node.get("attrs", {}).items()]
-        inner = [
-            n["op"] for g in node.get("subgraphs", []) for n in g["nodes"] if n["op"] != "null"
-        ]
-        line = f"{node['name']} = {node['op']}({', '.join([*map(edge, node['inputs']), *attrs])})"
-        lines.append(line + (f"  # holds {', '.join(inner)}" if inner else ""))
-    return [*lines, f"return {', '.join(map(edge, graph['heads']))}"]

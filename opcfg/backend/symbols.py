@@ -11,38 +11,33 @@ import numpy as np
 from opcfg.backend.arrays import DTYPES
 from opcfg.backend.loader import call, load_mxnet
 from opcfg.backend.signatures import Signature, Unsupported, attribute_name, signature
-from opcfg.numerics.graph import Graph, Source, Step
-from opcfg.spec.args import Body
+from opcfg.graph.graph import Graph, Node, Source
 from opcfg.spec.errors import OpcfgError
 from opcfg.spec.tensor import Shape
 
 
 @dataclass(frozen=True)
-class Call:
-    """A step as this build takes it: inputs in its order, and attributes as text."""
+class Lowered:
+    """A node as this build takes it: inputs in its order, and attributes as text."""
 
     signature: Signature
     inputs: list[Source]
     attrs: dict[str, str]
-    bodies: list[Body]
 
 
-def lower(step: Step) -> Call:
-    found = signature(step.facts.operator)
+def lower(node: Node) -> Lowered:
+    found = signature(node.facts.operator)
     order = list(found.arguments)
 
     def position(name: str) -> int:
         return int(name) if name.isdigit() else order.index(name) if name in order else len(order)
 
     inputs: list[Source] = []
-    for name in sorted(step.inputs, key=position):
-        sources = step.inputs[name]
+    for name in sorted(node.inputs, key=position):
+        sources = node.inputs[name]
         inputs += sources if isinstance(sources, tuple) else [sources]
-    bodies = [value for value in step.attrs.values() if isinstance(value, Body)]
-    attrs = {found.count_attr: str(len(inputs) + len(bodies))} if found.count_attr else {}
-    for name, value in step.attrs.items():
-        if isinstance(value, Body):
-            continue
+    attrs = {found.count_attr: str(len(inputs) + len(node.subgraphs))} if found.count_attr else {}
+    for name, value in node.attrs.items():
         if name.isdigit() and int(name) >= len(order):
             raise OpcfgError(f"{found.name} has no argument at position {name}")
         name = order[int(name)] if name.isdigit() else attribute_name(found, name)
@@ -51,7 +46,7 @@ def lower(step: Step) -> Call:
         if choices and attrs[name] not in choices:
             problem = f"this build's {found.name} has no {name}={value}, only {', '.join(choices)}"
             raise Unsupported(problem)
-    return Call(found, inputs, attrs, bodies)
+    return Lowered(found, inputs, attrs)
 
 
 def _text(value: Any) -> str:
@@ -72,46 +67,27 @@ def tensor_names(operator: Signature, attrs: Mapping[str, str]) -> list[str]:
     ]
 
 
-def body_symbol(body: Body) -> Any:
-    sym, made = load_mxnet().sym, dict[Any, Any]()
-
-    def build(term: Any) -> Any:
-        if term not in made and isinstance(term, str):
-            made[term] = sym.var(term)
-        elif term not in made:
-            operands = [build(operand) for operand in term[1:]]
-            made[term] = _node(signature(term[0]), operands, {}, f"body{len(made)}")
-        return made[term]
-
-    return sym.Group([build(output) for output in body.outputs])
-
-
 def build_symbol(graph: Graph, is_whole: bool = True) -> Any:
     sym = load_mxnet().sym
     variables = {name: sym.var(name) for name in graph.tensors}
     nodes: dict[str, Any] = {}
-    if graph.steps[0].facts.in_place:  # Its block calls it directly, and needs only the inputs.
+    if (
+        graph.nodes and graph.nodes[0].facts.in_place
+    ):  # Its block calls it directly, and needs only the inputs.
         return sym.Group([sym.identity(variable) for variable in variables.values()])
 
     def look_up(source: Source) -> Any:
         return variables[source] if isinstance(source, str) else nodes[source.node][source.port]
 
-    for step in graph.steps:
-        lowered = lower(step)
-        inputs = [*map(body_symbol, lowered.bodies), *map(look_up, lowered.inputs)]
-        nodes[step.name] = _node(lowered.signature, inputs, lowered.attrs, step.name)
-    symbol = sym.Group([look_up(link) for link in graph.outputs] or [nodes[graph.steps[-1].name]])
+    for node in graph.nodes:
+        lowered = lower(node)
+        inputs = [*map(build_symbol, node.subgraphs), *map(look_up, lowered.inputs)]
+        nodes[node.name] = _node(lowered.signature, inputs, lowered.attrs, node.name)
+    symbol = sym.Group([look_up(link) for link in graph.outputs] or [nodes[graph.nodes[-1].name]])
     for name in symbol.list_inputs() if is_whole else ():
         if name not in variables:
             raise OpcfgError(f"MXNet needs an input {name!r} that the entry does not declare")
     return symbol
-
-
-def needs_numpy_shapes(graph: Graph) -> bool:
-    """Whether MXNet 1 needs its NumPy semantics, without which a size of 0 means unknown."""
-    return any(step.facts.operator.startswith("_np") for step in graph.steps) or any(
-        values.size == 0 or values.ndim == 0 for values in graph.data.values()
-    )
 
 
 def infer_shapes(symbol: Any, known: Mapping[str, Shape]) -> tuple[dict[str, Any], list[Any]]:

@@ -1,20 +1,16 @@
-"""`errors`: input that the entry declares illegal must raise."""
+"""`errors`: input that the entry declares illegal must raise, where legal input does not."""
 
-from opcfg.backend.limits import error_text
-from opcfg.backend.signatures import Unsupported
-from opcfg.checks.trial import Trial
-from opcfg.numerics.compare import Comparison
-from opcfg.spec.errors import OpcfgError
+from collections.abc import Iterator
+
+from opcfg.checks.subject import Subject, run_other
+from opcfg.graph.program import Call, Program, RunOther
 
 
-def check_errors(trial: Trial) -> None:
-    try:
-        outputs = trial.model().run(trial.graph.data)
-    except (Unsupported, OpcfgError):
-        raise
-    except Exception as error:
-        trial.observed["raised"] = error_text(error)
-        trial.note(Comparison())
-    else:
-        shapes = ", ".join(str(output.shape) for output in outputs)
-        trial.note(Comparison("accepted", f"illegal input gave a result of shape {shapes}"))
+def programs(subject: Subject) -> Iterator[Program]:
+    yield subject.program(*control(subject), Call())
+
+
+def control(subject: Subject) -> list[RunOther]:
+    """An error that the first legal case raises too is no refusal of the input."""
+    legal = subject.case.relatives[:1] if subject.case.illegal else ()
+    return [action for case in legal for action in run_other(case, subject.seed, "legal input")]

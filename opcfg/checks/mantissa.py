@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opcfg.backend import symbols
-from opcfg.backend.kernels import Trace
+from opcfg.backend import subgraphs, symbols
 from opcfg.backend.loader import shape_semantics
-from opcfg.checks.trial import Subject, Trial
+from opcfg.backend.model import Model
+from opcfg.checks.subject import Subject
 from opcfg.numerics.arrays import Array, is_float, narrow, widen
 from opcfg.numerics.formats import FloatFormat
 
@@ -45,8 +45,11 @@ def measure_loss(subject: Subject, widths: Sequence[int]) -> list[MantissaLoss]:
     def rounded(name: str, bits: int) -> Array:
         return narrow(FloatFormat(bits).round(graph.data[name]), graph.data[name].dtype.name)
 
-    with Trace() as trace, shape_semantics(symbols.needs_numpy_shapes(graph)):
-        model = Trial(subject, trace).model()
+    with shape_semantics(graph.needs_numpy_shapes):
+        symbol = symbols.build_symbol(graph)
+        if subject.case.subgraph:
+            symbol = subgraphs.fuse(symbol, subject.case.subgraph, graph.data)
+        model = Model.of(graph, symbol, subject.case.memory)
         return [
             MantissaLoss(
                 subject.case.id, group, bits, error_of(model.run({**graph.data, **cut})[0])

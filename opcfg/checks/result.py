@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from opcfg.numerics.compare import Evidence
 from opcfg.spec.case import Case
+from opcfg.trial.finding import Finding
 
 
 class Status(str, enum.Enum):
@@ -24,23 +24,6 @@ class Status(str, enum.Enum):
     @property
     def is_unexpected(self) -> bool:
         return self in (Status.FAILED, Status.CRASHED, Status.TIMEOUT)
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One thing that went wrong.
-
-    `stage` is the part of the check in which it did, and `error` the largest absolute error.
-    """
-
-    symptom: str
-    message: str
-    stage: str = ""
-    error: float = 0.0
-    evidence: Evidence | None = None
-
-    def __str__(self) -> str:
-        return f"{self.stage}: {self.message}" if self.stage else self.message
 
 
 @dataclass(frozen=True)

@@ -1,84 +1,59 @@
 """`state`: nothing that an earlier call leaves behind may change a result."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
-from opcfg.backend.model import Model
-from opcfg.checks.trial import Subject, Trial
+from opcfg.backend.instantiate import instantiate
+from opcfg.checks.subject import Subject, run_other
+from opcfg.graph.graph import Graph
+from opcfg.graph.program import Call, Data, Hybridize, Program, Redraw, Reload
 from opcfg.spec.args import is_input
 from opcfg.spec.case import Case
 from opcfg.spec.variants import axes_of, resize
 
-MODES: dict[str, dict[str, bool]] = {
-    "": {},
-    "static_alloc, ": {"static_alloc": True},
-    "static_shape, ": {"static_alloc": True, "static_shape": True},
+_MODES = {
+    "": Hybridize(),
+    "static_alloc, ": Hybridize(static_alloc=True),
+    "static_shape, ": Hybridize(static_alloc=True, static_shape=True),
 }
 _RELATIVES = 2
-_DRAWS = 32
-"""Enough for even a coin to show both sides."""
 
 
-def check_state(trial: Trial) -> None:
-    first = trial.subject
-    model = trial.model()
-    if not _judge(trial, model, first):
-        return
-    if trial.case.is_random:
-        with trial.stage("seeding"):
-            _check_seeding(trial, model)
-    later = later_calls(first)
-    for mode, flags in MODES.items():
-        model = trial.model(active=True, **flags)
-        with trial.stage(f"{mode}second call"):
-            arrays = model.arrays(trial.graph.data)
-            model.call(arrays)
-            is_stateful = any(step.facts.updates for step in trial.graph.steps)
-            again = model.arrays(trial.graph.data) if is_stateful else arrays
-            trial.judge(model.call(again), first.expected())
-        for name, subject in later.items():
-            with trial.stage(mode + name):
-                _judge(trial, model, subject)
-    with trial.stage("export and reload"):
-        _judge(trial, model.reloaded(), first)
-    for growth, relative in enumerate(_nearest_relatives(trial.case), start=2):
-        with trial.stage(f"after {relative.id}"):
-            _after_other_attributes(trial, relative, growth)
+def programs(subject: Subject) -> Iterator[Program]:
+    case, fusion, reload = subject.case, subject.fusion, "export and reload"
+    seeding = [Redraw(label="seeding")] * case.is_random
+    yield subject.program(*fusion, Call(), *seeding, Reload(label=reload), Call(label=reload))
+    later = _later_data(subject)
+    is_stateful = any(node.facts.updates for node in subject.graph.nodes)
+    for mode, hybridize in _MODES.items():
+        yield subject.program(
+            *fusion,
+            hybridize,
+            Call(label=f"{mode}first call"),
+            Call(reuses_arrays=not is_stateful, label=f"{mode}second call"),
+            *(Call(data, label=mode + name) for name, data in later.items()),
+        )
+    # Both run at sizes that this process has not seen.
+    for growth, relative in enumerate(_nearest_relatives(case), start=2):
+        label = f"after {relative.id}"
+        other = run_other(_grown(relative, growth), subject.seed, label)
+        graph = instantiate(_grown(case, growth), subject.seed)
+        yield subject.program(*other, *fusion, Call(label=label), graph=graph)
 
 
-def _check_seeding(trial: Trial, model: Model) -> None:
-    """A seed repeats its sequence of draws, and the draws within a sequence differ."""
-
-    def draws() -> list[bytes]:
-        trial.reseed()
-        drawn: list[bytes] = []
-        while len(set(drawn)) < 2 and len(drawn) < _DRAWS:
-            drawn.append(model.run(trial.graph.data)[0].tobytes())
-        return drawn
-
-    first = draws()
-    trial.require(first == draws(), "unseeded", "the same seed gave other values")
-    trial.require(len(set(first)) > 1, "repeats", f"{_DRAWS} calls drew the same values")
-
-
-def later_calls(first: Subject) -> dict[str, Subject]:
-    """What a block is called with after its first data, by the name of that stage."""
-    later = {
-        "new data": Subject(first.case, (first.seed, "again")),
-        "new shapes": Subject(_grown(first.case, 1), first.seed),
-        "first data again": first,
+def _later_data(subject: Subject) -> dict[str, Data | None]:
+    """What a block is called with after its first data, by the label of that call."""
+    others = {
+        "new data": instantiate(subject.case, (subject.seed, "again")),
+        "new shapes": instantiate(_grown(subject.case, 1), subject.seed),
     }
     # Attributes that follow the data or its shape make another graph, not another call.
-    return {name: subject for name, subject in later.items() if _fits(subject, first)}
+    fitting = {name: graph.data for name, graph in others.items() if _fits(graph, subject.graph)}
+    return {**fitting, "first data again": None}
 
 
-def _judge(trial: Trial, model: Model, subject: Subject) -> bool:
-    return trial.judge(model.call(model.arrays(subject.graph.data)), subject.expected())
-
-
-def _fits(subject: Subject, original: Subject) -> bool:
-    steps = zip(subject.graph.steps, original.graph.steps, strict=True)
-    return all((a.attrs, a.inputs) == (b.attrs, b.inputs) for a, b in steps)
+def _fits(graph: Graph, original: Graph) -> bool:
+    nodes = zip(graph.nodes, original.nodes, strict=True)
+    return all((a.attrs, a.inputs) == (b.attrs, b.inputs) for a, b in nodes)
 
 
 def _grown(case: Case, growth: int) -> Case:
@@ -98,18 +73,3 @@ def _nearest_relatives(case: Case) -> Iterator[Case]:
 
     alike = [c for c in case.relatives if repr(c.args.get(leading)) == repr(args.get(leading))]
     yield from sorted(filter(differences, alike), key=differences)[:_RELATIVES]
-
-
-def _after_other_attributes(trial: Trial, relative: Case, growth: int) -> None:
-    """Runs the relative first, at sizes that this process has not seen, then judges the case."""
-
-    def trial_of(case: Case) -> Trial:
-        grown = _grown(case, growth)
-        return Trial(Subject(grown, trial.subject.seed), trial.trace)
-
-    # The relative's own results are judged under its own id.
-    with suppress(Exception):
-        other = trial_of(relative)
-        other.model().run(other.graph.data)
-    own = trial_of(trial.case)
-    _judge(trial, own.model(), own.subject)

@@ -10,20 +10,21 @@ from opcfg.backend import limits, symbols
 from opcfg.backend.instantiate import instantiate
 from opcfg.backend.loader import load_mxnet, shape_semantics
 from opcfg.backend.model import Model
-from opcfg.backend.quantized_graph import int8_nodes
 from opcfg.backend.quantizer import Arrays
 from opcfg.backend.signatures import Unsupported
-from opcfg.checks.quantized import batch_names, clipped_share, quantize_graph
+from opcfg.graph.graph import Graph
+from opcfg.graph.passes import int8_nodes
+from opcfg.graph.program import Quantize
 from opcfg.numerics import fills
 from opcfg.numerics.arrays import Array, widen
 from opcfg.numerics.formats import FloatFormat
-from opcfg.numerics.graph import Graph
 from opcfg.numerics.reference import evaluate
 from opcfg.numerics.statistics import pair_statistics
 from opcfg.spec.case import Case
 from opcfg.spec.errors import OpcfgError
 from opcfg.spec.int8 import Int8
 from opcfg.spec.tensor import Shape
+from opcfg.trial.quantized import batch_names, clipped_share, quantize_graph
 
 _NOISELESS_DB = 200.0
 """Stands in for the infinite SQNR of an exact result, which JSON cannot hold."""
@@ -107,12 +108,12 @@ class SweepJob:
         stored = graph.with_data(self._rounded(graph, graph.data))
         symbol, params, clipped = symbols.build_symbol(graph), stored.data, None
         if self.setting:
-            quantized = quantize_graph(stored, self.setting, given[:_BATCHES])
-            if not int8_nodes(quantized.symbol):
+            quantized = quantize_graph(stored, Quantize(self.setting, tuple(given[:_BATCHES])))
+            if not int8_nodes(quantized.graph):
                 return self.row(status="float32", message="MXNet quantized nothing")
             symbol, params = quantized.symbol, quantized.params
             clipped = clipped_share(quantized, given[_BATCHES:])
-        model = Model(symbol, symbols.needs_numpy_shapes(graph))
+        model = Model(symbol, graph.needs_numpy_shapes)
         got = np.array([widen(model.run({**params, **batch})[0]) for batch in given[_BATCHES:]])
         exact = ({k: widen(v) for k, v in {**graph.data, **b}.items()} for b in batches[_BATCHES:])
         right = np.array([evaluate(graph, data)[0] for data in exact])

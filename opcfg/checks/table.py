@@ -1,10 +1,12 @@
 """Every check, and the cases that it is for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from opcfg.checks import errors, forward, fusion, gradient, inference, int8, schema, state
-from opcfg.checks.trial import Trial
+from opcfg.checks.subject import Subject
+from opcfg.graph.program import Program
 from opcfg.spec import dtypes
 from opcfg.spec.case import Case
 from opcfg.spec.errors import OpcfgError, did_you_mean
@@ -17,12 +19,14 @@ class Check:
 
     `by_default` leaves out the cases in which another check does the same work, or that only
     repeat this one's; asking for the check by name brings those back.
+    `conclude` follows programs without a finding. It gives more to report, or raises `Unsupported`.
     """
 
-    run: Callable[[Trial], None]
+    programs: Callable[[Subject], Iterable[Program]]
     applies: Callable[[Case], bool]
     by_default: Callable[[Case], bool] = lambda case: True
     kind: str = "float"
+    conclude: Callable[[Subject], dict[str, Any]] = lambda subject: {}
 
 
 def _is_half(case: Case) -> bool:
@@ -43,22 +47,28 @@ def _has_inference(case: Case) -> bool:
 
 CHECKS = {
     "forward": Check(
-        forward.check_forward,
+        forward.programs,
         lambda case: True,
         lambda case: not _is_half(case) and not _is_neighbour(case),
+        conclude=forward.conclude,
     ),
-    "precision": Check(forward.check_precision, _is_half, lambda case: not case.subgraph),
-    "gradient": Check(gradient.check_gradient, gradient.applies),
-    "inference": Check(inference.check_inference, _has_inference, lambda case: not case.native),
-    "schema": Check(schema.check_schema, _is_plain),
+    "precision": Check(
+        forward.programs,
+        _is_half,
+        lambda case: not case.subgraph,
+        conclude=forward.conclude_precision,
+    ),
+    "gradient": Check(gradient.programs, gradient.applies),
+    "inference": Check(inference.programs, _has_inference, lambda case: not case.native),
+    "schema": Check(schema.programs, _is_plain),
     "state": Check(
-        state.check_state,
+        state.programs,
         lambda case: not case.values and not _is_neighbour(case),
         lambda case: bool(case.relatives),
     ),
-    "errors": Check(errors.check_errors, lambda case: True, kind="illegal"),
-    "fusion": Check(fusion.check_fusion, lambda case: case.subgraph is not None),
-    "int8": Check(int8.check_int8, lambda case: True, kind="int8"),
+    "errors": Check(errors.programs, lambda case: True, kind="illegal"),
+    "fusion": Check(fusion.programs, lambda case: case.subgraph is not None),
+    "int8": Check(int8.programs, lambda case: True, kind="int8"),
 }
 
 

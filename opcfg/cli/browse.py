@@ -1,6 +1,5 @@
 """`opcfg list`, `show` and `defects`."""
 
-from functools import partial
 from typing import Annotated
 
 import typer
@@ -45,37 +44,46 @@ def defects(
         list[str] | None,
         typer.Argument(help="Operators to list defects for, or one defect to print as a script."),
     ] = None,
+    severity: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only serious, edge or precision. Repeatable."),
+    ] = None,
     workers: options.Workers = None,
+    json: options.Json = None,
 ) -> None:
-    """List the known defects whose reproduction shows them on the installed build and this CPU."""
-    from opcfg.defects import REGISTER, Defect
-    from opcfg.defects.text import describe, script_of
-    from opcfg.runner.pool import run_tasks
-    from opcfg.runner.verdicts import Judge
-    from opcfg.runner.worker import DEFAULT_TIMEOUT, Worker
+    """List the known defects that show on the installed build and this CPU, the serious first."""
+    from opcfg.defects import text
+    from opcfg.defects.record import Severity
+    from opcfg.defects.register import BY_NAME, REGISTER
+    from opcfg.runner.measure import present
+    from opcfg.spec.int8 import require_choice
     from opcfg.spec.operators import canonical, canonical_names
 
-    by_name = {defect.name: defect for defect in REGISTER}
-    if names and len(names) == 1 and names[0] in by_name:
-        print(script_of(by_name[names[0]]))
-        return
+    files.require_outputs([json], ())
+    for name in severity or ():
+        require_choice("severity", name, [level.value for level in Severity])
     for name in names or ():
-        if name not in by_name and name not in canonical_names():
-            hint = did_you_mean(name, [*by_name, *canonical_names()])
+        if name not in BY_NAME and name not in canonical_names():
+            hint = did_you_mean(name, [*BY_NAME, *canonical_names()])
             raise OpcfgError(f"{name!r} is neither a defect nor an operator{hint}")
+    if names and len(names) == 1 and names[0] in BY_NAME and not (json or severity):
+        print(text.script_of(BY_NAME[names[0]]))
+        return
     wanted = set(map(canonical, names or ()))
-    selected = [d for d in REGISTER if not wanted or wanted & {d.name, *d.operators.split()}]
-    judge = Judge(selected)
-
-    def probe(defect: Defect, worker: Worker) -> list[str]:
-        return [defect.name] * judge.is_present(worker, defect)
-
-    present = set(run_tasks([partial(probe, d) for d in selected], workers, DEFAULT_TIMEOUT))
-    for defect in selected:
-        if defect.name in present:
-            print(describe(defect), end="\n\n")
+    selected = [
+        defect
+        for defect in text.worst_first(REGISTER)
+        if (not wanted or wanted & {defect.name, *defect.aliases, *defect.operators.split()})
+        and (not severity or defect.severity in severity)
+    ]
+    shown = present(selected, workers)
+    if json:
+        files.write_json(json, {"defects": list(map(text.as_json, shown))}, indent=1)
+    for defect in shown:
+        print(text.describe(defect), end="\n\n")
+    counts = f": {text.counts_text(shown)}" * bool(shown)
     print(
-        f"{len(present)} of {len(selected)} registered defects show on this build and CPU. "
+        f"{len(shown)} of {len(selected)} registered defects show on this build and CPU{counts}. "
         "`opcfg defects NAME` prints one's reproduction."
     )
 

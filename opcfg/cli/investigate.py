@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import asdict
-from functools import partial
 from typing import Annotated
 
 import typer
@@ -10,6 +9,7 @@ import typer
 from opcfg.cli import options
 from opcfg.spec import files
 from opcfg.spec.errors import OpcfgError
+from opcfg.spec.int8 import require_choice
 
 AUDIT_TARGET = 0.99
 
@@ -23,20 +23,16 @@ def repro(
     config: options.Configs = None,
 ) -> None:
     """Shrink a failure, and print a script that shows it with only MXNet and NumPy."""
-    from opcfg.defects.script import run_script
     from opcfg.runner.jobs import plan
-    from opcfg.runner.script import write_script
-    from opcfg.runner.shrink import find_failure, shrink
     from opcfg.runner.worker import Worker
+    from opcfg.search.shrink import find_failure, script_of, shows_fault, shrink
 
     case = options.registry_of(config).case(case_id)
-    if case.int8:
-        raise OpcfgError(f"{case_id}: int8 cases are not shrunk; `opcfg defects` has scripts")
     with Worker(timeout) as worker:
-        job, finding = find_failure(worker, plan([case], check or (), seed))
-        script = worker.value_of(partial(write_script, shrink(worker, job, finding, budget)))
+        failing = shrink(worker, *find_failure(worker, plan([case], check or (), seed)), budget)
+        script = script_of(worker, failing)
         print(script, end="")
-        if worker.call(partial(run_script, script), case.native) is None:
+        if not shows_fault(worker, script, failing):
             print("opcfg: the script does not show this fault; rerun the case.", file=sys.stderr)
             raise typer.Exit(1)
 
@@ -51,20 +47,26 @@ def audit(
     timeout: options.Timeout = 120,
     config: options.Configs = None,
     shard: options.Shard = "1/1",
+    fault: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this fault. Repeatable.")
+    ] = None,
     json: options.Json = None,
 ) -> None:
     """Inject faults into real results, and count those caught. Exit status 1 below 99%."""
-    from opcfg.checks.audit import AUDITED
+    from opcfg.checks.faults import FAULTS
     from opcfg.report import measurements
     from opcfg.runner import measure
     from opcfg.runner.jobs import in_shard, plan
 
     part = options.parse_shard(shard)
+    for name in fault or ():
+        require_choice("fault", name, FAULTS)
     if json:
         files.require_writable(json, inputs=config or ())
     cases = options.selected(select, config, full, dtype)
-    jobs = [job for job in in_shard(plan(cases, check or (), seed), *part) if job.check in AUDITED]
-    injections = options.gather(measure.audit(jobs, workers, timeout), len(jobs))
+    jobs = in_shard(plan(cases, check or (), seed), *part)
+    faults = list(dict.fromkeys(fault or FAULTS))
+    injections = options.gather(measure.audit(jobs, faults, workers, timeout), len(jobs))
     if not injections:
         raise OpcfgError("no selected case passes a check that faults can be injected into")
     summary = measurements.audit_summary(injections)

@@ -1,5 +1,7 @@
 """What reproductions may use besides `mx` and `np`. A printed one carries those that it names."""
 
+from opcfg.trial import script_parts
+
 HELPERS = {
     "close": """
 def close(got, right, rtol=1e-5, atol=0):
@@ -56,13 +58,7 @@ def ramp(*shape, dtype="float32"):
 def bfloat16(values):
     return call("Cast", values, dtype="bfloat16")
 """,
-    "blocked": '''
-def blocked(x):
-    """Images as a convolution leaves them: the same values, in oneDNN's own layout."""
-    x, channels = x if isinstance(x, mx.nd.NDArray) else mx.nd.array(x), x.shape[1]
-    return mx.nd.Convolution(x, mx.nd.ones((channels, 1, 1, 1)), kernel=(1, 1),
-                             num_filter=channels, num_group=channels, no_bias=True)
-''',
+    "blocked": script_parts.HELPERS["blocked"],
     "run": '''
 def run(net, fuse=False, reload=False, options={}, **shapes):
     """A symbol's outputs on fixed random inputs of these shapes; MXNet infers the other shapes."""

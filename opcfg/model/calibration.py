@@ -4,47 +4,55 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opcfg.backend.exported import fused_groups, load_symbol
+from opcfg.backend.exported import load_symbol
 from opcfg.backend.quantizer import Quantizer
 from opcfg.backend.subgraphs import backend_name
+from opcfg.graph.graph import Source
+from opcfg.graph.passes import fused_groups
+from opcfg.graph.symbol_json import graph_of, to_json
+from opcfg.model.network import weighted
 from opcfg.model.outliers import calibration_without
 from opcfg.model.study import Study
 from opcfg.numerics.int8 import Range
 from opcfg.quant.calibrators import calibrate
 from opcfg.quant.observer import Observation, Observer
 from opcfg.quant.pipeline import naming, ranges_for
-from opcfg.spec.args import Link
 from opcfg.spec.int8 import MXNET_CALIBRATORS, Int8
 from opcfg.spec.int8_variants import QUANTIZABLE
-from opcfg.spec.operators import canonical
 
 _MAY_BE_INT8 = (*QUANTIZABLE, "RNN", "_npi_add")
 
 
 def quantized_groups(study: Study) -> list[list[str]]:
     """The layers that the quantizer fuses, and so quantizes as one."""
-    fused = load_symbol(study.network.text()).optimize_for(backend_name("ONEDNN_QUANTIZE"))
-    return [held for held in fused_groups(fused).values() if {*held} <= {*study.network.nodes}]
+    fused = load_symbol(to_json(study.network)).optimize_for(backend_name("ONEDNN_QUANTIZE"))
+    return [
+        held
+        for held in fused_groups(graph_of(fused)).values()
+        if {*held} <= {*study.network.by_name}
+    ]
 
 
 def bystanders(study: Study) -> list[list[str]]:
     """By operator, the layers besides convolutions and dense ones that MXNet may quantize."""
-    weighted = {layer.name for layer in study.network.weighted}
-    fused = {name for held in quantized_groups(study) if weighted & {*held} for name in held}
+    heavy = {layer.name for layer in weighted(study.network)}
+    fused = {name for held in quantized_groups(study) if heavy & {*held} for name in held}
     found: dict[str, list[str]] = {}
-    for layer in study.network.layers:
-        if layer.name not in weighted | fused and canonical(layer.operator) in _MAY_BE_INT8:
-            found.setdefault(layer.operator, []).append(layer.name)
+    for layer in study.network.nodes:
+        if layer.name not in heavy | fused and layer.operator in _MAY_BE_INT8:
+            found.setdefault(layer.facts.operator, []).append(layer.name)
     return list(found.values())
 
 
-def tensor_names(study: Study) -> dict[Link, str]:
+def tensor_names(study: Study) -> dict[Source, str]:
     """Each tensor that is left after fusion, with its name in a table of ranges."""
     network = study.network
     inner = {name for held in quantized_groups(study) for name in held[:-1]}
-    sources = [name for name in network.nodes if name not in inner and name not in study.params]
-    edges = [edge for name in sources for edge in network.results_of([name])]
-    return dict(zip(edges, load_symbol(network.text(edges)).list_outputs(), strict=True))
+    edges: list[Source] = [name for name in network.tensors if name not in study.params]
+    edges += [
+        e for name in network.by_name if name not in inner for e in network.results_of([name])
+    ]
+    return dict(zip(edges, load_symbol(to_json(network.cut(edges))).list_outputs(), strict=True))
 
 
 def calibrate_all(
@@ -63,7 +71,9 @@ def calibrate_all(
     for setting in settings:
         key = setting.calibrator, setting.dtype
         if key not in found and setting.calibrator in MXNET_CALIBRATORS:
-            quantizer = Quantizer(load_symbol(study.network.text()), study.load("params"), setting)
+            quantizer = Quantizer(
+                load_symbol(to_json(study.network)), study.load("params"), setting
+            )
             found[key] = ranges_for(quantizer, calibration_without(study, ignored))
         elif key not in found:
             found[key] = {name: _range(observation, setting) for name, observation in seen.items()}

@@ -9,7 +9,9 @@ import numpy as np
 
 from opcfg.backend.arrays import to_mxnet, to_numpy
 from opcfg.backend.model import Model
+from opcfg.graph.symbol_json import to_json
 from opcfg.model.data import LABELS
+from opcfg.model.network import weighted
 from opcfg.model.recipe import Recipe, cook, layers_in_int8
 from opcfg.model.study import Study
 from opcfg.numerics.arrays import Array
@@ -35,7 +37,7 @@ def decibels(signal: float, noise: float) -> float | None:
 
 def run_float(study: Study, metric: Metric | None) -> dict[str, Any]:
     """Keeps the unfused model's outputs, as what every recipe is measured against."""
-    model, params = study.model(), study.load("params")
+    model, params = study.model(study.network.outputs), study.load("params")
     tally = _Tally(metric)
     for number, batch in enumerate(study.batches("data")):
         outputs = model.run({**params, **batch})
@@ -48,7 +50,7 @@ def evaluate(
     study: Study, recipe: Recipe, metric: Metric | None, most: int | None = None
 ) -> dict[str, Any]:
     """`most` limits the batches."""
-    symbol, params = cook(study.network.text(), study.load("params"), recipe)
+    symbol, params = cook(to_json(study.network), study.load("params"), recipe)
     is_dynamic = recipe.setting is not None and not recipe.setting.is_calibrated
     # A static block keeps its prepared weights, but would keep a dynamic range too.
     modes = {"static_alloc": not is_dynamic, "static_shape": not is_dynamic}
@@ -68,7 +70,7 @@ def evaluate(
         "latency_ms": 1000 * (latency or 0),
         "size_bytes": sum(values.nbytes for values in params.values()),
         "int8_layers": in_int8,
-        "int8_share": len(in_int8) / max(len(study.network.weighted), 1),
+        "int8_share": len(in_int8) / max(len(weighted(study.network)), 1),
     }
 
 

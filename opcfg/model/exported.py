@@ -21,7 +21,6 @@ from opcfg.model.study import Session, session
 from opcfg.numerics import fills
 from opcfg.report.report import Report
 from opcfg.spec import files
-from opcfg.spec.args import members
 from opcfg.spec.errors import OpcfgError, did_you_mean
 from opcfg.spec.int8 import CHOICES, OWN_CALIBRATORS, Int8
 
@@ -155,9 +154,9 @@ class ExportedModel:
                 "give either data, or each input's shape as in --shape data=1,3,224,224"
             )
         with session(self._network, self._params) as opened:
-            inputs = opened.study.inputs if self._params else self._network.variables[:1]
+            inputs = opened.study.inputs if self._params else [*self._network.tensors][:1]
             if shapes:
-                data = [_random_batch(opened, _by_name(shapes, inputs, self._network.variables))]
+                data = [_random_batch(opened, _by_name(shapes, inputs, [*self._network.tensors]))]
             if self._params is None:
                 named = list(data[0]) if shapes else inputs
                 data = [next(user_data.batches(data, None, named, size), {})]
@@ -218,10 +217,10 @@ def _random_batch(opened: Session, shapes: Mapping[str, tuple[int, ...]]) -> dic
     """Normal values, but ones for an input that a layer takes as indices or lengths."""
     matches = (match for match in opened.ask(match_layers).values() if isinstance(match, Match))
     indices = {
-        edge.node
+        edge
         for m in matches
-        for name, edges in m.inputs.items()
-        for edge in members(edges)
+        for name in m.inputs
+        for edge in m.sources(name)
         if m.roles[name] == "index"
     }
     return {

@@ -8,13 +8,12 @@ from typing import Any
 
 import yaml
 
+from opcfg.graph.graph import Graph, Source
 from opcfg.model.activations import Activation, activations, chains
 from opcfg.model.matching import Match, match_layers, with_chain_on_the_left
-from opcfg.model.network import Network
 from opcfg.model.study import Session
 from opcfg.numerics.arrays import is_float
 from opcfg.spec.args import Link
-from opcfg.spec.args import members as members_of
 from opcfg.spec.errors import OpcfgError
 from opcfg.spec.files import FORMAT, write_json, write_text
 
@@ -61,17 +60,15 @@ def write_config(path: str | PathLike[str], config: Mapping[str, Any]) -> None:
         write_text(path, as_yaml(config))
 
 
-def _layer(match: Match, tensors: Mapping[Link, Activation]) -> dict[str, Any]:
+def _layer(match: Match, tensors: Mapping[Source, Activation]) -> dict[str, Any]:
     args: dict[str, Any] = {}
     for name, edges in match.inputs.items():
         role = match.roles[name]
         is_variadic = isinstance(edges, tuple)
-        described = [
-            _tensor(tensors[e], role) for e in (edges if isinstance(edges, tuple) else [edges])
-        ]
+        described = [_tensor(tensors[edge], role) for edge in match.sources(name)]
         args[name] = described if is_variadic else described[0]
     args |= {name: _plain(value) for name, value in match.attrs.items()}
-    given = (tensors[edge] for edges in match.inputs.values() for edge in members_of(edges))
+    given = (tensors[edge] for name in match.inputs for edge in match.sources(name))
     dtype = next((tensor.dtype for tensor in given if is_float(tensor.dtype)), "float32")
     return {"based_on": match.entry, "fresh": True, "dtypes": [dtype], "args": args}
 
@@ -95,7 +92,7 @@ def _plain(value: Any) -> Any:
 
 
 def _chain(
-    network: Network,
+    network: Graph,
     members: Sequence[str],
     matches: Mapping[str, Match],
     entry_of: Mapping[str, str],

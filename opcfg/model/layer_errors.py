@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.backend.exported import fused_groups
 from opcfg.backend.loader import load_mxnet
 from opcfg.backend.model import Model
+from opcfg.graph.passes import fused_groups
+from opcfg.graph.symbol_json import graph_of, to_json
 from opcfg.model.activations import first_batch
 from opcfg.model.calibration import quantized_groups, tensor_names
 from opcfg.model.evaluation import decibels
+from opcfg.model.network import weighted
 from opcfg.model.recipe import Recipe, cook, layers_in_int8
 from opcfg.model.study import Study
 from opcfg.numerics.arrays import Array
@@ -21,15 +23,15 @@ def layer_errors(study: Study, recipe: Recipe) -> list[dict[str, Any]]:
     network, given, names = study.network, first_batch(study), tensor_names(study)
     params = {name: given[name] for name in study.params}
     tensors = dict(zip(names, study.model(list(names)).run(given), strict=True))
-    symbol, made = cook(network.text(), params, recipe)
+    symbol, made = cook(to_json(network), params, recipe)
     in_int8, accumulated = layers_in_int8(study, symbol), _results(study, symbol, {**given, **made})
-    weighted, errors = {layer.name for layer in network.weighted}, []
+    heavy, errors = {layer.name for layer in weighted(network)}, []
     for held in quantized_groups(study):
-        for name in (name for name in held if name in weighted):
+        for name in (name for name in held if name in heavy):
             output = network.results_of(held[-1:])[0]
-            edges = (edge for member in held for edge in network.nodes[member].inputs)
+            edges = (edge for member in held for edge in network.by_name[member].sources)
             cut = {edge: names[edge] for edge in edges if edge in names}
-            alone, own = cook(network.text([output], cut), params, recipe)
+            alone, own = cook(to_json(network.cut([output], cut)), params, recipe)
             fed = {**own, **{names[edge]: tensors[edge] for edge in cut}}
             errors.append(
                 {
@@ -44,7 +46,7 @@ def layer_errors(study: Study, recipe: Recipe) -> list[dict[str, Any]]:
 
 def _results(study: Study, symbol: Any, given: dict[str, Array]) -> dict[str, Array]:
     """Each fused node's output as floats, by the name of the last layer that it holds."""
-    groups, internals = fused_groups(symbol), symbol.get_internals()
+    groups, internals = fused_groups(graph_of(symbol)), symbol.get_internals()
     taps = [tap for tap in internals if tap.name in groups]
     if not taps:
         return {}

@@ -9,7 +9,7 @@ from typing import Any
 from opcfg.backend.signatures import Signature, signature
 from opcfg.backend.symbols import tensor_names
 from opcfg.catalog import builtin
-from opcfg.model.network import Layer
+from opcfg.graph.graph import Node, Source
 from opcfg.model.study import Study
 from opcfg.spec import DROP, Tensor
 from opcfg.spec.args import Link, members, parameters, required
@@ -28,8 +28,12 @@ class Match:
 
     entry: str
     attrs: Mapping[str, Any]
-    inputs: Mapping[str, Link | tuple[Link, ...]]
+    inputs: Mapping[str, Source | tuple[Source, ...]]
     roles: Mapping[str, str]
+
+    def sources(self, argument: str) -> tuple[Source, ...]:
+        given = self.inputs[argument]
+        return given if isinstance(given, tuple) else (given,)
 
 
 def with_chain_on_the_left(match: Match, members: Collection[str]) -> Match:
@@ -42,7 +46,7 @@ def with_chain_on_the_left(match: Match, members: Collection[str]) -> Match:
 
 def match_layers(study: Study) -> dict[str, Match | str]:
     """Each layer's match, or the reason that it has none."""
-    return {layer.name: _match(layer) for layer in study.network.layers}
+    return {layer.name: _match(layer) for layer in study.network.nodes}
 
 
 @cache
@@ -64,13 +68,13 @@ def _declared(name: str) -> dict[str, list[Any]]:
     return values
 
 
-def _match(layer: Layer) -> Match | str:
-    entries = _entries().get(canonical(layer.operator))
+def _match(layer: Node) -> Match | str:
+    entries = _entries().get(layer.operator)
     if layer.subgraphs:
-        return f"{layer.operator} holds a graph of its own"
+        return f"{layer.facts.operator} holds a graph of its own"
     if not entries:
-        return f"the catalog has no reference for {layer.operator}"
-    found = signature(layer.operator)
+        return f"the catalog has no reference for {layer.facts.operator}"
+    found = signature(layer.facts.operator)
     stated = {
         name: _parsed(found, name, text) for name, text in layer.attrs.items() if name not in _HINTS
     }
@@ -84,12 +88,12 @@ def _match(layer: Layer) -> Match | str:
 
     entry = max(entries, key=likeness)
     if entry.facts.random or entry.facts.in_place or entry.facts.setup:
-        return f"the result of {layer.operator} depends on more than its inputs"
+        return f"the result of {layer.facts.operator} depends on more than its inputs"
     assert entry.facts.reference
     known = {*parameters(entry.facts.reference), *(k for e in entries for k in _declared(e.name))}
     for name in attrs.keys() - known - {"dtype"}:
-        return f"the reference for {layer.operator} does not cover {name}={attrs[name]}"
-    if not layer.inputs and min(attrs.get("shape") or [1]) < 1:
+        return f"the reference for {layer.facts.operator} does not cover {name}={attrs[name]}"
+    if not layer.sources and min(attrs.get("shape") or [1]) < 1:
         return "its shape is inferred from the layers that take it"
     inputs = _inputs(layer, found)
     examples = {
@@ -124,10 +128,10 @@ def _defaults(entry: Entry, found: Signature) -> dict[str, Any]:
     }
 
 
-def _inputs(layer: Layer, found: Signature) -> dict[str, Link | tuple[Link, ...]]:
+def _inputs(layer: Node, found: Signature) -> dict[str, Source | tuple[Source, ...]]:
     names = [name for name in found.arguments if found.takes_tensor(name)]
     if names and "[]" in found.arguments[names[0]]:
-        return {names[0]: layer.inputs}
+        return {names[0]: tuple(layer.sources)}
     # Attributes decide which of the optional inputs are there.
     present = tensor_names(found, layer.attrs)
-    return dict(zip(present if {*present} <= {*names} else names, layer.inputs, strict=False))
+    return dict(zip(present if {*present} <= {*names} else names, layer.sources, strict=False))

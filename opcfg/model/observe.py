@@ -6,7 +6,9 @@ import numpy as np
 
 from opcfg.backend.exported import load_symbol
 from opcfg.backend.model import Model
-from opcfg.model.network import Layer
+from opcfg.graph.graph import Node, Source
+from opcfg.graph.symbol_json import to_json
+from opcfg.model.network import weighted
 from opcfg.model.outliers import outlier_samples
 from opcfg.model.study import Study
 from opcfg.numerics.arrays import Array
@@ -24,15 +26,15 @@ _BINS = 64
 
 
 def observe(study: Study) -> dict[str, Any]:
-    layers, params = study.network.weighted, study.load("params")
-    edges = list(dict.fromkeys(edge for layer in layers for edge in layer.inputs))
+    layers, params = weighted(study.network), study.load("params")
+    edges = list(dict.fromkeys(edge for layer in layers for edge in layer.sources))
     model = study.model(edges)
     observers = {layer.name: Observer(_channel_axis(layer)) for layer in layers}
     for batch in study.batches("calibration"):
         tensors = dict(zip(edges, model.run({**params, **batch}), strict=False)) if edges else {}
         for layer in layers:
             with naming(f"the input of {layer.name}"):
-                observers[layer.name].update(tensors[layer.inputs[0]])
+                observers[layer.name].update(tensors[layer.sources[0]])
     return {
         "outlier_samples": outlier_samples(study),
         "layers": [
@@ -41,12 +43,12 @@ def observe(study: Study) -> dict[str, Any]:
     }
 
 
-def _channel_axis(layer: Layer) -> int:
+def _channel_axis(layer: Node) -> int:
     return 1 if parse_literal(layer.attrs.get("flatten", "True")) else -1
 
 
 def _describe(
-    study: Study, layer: Layer, seen: Observation, tensors: dict[Link, Array]
+    study: Study, layer: Node, seen: Observation, tensors: dict[Source, Array]
 ) -> dict[str, Any]:
     is_zero = seen.epoch_min == seen.epoch_max == 0
     histogram = seen.histogram
@@ -58,7 +60,7 @@ def _describe(
     )
     return {
         "name": layer.name,
-        "operator": layer.operator,
+        "operator": layer.facts.operator,
         "minimum": seen.epoch_min,
         "maximum": seen.epoch_max,
         "batch_to_epoch_ratio": seen.batch_to_epoch_ratio,
@@ -66,16 +68,18 @@ def _describe(
         "amplification": _gain(study, layer, tensors),
         "ranges": {} if is_zero else {name: calibrate(seen, name) for name in OWN_CALIBRATORS},
         "histogram": {"counts": counts.tolist(), "low": edges[0], "high": edges[-1]},
-        "advice": [vars(advice) for advice in advise(seen, tensors[layer.inputs[1]])],
+        "advice": [vars(advice) for advice in advise(seen, tensors[layer.sources[1]])],
     }
 
 
-def _gain(study: Study, layer: Layer, tensors: dict[Link, Array]) -> float:
+def _gain(study: Study, layer: Node, tensors: dict[Source, Array]) -> float:
     """Of the layer alone, at one sample."""
-    cut = {edge: f"input{place}" for place, edge in enumerate(layer.inputs)}
-    model = Model(load_symbol(study.network.text([Link(layer.name)], cut)), numpy_shapes=False)
+    cut = {edge: f"input{place}" for place, edge in enumerate(layer.sources)}
+    model = Model(
+        load_symbol(to_json(study.network.cut([Link(layer.name)], cut))), numpy_shapes=False
+    )
     given = {
-        name: tensors[edge][: 1 if edge == layer.inputs[0] else None] for edge, name in cut.items()
+        name: tensors[edge][: 1 if edge == layer.sources[0] else None] for edge, name in cut.items()
     }
     return amplification(
         model.block, list(model.arrays(given).values()), sample=_SAMPLED_OUTPUTS

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.backend.exported import fused_groups, load_symbol, params_file
-from opcfg.backend.quantized_graph import int8_nodes
+from opcfg.backend.exported import load_symbol, params_file
 from opcfg.backend.quantizer import Arrays, Quantizer
 from opcfg.backend.subgraphs import backend_name
+from opcfg.graph.passes import fused_groups, int8_nodes
+from opcfg.graph.symbol_json import graph_of, to_json
+from opcfg.model.network import weighted
 from opcfg.model.study import Study
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.formats import FloatFormat
@@ -58,7 +60,7 @@ class Recipe:
 
 
 def require_layers(study: Study, names: tuple[str, ...]) -> None:
-    known = [layer.name for layer in study.network.layers]
+    known = [layer.name for layer in study.network.nodes]
     for name in names:
         if name not in known:
             raise OpcfgError(f"the model has no layer {name!r}{did_you_mean(name, known)}")
@@ -77,15 +79,16 @@ def cook(text: str, params: Arrays, recipe: Recipe) -> tuple[Any, dict[str, Arra
 
 
 def layers_in_int8(study: Study, symbol: Any) -> list[str]:
-    groups = fused_groups(symbol)
+    graph = graph_of(symbol)
+    groups = fused_groups(graph)
     held = {
         name
-        for node in int8_nodes(symbol)
+        for node in int8_nodes(graph)
         for name in groups.get(node.name, [node.name.removeprefix("quantized_")])
     }
-    return [layer.name for layer in study.network.weighted if layer.name in held]
+    return [layer.name for layer in weighted(study.network) if layer.name in held]
 
 
 def model_files(study: Study, recipe: Recipe) -> tuple[str, bytes]:
-    symbol, params = cook(study.network.text(), study.load("params"), recipe)
+    symbol, params = cook(to_json(study.network), study.load("params"), recipe)
     return symbol.tojson(), params_file(symbol, params)

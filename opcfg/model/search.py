@@ -9,12 +9,13 @@ from opcfg.backend.probes import cpu_saturates
 from opcfg.model.calibration import bystanders, calibrate_all
 from opcfg.model.evaluation import Metric, evaluate, run_float
 from opcfg.model.layer_errors import layer_errors
+from opcfg.model.network import weighted
 from opcfg.model.outliers import outlier_samples
 from opcfg.model.recipe import FLOAT32_BITS, Recipe
 from opcfg.model.study import Session
-from opcfg.runner.host import Died
 from opcfg.spec.errors import OpcfgError
 from opcfg.spec.int8 import Int8
+from opcfg.trial.finding import Failure
 
 Row = dict[str, Any]
 Groups = Sequence[Sequence[str]]
@@ -61,11 +62,11 @@ class Search:
             "ignored_samples": list(recipe.ignored_samples),
         }
         found = self.session.attempt(evaluate, recipe, self.metric, most)
-        if isinstance(found, Died):
+        if isinstance(found, Failure):
             return {
                 **row,
-                "status": "error" if found.is_exception else "crashed",
-                "message": found.cause,
+                "status": "crashed" if found.is_fatal else "error",
+                "message": found.message,
             }
         if found["score"] is None or found["sqnr_db"] is None:
             return {**row, "status": "error", "message": "the output holds NaN or infinity"}
@@ -76,7 +77,7 @@ class Search:
     def with_layers(self, recipe: Recipe, row: Row) -> Row:
         is_int8 = recipe.setting and row["status"] == "ok"
         layers = self.session.attempt(layer_errors, recipe) if is_int8 else []
-        return {**row, "layers": [] if isinstance(layers, Died) else layers}
+        return {**row, "layers": [] if isinstance(layers, Failure) else layers}
 
     def sweep(self, widths: Sequence[int], on_row: Callable[[int], None]) -> Row:
         recipes = [replace(r, bits=bits) for bits in widths for r in (Recipe(None), *self.recipes)]
@@ -121,8 +122,8 @@ class Search:
 
         Layers without weights go first, since they gain little from int8 and some raise in it.
         """
-        weighted = self.session.study.network.weighted
-        layers = [layer.name for layer in weighted if layer.name not in recipe.in_float]
+        heavy = weighted(self.session.study.network)
+        layers = [layer.name for layer in heavy if layer.name not in recipe.in_float]
         others, tried = self.session.ask(bystanders), []
 
         def without(groups: Groups) -> Recipe:

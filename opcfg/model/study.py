@@ -17,16 +17,19 @@ from opcfg.backend.limits import error_text
 from opcfg.backend.loader import load_mxnet, shape_semantics
 from opcfg.backend.model import Model
 from opcfg.backend.signatures import registered_names
+from opcfg.graph.graph import Graph, Source
+from opcfg.graph.symbol_json import to_json
 from opcfg.model import data as user_data
-from opcfg.model.network import Network
+from opcfg.model.network import weighted
 from opcfg.numerics import fills
 from opcfg.numerics.arrays import Array
 from opcfg.quant.observer import require_finite
-from opcfg.runner.host import Died
+from opcfg.runner.host import Died, Hung
+from opcfg.runner.survival import failure_of
 from opcfg.runner.worker import Worker
-from opcfg.spec.args import Link
 from opcfg.spec.errors import OpcfgError
 from opcfg.spec.tensor import Shape
+from opcfg.trial.finding import Failure, raised
 
 TIMEOUT = 86_400.0
 """A pass over a user's data may rightly take hours."""
@@ -36,7 +39,7 @@ TIMEOUT = 86_400.0
 class Study:
     """`params` names the stored variables, and `counts` the batches of each set of data."""
 
-    network: Network
+    network: Graph
     folder: Path
     params: tuple[str, ...] = ()
     counts: dict[str, int] = field(default_factory=dict)
@@ -44,7 +47,7 @@ class Study:
     @property
     def inputs(self) -> list[str]:
         """What the user must feed. A loss layer's label plays no part in prediction."""
-        free = [name for name in self.network.variables if name not in self.params]
+        free = [name for name in self.network.tensors if name not in self.params]
         return [name for name in free if not name.endswith("_label")] or free
 
     def save(self, name: str, value: Any) -> None:
@@ -62,8 +65,10 @@ class Study:
     def batches(self, name: str) -> Iterator[dict[str, Array]]:
         return (self.load(f"{name}{number}") for number in range(self.counts[name]))
 
-    def model(self, outputs: Sequence[Link] = (), cut: Mapping[Link, str] | None = None) -> Model:
-        return Model(load_symbol(self.network.text(outputs, cut)), self.network.needs_numpy_shapes)
+    def model(self, outputs: Sequence[Source], cut: Mapping[Source, str] | None = None) -> Model:
+        return Model(
+            load_symbol(to_json(self.network.cut(outputs, cut))), self.network.needs_numpy_shapes
+        )
 
 
 class Session:
@@ -73,12 +78,13 @@ class Session:
         self.study, self.worker = study, worker
 
     def attempt(self, work: Callable[..., Any], *args: Any) -> Any:
-        """`work(study, *args)` in a fresh process, or `Died` with how MXNet failed."""
-        return self.worker.call(partial(_guarded, work, self.study, *args), traced=False)
+        """`work(study, *args)` in a fresh process, or how MXNet failed."""
+        outcome = self.worker.call(partial(_guarded, work, self.study, *args), traced=False)
+        return failure_of(outcome) if isinstance(outcome, Died | Hung) else outcome
 
     def ask(self, work: Callable[..., Any], *args: Any) -> Any:
         outcome = self.attempt(work, *args)
-        if isinstance(outcome, Died):
+        if isinstance(outcome, Failure):
             raise OpcfgError(f"MXNet cannot run this model: {outcome}")
         return outcome
 
@@ -112,12 +118,12 @@ class Session:
 
 
 @contextmanager
-def session(network: Network, params: Path | None) -> Iterator[Session]:
+def session(network: Graph, params: Path | None) -> Iterator[Session]:
     with tempfile.TemporaryDirectory(prefix="opcfg-") as folder, Worker(TIMEOUT) as worker:
         opened = Session(Study(network, Path(folder)), worker)
         opened.ask(_require_operators)
         names = opened.attempt(_stored_params, params) if params else ()
-        if isinstance(names, Died):
+        if isinstance(names, Failure):
             raise OpcfgError(f"{params}: it is cut short, or not a file of MXNet parameters")
         opened.study = replace(opened.study, params=names)
         yield opened
@@ -128,24 +134,24 @@ def _guarded(work: Callable[..., Any], study: Study, *args: Any) -> Any:
         with shape_semantics(study.network.needs_numpy_shapes):
             return work(study, *args)
     except load_mxnet().MXNetError as error:
-        return Died(error_text(error), is_exception=True)
+        return raised(error_text(error))
 
 
 def _require_operators(study: Study) -> None:
     known = set(registered_names())
-    for layer in study.network.layers:
-        if layer.operator not in known:
+    for layer in study.network.nodes:
+        if layer.facts.operator not in known:
             version = load_mxnet().__version__
             raise OpcfgError(
-                f"layer {layer.name!r} needs {layer.operator}, which MXNet {version} lacks"
+                f"layer {layer.name!r} needs {layer.facts.operator}, which MXNet {version} lacks"
             )
-    load_symbol(study.network.text())
+    load_symbol(to_json(study.network))
 
 
 def _stored_params(study: Study, path: Path) -> tuple[str, ...]:
-    stored, variables = read_params(path), study.network.variables
+    stored, variables = read_params(path), study.network.tensors
     params = {name: stored[name] for name in variables if name in stored}
-    weights = (edge.node for layer in study.network.weighted for edge in layer.inputs[1:])
+    weights = (edge for layer in weighted(study.network) for edge in layer.sources[1:])
     lacking = [name for name in weights if name in variables and name not in params]
     if lacking:
         raise OpcfgError(f"{path} lacks the parameter {lacking[0]!r}; is it another model's?")
@@ -155,7 +161,7 @@ def _stored_params(study: Study, path: Path) -> tuple[str, ...]:
 
 def _inferred(study: Study, shapes: Mapping[str, Shape], problem: str) -> dict[str, Shape]:
     try:
-        found, _ = symbols.infer_shapes(load_symbol(study.network.text()), shapes)
+        found, _ = symbols.infer_shapes(load_symbol(to_json(study.network)), shapes)
     except load_mxnet().MXNetError as error:
         raise OpcfgError(f"{problem}: {error_text(error)}") from None
     return {name: shape for name, shape in found.items() if shape is not None}
@@ -174,7 +180,7 @@ def _labels_for(study: Study, shapes: Mapping[str, Shape], title: str) -> dict[s
 def _random_params(study: Study, shapes: Mapping[str, Shape]) -> tuple[str, ...]:
     found = _inferred(study, shapes, f"the shapes {dict(shapes)} do not fit the model")
     params = {}
-    for name in (name for name in study.network.variables if name not in shapes):
+    for name in (name for name in study.network.tensors if name not in shapes):
         if name not in found:
             raise OpcfgError(
                 f"the shape of {name!r} is unknown; give it, or the model's parameters"

@@ -11,23 +11,23 @@ import numpy as np
 
 from opcfg.backend import subgraphs
 from opcfg.backend.model import Model
-from opcfg.checks.result import Finding, Result, Status
+from opcfg.checks.result import Result, Status
+from opcfg.graph.graph import Source
 from opcfg.model.activations import FUSION, Activation, first_batch
 from opcfg.model.study import Session, Study
 from opcfg.numerics.arrays import Array, epsilon, is_float, widen
 from opcfg.numerics.compare import Comparison, compare_all
 from opcfg.numerics.reference import Expected
-from opcfg.runner.host import Died
-from opcfg.spec.args import Link
+from opcfg.trial.finding import Failure, Finding
 
 WHOLE = "(whole model)"
-Tensors = Mapping[Link, Activation]
+Tensors = Mapping[Source, Activation]
 
 
 def whole_result(session: Session, tensors: Tensors, check: str) -> Result:
     """`check` is "forward" or "fusion"."""
     network = session.study.network
-    operators = tuple(dict.fromkeys(layer.operator for layer in network.layers))
+    operators = tuple(dict.fromkeys(layer.facts.operator for layer in network.nodes))
     outcome = session.attempt(_compare, tensors, network.outputs, check)
     return result_of(WHOLE, check, operators, outcome)
 
@@ -35,12 +35,12 @@ def whole_result(session: Session, tensors: Tensors, check: str) -> Result:
 def first_wrong_layer(session: Session, tensors: Tensors, check: str) -> Result:
     """For a whole model that is wrong: the layer with which its beginning turns wrong."""
     network = session.study.network
-    layers = network.layers
+    layers = network.nodes
 
     def up_to(place: int) -> Result:
         edges = network.results_of({layer.name for layer in layers[: place + 1]})
         outcome = session.attempt(_compare, tensors, edges, check)
-        return result_of(layers[place].name, check, (layers[place].operator,), outcome)
+        return result_of(layers[place].name, check, (layers[place].facts.operator,), outcome)
 
     found = up_to(bisect_left(range(len(layers) - 1), True, key=lambda n: bool(up_to(n).findings)))
     return replace(found, message=f"inside the model, though not alone: {found.message}")
@@ -59,15 +59,15 @@ def as_known(result: Result, defects: tuple[str, ...]) -> Result:
 
 
 def result_of(
-    name: str, check: str, operators: tuple[str, ...], outcome: Died | Comparison | str
+    name: str, check: str, operators: tuple[str, ...], outcome: Failure | Comparison | str
 ) -> Result:
     blank = Result(name, check, Status.PASSED, operators, "float32", {})
     if isinstance(outcome, str):
         return replace(blank, status=Status.UNSUPPORTED, message=outcome)
-    if isinstance(outcome, Died):
-        status = Status.FAILED if outcome.is_exception else Status.CRASHED
-        finding = Finding("exception" if outcome.is_exception else "crash", outcome.cause)
-        return replace(blank, status=status, message=outcome.cause, findings=(finding,))
+    if isinstance(outcome, Failure):
+        status = Status.CRASHED if outcome.is_fatal else Status.FAILED
+        finding = Finding(outcome.symptom, outcome.message, error=outcome.error)
+        return replace(blank, status=status, message=outcome.message, findings=(finding,))
     ratio = outcome.ratio if outcome.ratio is not None and np.isfinite(outcome.ratio) else None
     findings = (Finding(outcome.symptom, outcome.message),) if outcome.symptom else ()
     status = Status.FAILED if findings else Status.PASSED
@@ -76,7 +76,9 @@ def result_of(
     )
 
 
-def _compare(study: Study, tensors: Tensors, edges: Sequence[Link], check: str) -> Comparison | str:
+def _compare(
+    study: Study, tensors: Tensors, edges: Sequence[Source], check: str
+) -> Comparison | str:
     given, model = first_batch(study), study.model(edges)
     if len({b"".join(y.tobytes() for y in model.run(given)) for _ in range(2)}) > 1:
         return "the model is random, so two runs cannot be compared"

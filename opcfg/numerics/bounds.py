@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from opcfg.graph.graph import Source
 from opcfg.numerics.arrays import Array, float_info, is_float, typical
-from opcfg.numerics.graph import Source
 from opcfg.numerics.terms import Terms, equal_terms
 from opcfg.spec.accuracy import ACCUMULATING, CONDITIONED, EXACT, FACTORIZED, UNIT_SCALE, Accuracy
 

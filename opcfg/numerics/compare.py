@@ -7,36 +7,31 @@ import numpy as np
 
 from opcfg.numerics.arrays import Array, float_info, is_float, typical, widen
 from opcfg.numerics.reference import Expected
+from opcfg.numerics.symptoms import Symptom
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Evidence:
-    """The worst element of a named array, or with no index the array's sum, and its right value."""
+    """The right value of an array's worst element, or of its sum under these weights."""
 
-    array: str
-    index: tuple[int, ...] | None
+    where: tuple[int, ...] | Array
     expected: float
     allowed: float
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`symptom` is empty if all is well.
+    """`symptom` is None if all is well. `ratio` is the worst error over the allowed error."""
 
-    `ratio` is the worst error over the allowed error, and `error` the largest absolute error
-    among the wrong elements.
-    """
-
-    symptom: str = ""
+    symptom: Symptom | None = None
     message: str = ""
     ratio: float | None = None
-    error: float = 0.0
     evidence: Evidence | None = None
 
 
 def compare_all(got: Sequence[Array], expected: Sequence[Expected]) -> list[Comparison]:
     if len(got) != len(expected):
-        return [Comparison("count", f"expected {len(expected)} outputs, got {len(got)}")]
+        return [Comparison(Symptom.COUNT, f"expected {len(expected)} outputs, got {len(got)}")]
     return [
         compare(array, right, f"output {port}" if len(got) > 1 else "output")
         for port, (array, right) in enumerate(zip(got, expected, strict=True))
@@ -45,9 +40,11 @@ def compare_all(got: Sequence[Array], expected: Sequence[Expected]) -> list[Comp
 
 def compare_form(shape: tuple[int, ...], dtype: str, expected: Expected, name: str) -> Comparison:
     if shape != expected.values.shape:
-        return Comparison("shape", f"{name}: expected shape {expected.values.shape}, got {shape}")
+        return Comparison(
+            Symptom.SHAPE, f"{name}: expected shape {expected.values.shape}, got {shape}"
+        )
     if dtype != expected.dtype:
-        return Comparison("dtype", f"{name}: expected dtype {expected.dtype}, got {dtype}")
+        return Comparison(Symptom.DTYPE, f"{name}: expected dtype {expected.dtype}, got {dtype}")
     return Comparison()
 
 
@@ -68,12 +65,8 @@ def compare(got: Array, expected: Expected, name: str = "output") -> Comparison:
         f"{wrong.sum()} of {got.size} elements are wrong"
     )
     symptom = _symptom(values[wrong], expected.values[wrong], expected.dtype)
-    with np.errstate(all="ignore"):
-        error = np.abs(values[wrong].astype(np.float64) - expected.values[wrong]).max()
-    evidence = Evidence(name, tuple(map(int, worst)), expected.values[worst].item(), float(allowed))
-    return Comparison(
-        symptom, message, ratio, np.inf if np.isnan(error) else float(error), evidence
-    )
+    evidence = Evidence(tuple(map(int, worst)), expected.values[worst].item(), float(allowed))
+    return Comparison(symptom, message, ratio, evidence)
 
 
 def error_ratios(got: Array, expected: Expected) -> Array:
@@ -98,17 +91,17 @@ def _float_error(got: Array, right: Array, dtype: str) -> Array:
     return np.where(overflowed, short_by, np.abs(got - right))
 
 
-def _symptom(got: Array, right: Array, dtype: str) -> str:
-    """Names the way in which the wrong elements are wrong, so that defects can be told apart."""
+def _symptom(got: Array, right: Array, dtype: str) -> Symptom:
+    """The way in which the wrong elements are wrong."""
     if np.isnan(right).all():
-        return "lost-nan"
+        return Symptom.LOST_NAN
     if not np.isfinite(got).any():
-        return "not-finite"
+        return Symptom.NOT_FINITE
     if dtype == "float64" and np.allclose(
         got, right, rtol=1e-5, atol=1e-6 * max(1, typical(right))
     ):
-        return "single-precision"
-    return "value"
+        return Symptom.SINGLE_PRECISION
+    return Symptom.VALUE
 
 
 def _text(value: np.generic, dtype: str) -> str:

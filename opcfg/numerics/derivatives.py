@@ -4,16 +4,17 @@ The differences from the left and from the right bracket the derivative where th
 every valid choice at a kink or a tie. So each probe gives an interval, and no point is avoided.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from opcfg.graph.graph import Graph
 from opcfg.numerics import bounds
 from opcfg.numerics.arrays import Array, float_info, typical, widen
 from opcfg.numerics.compare import Comparison, Evidence
-from opcfg.numerics.graph import Graph
 from opcfg.numerics.reference import evaluate
+from opcfg.numerics.symptoms import Symptom
 from opcfg.numerics.terms import Terms
 
 _STEP = 2.0**-23
@@ -61,9 +62,14 @@ class Derivative:
 
 
 def differentiate(
-    graph: Graph, name: str, heads: Sequence[Array], training: bool, rng: np.random.Generator
+    graph: Graph,
+    name: str,
+    heads: Sequence[Array],
+    training: bool,
+    rng: np.random.Generator,
+    skipped: Array | bool = False,
 ) -> Derivative:
-    """Probes the gradient of `sum(heads * outputs)` with respect to one input."""
+    """Probes the gradient of `sum(heads * outputs)` for one input, but not `skipped` elements."""
     data = {key: widen(values) for key, values in graph.data.items()}
     point = data[name]
     head = np.concatenate([widen(part).ravel() for part in heads])
@@ -79,7 +85,7 @@ def differentiate(
     largest = max(float(np.abs(values).max(initial=0)) for values in data.values())
     count = _ELEMENTS if head.size + sum(v.size for v in data.values()) < _LARGE else 2
     probes, steepest = [], 0.0
-    for place, direction in _directions(point, count, rng):
+    for place, direction in _directions(point, np.broadcast_to(skipped, point.shape), count, rng):
         step = max(_STEP * float(np.abs(point * direction).max()), least_step)
         after, before = outputs(point + step * direction), outputs(point - step * direction)
         moved = np.flatnonzero(defined & ((after != centre) | (before != centre)))
@@ -119,59 +125,80 @@ def differentiate(
 
 
 def _directions(
-    point: Array, count: int, rng: np.random.Generator
+    point: Array, skipped: Array, count: int, rng: np.random.Generator
 ) -> Iterator[tuple[tuple[int, ...] | str, Array]]:
-    if not point.size:
+    if skipped.all():
         return
     # The ends and the zeros are where kernels go wrong most.
     zeros = rng.permutation(np.flatnonzero(point == 0))[: count // 2]
-    order = [0, point.size - 1, *zeros, *rng.permutation(point.size)[:count]]
+    free = np.flatnonzero(~skipped)
+    order = [free[0], free[-1], *zeros[~skipped.flat[zeros]], *rng.permutation(free)[:count]]
     for index in list(dict.fromkeys(order))[:count]:
         unit = np.zeros(point.shape)
         unit.flat[index] = 1
         yield tuple(map(int, np.unravel_index(index, point.shape))), unit
     if point.size > count:
-        yield _RANDOM, rng.uniform(0.5, 1, point.shape) * rng.choice([-1, 1], point.shape)
+        weights = rng.uniform(0.5, 1, point.shape) * rng.choice([-1, 1], point.shape)
+        yield _RANDOM, weights * ~skipped
     if point.size > 1:
         # Shows whether tied elements share one gradient, or each take all of it.
-        yield _SUMMED, np.ones(point.shape)
+        yield _SUMMED, 1.0 * ~skipped
 
 
 def compare_gradient(
-    gradient: Array, offset: float, derivative: Derivative, dtype: str, name: str
+    gradient: Array,
+    offset: Array | float,
+    derivative: Derivative,
+    dtype: str,
+    name: str,
+    slack: Array | float = 0.0,
 ) -> Comparison:
-    """Compares `gradient`, which should be `offset` plus the derivative, with every probe."""
-    got = widen(gradient) - offset
+    """Compares `gradient`, which should be `offset` plus the derivative, with every probe.
+
+    `slack` is allowed in each element besides the usual error.
+    """
+    with np.errstate(all="ignore"):
+        got = widen(gradient) - offset
     worst = Comparison(ratio=0.0)
     for probe in derivative.probes:
-        if isinstance(probe.place, tuple):
-            value, length = float(got[probe.place]), 1.0
-        elif worst.symptom or derivative.is_partial:  # One wrong element says more than a sum.
-            break
-        else:
-            with np.errstate(all="ignore"):
-                value, length = float(np.sum(got * probe.direction)), np.abs(probe.direction).sum()
+        if not isinstance(probe.place, tuple) and (worst.symptom or derivative.is_partial):
+            break  # One wrong element says more than a sum.
+        value = _along(probe, got)
         may_overflow = 4 * derivative.scale > float(float_info(dtype).max)
         if (derivative.is_partial or may_overflow) and not np.isfinite(value):
             continue
-        magnitude = probe.magnitude + length * (derivative.scale + abs(offset))
+        magnitude = probe.magnitude + _along(probe, derivative.scale + np.abs(offset), np.abs)
         allowed = float(Terms(derivative.terms).relative_error(dtype)) * magnitude + probe.noise
+        allowed += _along(probe, slack, np.abs)
         error = max(probe.low - value, value - probe.high, 0.0) if np.isfinite(value) else np.inf
         ratio = error / (allowed + bounds.underflow(dtype))
         if ratio > (worst.ratio or 0.0):
             worst = Comparison(ratio=ratio)
             if ratio > 1:
-                worst = _mismatch(probe, f"gradient of {name}", value, allowed, offset * length)
+                worst = _mismatch(probe, name, value, allowed, _along(probe, offset), ratio)
     return worst
 
 
-def _mismatch(probe: Probe, name: str, value: float, allowed: float, offset: float) -> Comparison:
-    index = probe.place if isinstance(probe.place, tuple) else None
+def _along(probe: Probe, values: Array | float, of: Callable[[Array], Array] = np.asarray) -> float:
+    """The dot product with the probe's direction, to which elements outside it add nothing."""
+    if isinstance(probe.place, tuple):
+        return float(
+            values[probe.place] if isinstance(values, np.ndarray) and values.ndim else values
+        )
+    with np.errstate(all="ignore"):
+        return float(np.sum(values * of(probe.direction), where=probe.direction != 0))
+
+
+def _mismatch(
+    probe: Probe, name: str, value: float, allowed: float, offset: float, ratio: float
+) -> Comparison:
     right = " to ".join(dict.fromkeys(f"{end + 0.0:.6g}" for end in (probe.low, probe.high)))
-    place = probe.place if index is None else list(index)
-    message = f"{name}{place}: expected {right}, got {value:.6g}, allowed error {allowed:.3g}"
+    place = list(probe.place) if isinstance(probe.place, tuple) else probe.place
+    message = (
+        f"gradient of {name}{place}: expected {right}, got {value:.6g}, allowed error {allowed:.3g}"
+    )
     middle, radius = float(probe.high + probe.low) / 2, float(probe.high - probe.low) / 2
-    error = abs(value - middle) - radius if np.isfinite(value) else np.inf
-    evidence = Evidence(name, index, middle + offset, radius + allowed)
-    ratio = error / allowed if allowed else np.inf
-    return Comparison("gradient", message, ratio, error, None if place == _RANDOM else evidence)
+    where = probe.place if isinstance(probe.place, tuple) else probe.direction
+    return Comparison(
+        Symptom.GRADIENT, message, ratio, Evidence(where, middle + offset, radius + allowed)
+    )

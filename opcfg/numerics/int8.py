@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opcfg.graph.graph import Graph, Source
 from opcfg.numerics.arrays import Array, widen
-from opcfg.numerics.graph import Graph, Source
 from opcfg.numerics.reference import Expected, evaluate
 from opcfg.spec.accuracy import EXACT, POINTWISE, UNIT_SCALE
 from opcfg.spec.args import Link
@@ -126,10 +126,10 @@ def error_budgets(graph: Graph, plan: Plan) -> list[Budget]:
 
 def _before_last_functions(graph: Graph) -> Iterator[Source]:
     """The edges into the elementwise steps at the graph's end."""
-    for step in reversed(graph.steps):
+    for step in reversed(graph.nodes):
         if step.facts.accuracy_for(step.attrs) not in (EXACT, POINTWISE, UNIT_SCALE):
             return
-        yield from (source for source in step.sources() if isinstance(source, Link))
+        yield from (source for source in step.sources if isinstance(source, Link))
 
 
 def _noise(centre: Array, *noisy: Array) -> tuple[Array, Array]:

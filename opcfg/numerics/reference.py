@@ -1,17 +1,18 @@
 """Runs a graph's references, and carries error bounds along its edges."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from opcfg.graph.graph import Graph, Node, Source
 from opcfg.numerics import bounds
 from opcfg.numerics.arrays import Array, epsilon, is_float, narrow, widen
-from opcfg.numerics.graph import Graph, Source, Step
 from opcfg.spec import dtypes as dtype_names
 from opcfg.spec.accuracy import EXACT, POINTWISE, UNIT_SCALE
-from opcfg.spec.args import Link, call_by_name, parameters
+from opcfg.spec.args import DROP, Link, call_by_name, parameters
 from opcfg.spec.errors import OpcfgError
 
 
@@ -39,6 +40,32 @@ class Between:
     high: Array
 
 
+@dataclass(frozen=True)
+class Whole:
+    """A reference that takes all of a node's inputs as one dict, and whether it is training."""
+
+    compute: Callable[[dict[str, Any], bool], Any]
+
+    def __call__(self, inputs: dict[str, Any], training: bool) -> Any:
+        return self.compute(inputs, training)
+
+
+def outputs_of(
+    node: Node,
+    function: Callable[..., Any] | None,
+    inputs: Mapping[str, Any],
+    training: bool,
+    changes: Mapping[str, Any],
+) -> Any:
+    """What a function of the node's entry gives, with some inputs or attributes changed."""
+    assert function is not None
+    attrs = {
+        k: v for k, v in {**node.attrs, **changes}.items() if k not in inputs and v is not DROP
+    }
+    given = {name: copy.deepcopy(changes.get(name, value)) for name, value in inputs.items()}
+    return _invoke(replace(node, attrs=attrs), function, given, training)
+
+
 def evaluate(
     graph: Graph,
     data: Mapping[str, Array],
@@ -50,10 +77,10 @@ def evaluate(
     `visit` sees every input and every result, and may replace it.
     """
     known: dict[Source, Array] = {name: visit(name, values) for name, values in data.items()}
-    for step in graph.steps:
-        outputs = _call(step, step.facts.reference, known, training)
+    for node in graph.nodes:
+        outputs = _call(node, node.facts.reference, known, training)
         for port, output in enumerate(outputs):
-            known[Link(step.name, port)] = visit(Link(step.name, port), _filled(output))
+            known[Link(node.name, port)] = visit(Link(node.name, port), _filled(output))
     return graph_outputs(graph, known)
 
 
@@ -64,9 +91,9 @@ def expect(graph: Graph, training: bool = False) -> list[Expected]:
 
 def expect_everywhere(graph: Graph, training: bool = False) -> dict[Source, Expected]:
     known = _given(graph)
-    for step in graph.steps:
-        outputs = _expect_step(graph, step, step.facts.reference, known, training)
-        known |= {Link(step.name, port): output for port, output in enumerate(outputs)}
+    for node in graph.nodes:
+        outputs = _expect_node(graph, node, node.facts.reference, known, training)
+        known |= {Link(node.name, port): output for port, output in enumerate(outputs)}
     return known
 
 
@@ -76,29 +103,29 @@ def expect_updates(
     """The new value of each variable that the graph's operators declare they overwrite."""
     values = {source: expected.values for source, expected in known.items()}
     updates: dict[str, Expected] = {}
-    for step in graph.steps:
-        for argument, function in step.facts.updates.items():
-            sources = step.inputs[argument]
+    for node in graph.nodes:
+        for argument, function in node.facts.updates.items():
+            sources = node.inputs[argument]
             sources = sources if isinstance(sources, tuple) else (sources,)
             if not training and "training" in parameters(function):
-                results = map(_filled, _call(step, function, values, training))
+                results = map(_filled, _call(node, function, values, training))
                 if all(map(np.array_equal, results, (values[source] for source in sources))):
                     # Statistics that only training moves need no bound.
                     updates |= {s: known[s] for s in sources if isinstance(s, str)}
                     continue
             dtypes = [known[source].dtype for source in sources]
-            new = _expect_step(graph, step, function, known, training, dtypes)
+            new = _expect_node(graph, node, function, known, training, dtypes)
             updates |= {s: e for s, e in zip(sources, new, strict=True) if isinstance(s, str)}
     return updates
 
 
 def in_canonical_form(graph: Graph, outputs: list[Array], right: list[Expected]) -> list[Array]:
     """MXNet's outputs with the reference's choice of signs or order, where that is free."""
-    canonical = graph.steps[-1].facts.canonical
+    canonical = graph.nodes[-1].facts.canonical
     if canonical is None or [o.shape for o in outputs] != [e.values.shape for e in right]:
         return outputs
     with np.errstate(all="ignore"):
-        forms = _as_list(canonical(*map(widen, outputs)))
+        forms = as_list(canonical(*map(widen, outputs)))
     return [narrow(form, output.dtype.name) for form, output in zip(forms, outputs, strict=True)]
 
 
@@ -110,8 +137,10 @@ def _given(graph: Graph) -> dict[Source, Expected]:
 
 
 def graph_outputs(graph: Graph, known: Mapping[Source, Any]) -> list[Any]:
-    last = graph.steps[-1].name
-    links = graph.outputs or [s for s in known if isinstance(s, Link) and s.node == last]
+    last = graph.nodes[-1].name
+    links: Sequence[Source] = graph.outputs or [
+        s for s in known if isinstance(s, Link) and s.node == last
+    ]
     return [_look_up(known, link) for link in links]
 
 
@@ -121,22 +150,22 @@ def _look_up(known: Mapping[Source, Any], source: Source) -> Any:
     return known[source]
 
 
-def _expect_step(
+def _expect_node(
     graph: Graph,
-    step: Step,
+    node: Node,
     reference: Callable[..., Any] | None,
     known: Mapping[Source, Expected],
     training: bool,
     dtypes: list[str] | None = None,
 ) -> list[Expected]:
-    given = {source: _look_up(known, source) for source in step.sources()}
+    given = {source: _look_up(known, source) for source in node.sources}
     values = {source: expected.values for source, expected in given.items()}
-    raw = _call(step, reference, values, training)
+    raw = _call(node, reference, values, training)
     outputs = [_filled(output) for output in raw]
-    dtypes = dtypes or _output_dtypes(graph, step, given, len(outputs))
+    dtypes = dtypes or _output_dtypes(graph, node, given, len(outputs))
 
     def varied(changes: bounds.Values) -> list[Array]:
-        return [_filled(out) for out in _call(step, reference, {**values, **changes}, training)]
+        return [_filled(out) for out in _call(node, reference, {**values, **changes}, training)]
 
     outputs = [
         o * 1.0 if o.dtype == bool and is_float(d) else o
@@ -149,11 +178,11 @@ def _expect_step(
         for source, expected in given.items()
         if expected.dtype in rounded and not _is_index(graph, source)
     }
-    accuracy = step.facts.accuracy_for(step.attrs)
+    accuracy = node.facts.accuracy_for(node.attrs)
     with np.errstate(all="ignore"):
         # Asking for a wider result buys no more precision, unless operands are promoted to it.
         floats = [given[source].dtype for source in operands if is_float(given[source].dtype)]
-        coarse = [] if step.facts.mixed else floats
+        coarse = [] if node.facts.mixed else floats
         working = [max([d, *coarse], key=epsilon) if is_float(d) else d for d in dtypes]
         own = bounds.allowed_errors(accuracy, varied, operands, outputs, working)
         if accuracy != EXACT and {"int32", "int64"} & set(dtypes):
@@ -199,12 +228,12 @@ def _is_index(graph: Graph, source: Source) -> bool:
 
 
 def _output_dtypes(
-    graph: Graph, step: Step, given: Mapping[Source, Expected], count: int
+    graph: Graph, node: Node, given: Mapping[Source, Expected], count: int
 ) -> list[str]:
-    if step.facts.returns is None:
+    if node.facts.returns is None:
         operands = [e.dtype for source, e in given.items() if not _is_index(graph, source)]
         return [next(iter(operands or [e.dtype for e in given.values()]), "float32")] * count
-    stated = _invoke(step, step.facts.returns, step.bind(lambda source: given[source].dtype))
+    stated = _invoke(node, node.facts.returns, node.bind(lambda source: given[source].dtype))
     if isinstance(stated, str):
         return [stated] * count
     if len(stated) < count:
@@ -213,27 +242,30 @@ def _output_dtypes(
 
 
 def _call(
-    step: Step, reference: Callable[..., Any] | None, known: bounds.Values, training: bool
+    node: Node, reference: Callable[..., Any] | None, known: bounds.Values, training: bool
 ) -> list[Array | Between]:
-    assert reference is not None
+    if reference is None:
+        raise ReferenceFailed(f"{node.facts.operator} has no reference")
     # Copies, so that a reference that writes to its argument cannot change the data.
-    inputs = step.bind(lambda source: _look_up(known, source).copy())
+    inputs = node.bind(lambda source: _look_up(known, source).copy())
     with np.errstate(all="ignore"):
-        result = _invoke(step, reference, inputs, training)
-    return [out if isinstance(out, Between) else np.asanyarray(out) for out in _as_list(result)]
+        result = _invoke(node, reference, inputs, training)
+    return [out if isinstance(out, Between) else np.asanyarray(out) for out in as_list(result)]
 
 
-def _as_list(result: Any) -> list[Any]:
+def as_list(result: Any) -> list[Any]:
     return list(result) if isinstance(result, tuple | list) else [result]
 
 
 def _invoke(
-    step: Step, function: Callable[..., Any], inputs: dict[str, Any], training: bool = False
+    node: Node, function: Callable[..., Any], inputs: dict[str, Any], training: bool = False
 ) -> Any:
     """Calls an entry's function: by name, but by position for digit keys and for `*args`."""
-    args = {**inputs, **step.attrs}
-    wanted, extra = parameters(function), {"training": training, "release": step.release}
+    args = {**inputs, **node.attrs}
+    wanted, extra = parameters(function), {"training": training, "release": node.release}
     try:
+        if isinstance(function, Whole):
+            return function(inputs, training)
         if not wanted and isinstance(function, np.ufunc):
             return function(*inputs.values())
         keywords = {name: value for name, value in extra.items() if name in wanted}
@@ -244,7 +276,7 @@ def _invoke(
         return call_by_name(function, keywords, positional)
     except Exception as error:
         name = getattr(function, "__name__", "function")
-        problem = f"{name} of {step.facts.operator} raised {type(error).__name__}: {error}"
+        problem = f"{name} of {node.facts.operator} raised {type(error).__name__}: {error}"
         raise ReferenceFailed(problem) from error
 
 

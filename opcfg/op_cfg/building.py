@@ -7,6 +7,7 @@ from opcfg.backend import subgraphs, symbols
 from opcfg.backend.arrays import mxnet_dtype, to_numpy
 from opcfg.backend.blocks import as_list, make_block
 from opcfg.backend.loader import load_mxnet, shape_semantics
+from opcfg.graph.symbol_json import graph_of
 from opcfg.op_cfg.functions import builder_for
 from opcfg.op_cfg.table import (
     CFG_RTOL_ATOL,
@@ -125,7 +126,7 @@ def _with_inferred(entry: str, symbol: Any, given: dict[str, Any]) -> dict[str, 
 def _fused(symbol: Any, inputs: dict[str, Any], subgraph: SubgraphCfg, operator: str) -> Any:
     data = {name: to_numpy(array) for name, array in inputs.items()}
     fused = subgraphs.fuse(symbol, Subgraph(ANYTHING, backend=subgraph.backend), data)
-    got = [node.operator for node in subgraphs.operator_nodes(fused)]
+    got = [node.operator for node in graph_of(fused).nodes]
     if canonical(operator) not in got:
         raise OpcfgError(
             f"{subgraph.backend} made {', '.join(got)} of {subgraph.base_op}, not {operator}"

@@ -10,9 +10,9 @@ from opcfg.backend.loader import is_mxnet1
 from opcfg.backend.signatures import Unsupported
 from opcfg.backend.symbols import lower
 from opcfg.catalog import builtin
+from opcfg.graph.graph import Node
 from opcfg.numerics import fills
 from opcfg.numerics.arrays import widen
-from opcfg.numerics.graph import Step
 from opcfg.op_cfg.table import (
     CFG_RTOL_ATOL,
     CFG_SUBGRAPH,
@@ -84,7 +84,7 @@ def _main_cases(name: str) -> Iterator[Case]:
         node = case.nodes[0]
         attrs = {key: value for key, value in node.args.items() if isinstance(value, str)}
         try:
-            lower(Step(node.name, node.facts, attrs, {}))
+            lower(Node(node.name, node.facts, attrs, {}))
         except Unsupported:
             continue
         if all(tensor.shape != () for tensor in case.tensors()):

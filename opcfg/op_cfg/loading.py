@@ -1,7 +1,6 @@
 """Loads a table into a registry, where its operators get the catalog's references."""
 
 import ast
-import json
 from dataclasses import fields
 from typing import Any
 
@@ -9,12 +8,13 @@ from opcfg.backend.arrays import to_numpy
 from opcfg.backend.signatures import signature
 from opcfg.backend.subgraphs import operator_nodes
 from opcfg.catalog import builtin
+from opcfg.graph.symbol_json import graph_of
 from opcfg.numerics.arrays import widen
 from opcfg.op_cfg.building import Traced, trace
 from opcfg.op_cfg.table import CFG_RTOL_ATOL, CFG_SUBGRAPH, Table, scenarios_of
 from opcfg.spec import DROP, Op, Registry, Subgraph, Tensor, constant, link, rows, tolerance
-from opcfg.spec.args import members
-from opcfg.spec.case import Facts, Node
+from opcfg.spec.args import Link, members
+from opcfg.spec.case import CaseNode, Facts
 from opcfg.spec.op import Fused
 from opcfg.spec.operators import canonical
 
@@ -51,7 +51,8 @@ def _entry(name: str, table: Table) -> Op:
     if CFG_SUBGRAPH in scenarios[0]:
         backend = scenarios[0][CFG_SUBGRAPH][1]
         common["subgraph"] = Subgraph(
-            [_with_flags(node) for node in operator_nodes(traces[0].symbol)], backend=backend
+            [_with_flags(node) for node in operator_nodes(graph_of(traces[0].symbol))],
+            backend=backend,
         )
     if is_graph:
         return Op(
@@ -64,7 +65,7 @@ def _with_flags(node: Fused) -> Fused:
     return Fused(node.operator, {k: v for k, v in node.attrs.items() if k.startswith("with_")})
 
 
-def _catalogued(operator: str) -> Node | None:
+def _catalogued(operator: str) -> CaseNode | None:
     name = canonical(operator)
     is_known = name in builtin().names() and not name.startswith("_sg_")
     return next(builtin().cases(name)).nodes[0] if is_known else None
@@ -80,26 +81,27 @@ def _read(traced: Traced) -> list[tuple[str, dict[str, Any]]]:
     """Each operator with its arguments, read from the symbol so that no Python wrapper is
     in the way.
     """
-    nodes = json.loads(traced.unfused.tojson())["nodes"]
-    places = [index for index, node in enumerate(nodes) if node["op"] != "null"]
-    steps = []
-    for node in (nodes[index] for index in places):
-        found, known = signature(node["op"]), _catalogued(node["op"])
+    graph, steps = graph_of(traced.unfused), []
+    places = {node.name: place for place, node in enumerate(graph.nodes)}
+    for node in graph.nodes:
+        found, known = signature(node.facts.operator), _catalogued(node.facts.operator)
         names = [
             name for name, kind in found.arguments.items() if kind.startswith(("NDArray", "Symbol"))
         ]
         is_variadic = bool(found.count_attr)
         inputs: list[Any] = []
-        for position, (source, port, *_) in enumerate(node["inputs"]):
-            if source in places:
-                inputs.append(link(f"n{places.index(source)}", port))
+        for position, source in enumerate(node.sources):
+            if isinstance(source, Link):
+                inputs.append(link(f"n{places[source.node]}", source.port))
             else:
                 like = known and members(known.args.get(names[0 if is_variadic else position]))[0]
-                inputs.append(_tensor(traced.inputs[nodes[source]["name"]], like))
+                inputs.append(_tensor(traced.inputs[source], like))
         args = {names[0]: tuple(inputs)} if is_variadic else dict(zip(names, inputs, strict=False))
-        attrs = {k: _literal(v) for k, v in node.get("attrs", {}).items() if not k.startswith("__")}
+        attrs = {k: _literal(v) for k, v in node.attrs.items()}
         attrs.pop(found.count_attr, None)
-        steps.append((node["op"], args | {k: v for k, v in attrs.items() if v is not None}))
+        steps.append(
+            (node.facts.operator, args | {k: v for k, v in attrs.items() if v is not None})
+        )
     return steps
 
 

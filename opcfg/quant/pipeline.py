@@ -7,8 +7,9 @@ from typing import Any
 from opcfg.backend.arrays import to_mxnet
 from opcfg.backend.limits import error_text
 from opcfg.backend.loader import load_mxnet, shape_semantics
-from opcfg.backend.quantized_graph import int8_nodes
 from opcfg.backend.quantizer import Arrays, Quantizer
+from opcfg.graph.passes import int8_nodes
+from opcfg.graph.symbol_json import graph_of
 from opcfg.numerics.arrays import Array, real_array
 from opcfg.numerics.int8 import Range
 from opcfg.quant.calibrators import calibrate
@@ -84,7 +85,7 @@ def quantize(
             quantized, made = quantizer.finish(table.ranges)
     except load_mxnet().MXNetError as error:
         raise OpcfgError(f"MXNet cannot quantize this model: {error_text(error)}") from error
-    if not int8_nodes(quantized):
+    if not int8_nodes(graph_of(quantized)):
         raise OpcfgError(f"in mode {mode!r}, MXNet leaves every operator in float32")
     return quantized, {name: to_mxnet(values) for name, values in made.items()}, table
 

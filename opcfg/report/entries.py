@@ -28,8 +28,7 @@ def case_lines(entry: Entry, case: Case) -> Iterator[str]:
     yield f"runs with: {case.dtype}, {case.values or 'plain'} values, {kernel}"
     if case.int8:
         yield f"quantized with: {case.int8}"
-    label = case.id.split("/")[1]
-    changes = entry.variations.get(label) or entry.illegal.get(label.removeprefix("illegal="))
+    changes = (entry.illegal if case.illegal else entry.variations).get(case.variation)
     origins = {n: g.origin for g in override(entry.groups, changes or ()) for n in g.names}
     yield "arguments:"
     for name, value in case.args.items():

@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from opcfg.checks.audit import FAULTS, Injection
+from opcfg.checks.audit import Injection
+from opcfg.checks.faults import FAULTS
 from opcfg.checks.mantissa import MantissaLoss
 
 _SHOWN = 20
@@ -19,6 +20,7 @@ def audit_summary(injections: Sequence[Injection]) -> dict[str, Any]:
     return {
         **counts(injections),
         "faults": {fault: counts(among) for fault, among in by_fault.items() if among},
+        "known": counts([injection for injection in injections if injection.was_known]),
         "missed": [dict(zip(("id", "check", "fault"), miss, strict=True)) for miss in missed],
     }
 
@@ -30,7 +32,8 @@ def audit_lines(summary: dict[str, Any]) -> Iterator[str]:
     if len(missed) > _SHOWN:
         yield f"... and {len(missed) - _SHOWN:,} more; --json FILE keeps them all."
     yield f"{'fault':<18}{'injected':>10}{'caught':>10}{'share':>9}"
-    for fault, counts in [*summary["faults"].items(), ("all", summary)]:
+    in_known = [("in known results", summary["known"])] * bool(summary["known"]["injected"])
+    for fault, counts in [*summary["faults"].items(), *in_known, ("all", summary)]:
         injected, caught = counts["injected"], counts["caught"]
         yield f"{fault:<18}{injected:>10,}{caught:>10,}{caught / injected:>9.2%}"
 

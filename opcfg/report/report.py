@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
-from opcfg.checks.result import Finding, Result, Status
+from opcfg.checks.result import Result, Status
 from opcfg.spec.errors import OpcfgError
 from opcfg.spec.files import read_json, require_format, write_json
+from opcfg.trial.finding import Finding
 
 MAX_BYTES = 2**30
+_STORED = ("symptom", "stage", "message", "fingerprint", "defects")
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,18 +75,18 @@ def _from_json(stored: dict[str, Any]) -> Result:
         args=stored.get("args", {}),
         error_ratio=None if ratio is None else float(ratio),
         message=str(stored.get("message", "")),
-        findings=tuple(
-            Finding(f["symptom"], f["message"], f["stage"]) for f in stored.get("findings", ())
-        ),
+        findings=tuple(map(_finding, stored.get("findings", ()))),
         defects=tuple(map(str, stored.get("defects", ()))),
         kernel=stored.get("kernel"),
         observed=dict(stored.get("observed", {})),
     )
 
 
+def _finding(stored: dict[str, Any]) -> Finding:
+    told = (stored["symptom"], stored["message"], stored["stage"], stored.get("fingerprint", ""))
+    return Finding(*told, defects=tuple(stored.get("defects", ())))
+
+
 def _as_json(result: Result) -> dict[str, Any]:
-    findings = [
-        {"symptom": finding.symptom, "stage": finding.stage, "message": finding.message}
-        for finding in result.findings
-    ]
+    findings = [{name: getattr(finding, name) for name in _STORED} for finding in result.findings]
     return {**vars(result), "findings": findings}

@@ -1,13 +1,17 @@
 """A run as text."""
 
 import shlex
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from opcfg.checks.result import Result, Status
+from opcfg.defects.register import BY_NAME
+from opcfg.defects.text import counts_text, worst_first
 from opcfg.report.report import Report
 
+_LEADING = 5
 _SHOWN = 20
 
 
@@ -39,16 +43,29 @@ def summary_lines(report: Report, options: Sequence[str]) -> Iterator[str]:
     yield from (describe(result, options) + "\n" for result in unexpected[:_SHOWN])
     if len(unexpected) > _SHOWN:
         yield f"... and {len(unexpected) - _SHOWN:,} more; --json FILE keeps them all.\n"
-    known = Counter(d for r in report.results if r.status is Status.KNOWN for d in r.defects)
-    if known:
-        commonest = ", ".join(name for name, _ in known.most_common(3))
-        more = ", ..." if len(known) > 3 else ""
-        yield f"Known defects met: {len(known)} ({commonest}{more}). See `opcfg defects`."
+    yield from _known_lines(report)
     if report.results and all(r.status is Status.UNSUPPORTED for r in report.results):
         yield f"Nothing could run: {report.results[0].message}"
     if report.interrupted:
         yield "Interrupted. These checks had finished:"
     yield f"{report.summary() or 'no results'} ({build_text(report.environment)})"
+
+
+def _known_lines(report: Report) -> Iterator[str]:
+    """The serious ones by name, and of those the commonest. A stored report may name others."""
+    names = (name for r in report.results if r.status is Status.KNOWN for name in r.defects)
+    counts = Counter(BY_NAME[name].name if name in BY_NAME else name for name in names)
+    met = worst_first(BY_NAME[name] for name, _ in counts.most_common() if name in BY_NAME)
+    if counts:
+        leading = ", ".join(f"{defect.name} ({defect.severity})" for defect in met[:_LEADING])
+        yield f"Known defects met: {len(counts)} ({counts_text(met)}). See `opcfg defects`."
+        yield textwrap.fill(
+            leading + ", ..." * (len(counts) > _LEADING),
+            100,
+            initial_indent="  ",
+            subsequent_indent="  ",
+            break_on_hyphens=False,
+        )
 
 
 def build_text(build: Mapping[str, Any]) -> str:

@@ -8,6 +8,8 @@ from opcfg.backend.instantiate import instantiate
 from opcfg.backend.limits import error_text
 from opcfg.backend.loader import load_mxnet, shape_semantics
 from opcfg.backend.signatures import Unsupported
+from opcfg.graph.graph import Graph
+from opcfg.graph.symbol_json import graph_of
 from opcfg.runner.host import Died, Hung
 from opcfg.runner.worker import Worker
 from opcfg.spec.case import Case
@@ -26,10 +28,21 @@ def graph_lines(case: Case) -> Iterator[str]:
 def _describe(case: Case, fuse: bool) -> list[str]:
     try:
         graph = instantiate(case, 0)
-        with shape_semantics(symbols.needs_numpy_shapes(graph)):
+        with shape_semantics(graph.needs_numpy_shapes):
             symbol = symbols.build_symbol(graph)
             if fuse and case.subgraph:
                 symbol = subgraphs.fuse(symbol, case.subgraph, graph.data)
-            return subgraphs.describe(symbol)
+            return _lines(graph_of(symbol))
     except (Unsupported, load_mxnet().MXNetError) as error:
         return [error_text(error)]
+
+
+def _lines(graph: Graph) -> list[str]:
+    """One line for each operator, with what a fused one holds."""
+    lines = []
+    for node in graph.nodes:
+        arguments = [*map(str, node.sources), *(f"{k}={v}" for k, v in node.attrs.items())]
+        inner = [held.facts.operator for subgraph in node.subgraphs for held in subgraph.nodes]
+        line = f"{node.name} = {node.facts.operator}({', '.join(arguments)})"
+        lines.append(line + (f"  # holds {', '.join(inner)}" if inner else ""))
+    return [*lines, f"return {', '.join(map(str, graph.outputs))}"]

@@ -24,6 +24,7 @@ import cloudpickle
 from opcfg.backend.loader import load_mxnet
 from opcfg.backend.probes import amp_lists
 from opcfg.spec.errors import OpcfgError
+from opcfg.trial import progress
 
 _PR_SET_PDEATHSIG = 1
 
@@ -40,9 +41,12 @@ class Batch:
 
 @dataclass(frozen=True)
 class Died:
+    """`signal` is empty if the process exited, and `place` the action that it had reached."""
+
     cause: str
     log: str = ""
-    is_exception: bool = False
+    signal: str = ""
+    place: progress.Place = progress.PREPARING
 
     def __str__(self) -> str:
         return self.cause
@@ -51,6 +55,7 @@ class Died:
 @dataclass(frozen=True)
 class Hung:
     seconds: float
+    place: progress.Place = progress.PREPARING
 
     def __str__(self) -> str:
         return f"no result after {self.seconds:g} s"
@@ -114,14 +119,15 @@ def _supervise(batch: Batch, parent: Connection, log: IO[bytes]) -> None:
         os.kill(child, signal.SIGKILL)
         _, status = os.waitpid(child, 0)
         results.close()
-    parent.send(_post_mortem(status, log) if died else Hung(batch.timeout))
+    parent.send(_post_mortem(status, log) if died else Hung(batch.timeout, progress.reached()))
 
 
 def _post_mortem(status: int, log: IO[bytes]) -> Died:
     code = os.waitstatus_to_exitcode(status)
-    cause = f"killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+    name = signal.Signals(-code).name if code < 0 else ""
+    cause = f"killed by {name}" if name else f"exited with status {code}"
     log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
-    return Died(cause, log.read().decode(errors="replace").strip())
+    return Died(cause, log.read().decode(errors="replace").strip(), name, progress.reached())
 
 
 def _work(batch: Batch, results: Connection, log: IO[bytes]) -> NoReturn:
@@ -140,6 +146,7 @@ def _work(batch: Batch, results: Connection, log: IO[bytes]) -> NoReturn:
         calls, is_last = pickle.loads(batch.calls)
         for call in calls:
             log.truncate(log.seek(0))
+            progress.reach(progress.PREPARING)
             value = call()
             results.send_bytes(cloudpickle.dumps(value))
             if is_last(value):
@@ -158,8 +165,8 @@ def main() -> None:
     import scipy.special  # noqa: F401
 
     import opcfg.catalog
-    import opcfg.defects
-    import opcfg.runner.jobs  # noqa: F401
+    import opcfg.defects.register
+    import opcfg.runner.attempt  # noqa: F401
 
     try:
         serve(Connection(int(sys.argv[1])))

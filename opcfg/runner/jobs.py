@@ -5,10 +5,9 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from opcfg.checks.perform import perform
-from opcfg.checks.result import Result
+from opcfg.checks.subject import Subject
 from opcfg.checks.table import checks_for, require_known
-from opcfg.checks.trial import Subject
+from opcfg.graph.program import Environment
 from opcfg.spec.case import Case
 from opcfg.spec.errors import OpcfgError
 
@@ -21,8 +20,9 @@ class Job:
     check: str
     seed: int = 0
 
-    def __call__(self) -> Result:
-        return perform(subject_of(self), self.check)
+    @property
+    def environment(self) -> Environment:
+        return Environment(self.case.native)
 
 
 _latest: list[Subject] = []

@@ -1,123 +1,155 @@
 """Turns what a worker saw into verdicts: who is to blame, and whether the defect is known."""
 
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
-from opcfg.checks.result import Finding, Result, Status
-from opcfg.defects import Defect
+from opcfg.checks.audit import Plant
+from opcfg.checks.result import Result, Status
+from opcfg.defects.effects import Hangs
+from opcfg.defects.explain import is_hazard
+from opcfg.defects.record import Defect
+from opcfg.defects.register import REGISTER
 from opcfg.defects.script import run_script, standalone
+from opcfg.runner.attempt import Attempt, Deferred, Hearing
 from opcfg.runner.host import Died, Hung
+from opcfg.runner.inquiry import Inquiry
 from opcfg.runner.jobs import Job
+from opcfg.runner.survival import failure_of, hear
 from opcfg.runner.worker import Worker
+from opcfg.spec.operators import canonical
 
-_CAUSE = re.compile(r"what\(\):|corrupt|invalid (pointer|size|next size)|Assertion")
 _KNOWN_HANG = 3.0
 """Seconds to wait where a registered defect says that no result will come."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A result, and what it would have been with each fault that the audit planted."""
+
+    result: Result
+    planted: dict[Plant, Result] = field(default_factory=dict)
 
 
 class Judge:
     """Runs jobs against a register of defects. Threads may share one."""
 
     def __init__(self, defects: Sequence[Defect]) -> None:
-        self._defects = defects
-        self._hangs = [defect for defect in defects if defect.symptoms == "hang"]
+        self._defects = {defect.name: defect for defect in defects}
+        # Whether or not they count as known, such cases must not take others with them.
+        self._hazards = {
+            defect.name: defect
+            for defect in (*REGISTER, *defects)
+            if any(map(is_hazard, defect.effects))
+        }
         self._present: dict[str, bool] = {}
 
     def results(self, worker: Worker, batch: Sequence[Job]) -> Iterator[Result]:
         """One result for each job. Those with findings come last."""
-        hanging = [job for job in batch if self._is_known_to_hang(worker, job)]
-        yield from self._in_one_process(worker, [job for job in batch if job not in hanging])
-        with worker.waiting_at_most(_KNOWN_HANG):
-            yield from self._in_one_process(worker, hanging)
+        return (verdict.result for verdict in self.verdicts(worker, batch))
 
-    def _is_known_to_hang(self, worker: Worker, job: Job) -> bool:
-        hung = Result(job.case.id, job.check, Status.TIMEOUT, ops=(), dtype="", args={})
-        finding = Finding("hang", "")
-        return any(
-            defect.describes(job.case, hung, finding) and self.is_present(worker, defect)
-            for defect in self._hangs
-        )
-
-    def _in_one_process(self, worker: Worker, batch: Sequence[Job]) -> Iterator[Result]:
-        while batch:
-            ran: list[Result] = []
-            for outcome in worker.run(batch, batch[0].case.native):
-                if len(ran) == len(batch):  # The process died after its last result.
-                    continue
-                ran.append(as_result(batch[len(ran)], outcome))
-                if not ran[-1].findings:
-                    yield ran[-1]
-            for place, result in enumerate(ran):
-                if result.findings:
-                    earlier = list(zip(batch, ran[:place], strict=False))
-                    yield self._settle(worker, batch[place], result, earlier)
-            batch = batch[len(ran) :]
+    def verdicts(
+        self, worker: Worker, batch: Sequence[Job], plants: tuple[Plant, ...] = ()
+    ) -> Iterator[Verdict]:
+        defects = self._among(self._defects, batch)
+        hazards = [d for d in self._among(self._hazards, batch) if self.is_present(worker, d)]
+        attempts = [Attempt(job, defects, hazards, plants=plants) for job in batch]
+        while attempts:
+            outcomes: list[Any] = []
+            for outcome in worker.run(attempts, attempts[0].environment):
+                if len(outcomes) < len(attempts):  # The process may die after its last result.
+                    outcomes.append(outcome)
+                    if _is_clear(outcome):
+                        yield Verdict(outcome.result)
+            earlier: dict[str, None] = {}
+            for attempt, outcome in zip(attempts, outcomes, strict=False):
+                if not _is_clear(outcome):
+                    yield self._settle(worker, replace(attempt, hazards=()), outcome, list(earlier))
+                if not isinstance(outcome, Deferred):
+                    earlier[attempt.job.case.id] = None
+            attempts = attempts[len(outcomes) :]
 
     def is_present(self, worker: Worker, defect: Defect) -> bool:
         """Whether the defect's reproduction shows it on this build and CPU."""
         if defect.name not in self._present:
-            native = defect.kernel == "native"
-            script = partial(run_script, standalone(defect.script, native))
-            patience = _KNOWN_HANG if defect.symptoms == "hang" else worker.timeout
-            with worker.waiting_at_most(patience):
-                outcome = worker.call(script, native)
-            seen = _fatality(outcome) if isinstance(outcome, Died | Hung) else outcome
+            script = partial(run_script, standalone(defect.script, defect.environment))
+            with _patience(worker, any(isinstance(effect, Hangs) for effect in defect.effects)):
+                outcome = worker.call(script, defect.environment)
+            seen = failure_of(outcome) if isinstance(outcome, Died | Hung) else outcome
             self._present[defect.name] = seen is not None and defect.is_shown_by(seen)
         return self._present[defect.name]
 
     def _settle(
-        self, worker: Worker, job: Job, result: Result, before: Sequence[tuple[Job, Result]]
-    ) -> Result:
-        result = self._explain(worker, job, result)
-        if result.status is Status.KNOWN or (result.status is Status.FAILED and not before):
-            return result
-        alone = as_result(job, worker.call(job, job.case.native))
-        if alone.findings or any(self._may_have_damaged(worker, *pair) for pair in before):
-            return self._explain(worker, job, alone)
-        earlier = list(dict.fromkeys(other.id for _, other in before))
-        listed = ", ".join(earlier) or "nothing"
-        note = f"; it did not recur in a fresh process. Before it ran: {listed}"
-        observed = {**result.observed, "ran_before": earlier}
-        return replace(result, message=result.message + note, observed=observed)
+        self,
+        worker: Worker,
+        attempt: Attempt,
+        outcome: Hearing | Deferred | Died | Hung,
+        earlier: list[str],
+    ) -> Verdict:
+        """The first result always stands. A second run only tells whether it needs its history."""
+        with _patience(worker, isinstance(outcome, Deferred) and outcome.may_hang):
+            if isinstance(outcome, Deferred):
+                hearing, earlier = hear(worker, attempt, suspects=outcome.corrupting), []
+            else:
+                hearing = hear(worker, attempt, outcome)
+            inquiry = Inquiry(partial(self._are_present, worker), worker, attempt)
+            result = inquiry.result(hearing)
+            if result.status.is_unexpected:
+                if earlier or result.status is not Status.FAILED:
+                    alone = inquiry.result(hear(worker, replace(attempt, plants=())))
+                    result = (
+                        result if alone.status.is_unexpected else _with_history(result, earlier)
+                    )
+                return Verdict(result)
+            planted = {
+                plant: Inquiry(partial(self._are_present, worker), worker, attempt, plant).result(
+                    spoiled
+                )
+                for plant, spoiled in hearing.planted.items()
+            }
+        return Verdict(result, planted)
 
-    def _may_have_damaged(self, worker: Worker, job: Job, result: Result) -> bool:
-        """It went wrong itself, or is known to crash: a stray write need not show at once."""
-        crash = Finding("crash", "killed by SIGSEGV")
-        return bool(result.findings) or any(
-            defect.describes(job.case, result, crash) and self.is_present(worker, defect)
-            for defect in self._defects
+    def left_by_cure(self, worker: Worker, job: Job, defect: Defect) -> str:
+        """What is still wrong, under the defect's cure, with the actions that it spoils; or ""."""
+        attempt = Attempt(job, self._among(self._defects, [job]))
+        inquiry, hearing = (
+            Inquiry(partial(self._are_present, worker), worker, attempt),
+            hear(worker, attempt),
         )
+        spoiled = [f for f in inquiry.result(hearing).findings if defect.name in f.defects]
+        for finding in spoiled:
+            remedy = hearing.remedies[finding.place].get(defect.name)
+            if remedy is None:
+                return f"no cure applies {hearing.result.observed.get('register_errors', '')}"
+            if inquiry.passes(finding, (remedy,)) is None:
+                result = inquiry.result(
+                    hear(worker, replace(attempt, remedies=(remedy,))), (remedy,)
+                )
+                return f"{result.status}: {result.message}"
+        return "" if spoiled else "the defect does not show"
 
-    def _explain(self, worker: Worker, job: Job, result: Result) -> Result:
-        """`known` if a defect explains every finding.
+    @staticmethod
+    def _among(defects: Mapping[str, Defect], jobs: Sequence[Job]) -> list[Defect]:
+        operators = {canonical(operator) for job in jobs for operator in job.case.ops}
+        return [d for d in defects.values() if operators.intersection(d.operators.split())]
 
-        Otherwise it leads with one that none does.
-        """
-        if not result.findings:
-            return result
-        names: dict[str, None] = {}
-        for finding in result.findings:
-            matching = (d for d in self._defects if d.describes(job.case, result, finding))
-            defect = next((d for d in matching if self.is_present(worker, d)), None)
-            if defect is None:
-                return replace(result, message=str(finding), defects=tuple(names))
-            names[defect.name] = None
-        message = f"{', '.join(names)}: {result.message}"
-        return replace(result, status=Status.KNOWN, message=message, defects=tuple(names))
-
-
-def _fatality(outcome: Died | Hung) -> Finding:
-    if isinstance(outcome, Hung):
-        return Finding("hang", str(outcome))
-    last_words = [line.strip() for line in outcome.log.splitlines() if _CAUSE.search(line)][:1]
-    return Finding("crash", ": ".join([outcome.cause, *(line[:300] for line in last_words)]))
+    def _are_present(self, worker: Worker, names: Sequence[str]) -> bool:
+        return all(self.is_present(worker, self._defects[name]) for name in names)
 
 
-def as_result(job: Job, outcome: Result | Died | Hung) -> Result:
-    if isinstance(outcome, Result):
-        return outcome
-    finding = _fatality(outcome)
-    status = Status.TIMEOUT if isinstance(outcome, Hung) else Status.CRASHED
-    return Result.of(job.case, job.check, status, message=finding.message, findings=(finding,))
+def _is_clear(outcome: object) -> bool:
+    return isinstance(outcome, Hearing) and not (outcome.result.findings or outcome.planted)
+
+
+def _patience(worker: Worker, is_known_to_hang: bool) -> AbstractContextManager[None]:
+    return worker.waiting_at_most(_KNOWN_HANG if is_known_to_hang else worker.timeout)
+
+
+def _with_history(result: Result, earlier: list[str]) -> Result:
+    note = (
+        f"; it did not recur in a fresh process. Before it ran: {', '.join(earlier) or 'nothing'}"
+    )
+    observed = {**result.observed, "ran_before": earlier}
+    return replace(result, message=result.message + note, observed=observed)

@@ -15,10 +15,12 @@ import cloudpickle
 
 from opcfg.backend.kernels import kernel_settings
 from opcfg.backend.loader import MXNetUnavailable
+from opcfg.graph.program import Environment
 from opcfg.runner.host import Batch, Died, Hung, Raised
 from opcfg.spec.errors import OpcfgError
 
 DEFAULT_TIMEOUT = 30.0
+USUAL = Environment()
 
 _SETTINGS = {
     # On the threaded engine an error surfaces in some later call, and forking is unsafe.
@@ -30,7 +32,6 @@ _SETTINGS = {
     # Fresh memory is often zero, which hides an output that is never written.
     "MALLOC_PERTURB_": "170",
 }
-_KILLED = ("its worker process was killed", "killed by SIGKILL")
 _ATTEMPTS = 6
 _START = "import sys; sys.path[:] = sys.argv[2:]; from opcfg.runner.host import main; main()"
 
@@ -53,18 +54,20 @@ class Worker:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def call(self, function: Callable[[], Any], native: bool = False, traced: bool = True) -> Any:
+    def call(
+        self, function: Callable[[], Any], environment: Environment = USUAL, traced: bool = True
+    ) -> Any:
         """The function's value from a fresh process, or `Died` or `Hung`."""
         for _attempt in range(_ATTEMPTS):
-            outcome, *_ = self.run([function], native, traced=traced)
+            outcome, *_ = self.run([function], environment, traced=traced)
             # MXNet never sends SIGKILL, so that death says nothing about the function.
-            if not (isinstance(outcome, Died) and outcome.cause in _KILLED):
+            if not (isinstance(outcome, Died) and outcome.signal == "SIGKILL"):
                 break
         return outcome
 
-    def value_of(self, function: Callable[[], Any], native: bool = False) -> Any:
+    def value_of(self, function: Callable[[], Any], environment: Environment = USUAL) -> Any:
         """Like `call`, for work that has no use for a crash."""
-        outcome = self.call(function, native)
+        outcome = self.call(function, environment)
         if isinstance(outcome, Died | Hung):
             raise OpcfgError(f"a worker failed: {outcome}")
         return outcome
@@ -72,7 +75,7 @@ class Worker:
     def run(
         self,
         calls: Sequence[Callable[[], Any]],
-        native: bool = False,
+        environment: Environment = USUAL,
         is_last: Callable[[Any], bool] = lambda value: False,
         traced: bool = True,
     ) -> Iterator[Any]:
@@ -85,7 +88,7 @@ class Worker:
         try:
             connection = self._connect()
             connection.send(
-                Batch(payload, kernel_settings(native, traced), self.timeout, _import_path())
+                Batch(payload, kernel_settings(environment, traced), self.timeout, _import_path())
             )
             while raw := connection.recv_bytes():
                 message = pickle.loads(raw)
@@ -96,7 +99,7 @@ class Worker:
         except (EOFError, OSError):
             if self._stopped:
                 raise Stopped from None
-            yield Died(_KILLED[0])
+            yield Died("its worker process was killed", signal="SIGKILL")
         finally:
             if not finished:
                 self.close()

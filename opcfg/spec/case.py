@@ -57,8 +57,8 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Node:
-    """An operator in a graph. `declared` keeps derived arguments, so they follow any change."""
+class CaseNode:
+    """An operator as a case declares it. Derived arguments stay so, and follow any change."""
 
     name: str
     entry: str
@@ -106,7 +106,7 @@ class Node:
                 problem += "; an inferred shape is known only to from_values"
             raise SpecError.at(self.entry, name, problem) from error
 
-    def with_args(self, changes: Mapping[str, Any]) -> "Node":
+    def with_args(self, changes: Mapping[str, Any]) -> "CaseNode":
         return replace(self, declared={**self.declared, **changes})
 
     @property
@@ -123,12 +123,16 @@ class Case:
     illegal: MXNet must refuse it.
     int8: the setting with which it goes through MXNet's quantizer, if it does.
     memory: how its inputs lie in memory, if not each in a plain array of its own.
-    relatives: cases of the same entry, from which the `state` check takes other attributes.
+    relatives: legal cases of the same entry, from which checks take other attributes.
+    variation: the name of the entry's variation, or illegal input, that it comes from.
+    changes: the names of the general inputs that made it from a declared case.
+    is_near_miss: it was made blindly from a pattern, so it may not be a valid graph.
+    twin: the id of the case whose data it gets, if not its own.
     """
 
     id: str
     entry: str
-    nodes: tuple[Node, ...]
+    nodes: tuple[CaseNode, ...]
     outputs: tuple[Link, ...] = ()
     subgraph: Subgraph | None = None
     dtype: str = "float32"
@@ -138,6 +142,10 @@ class Case:
     int8: Int8 | None = None
     memory: str = ""
     relatives: tuple["Case", ...] = field(default=(), compare=False)
+    variation: str = ""
+    changes: tuple[str, ...] = ()
+    is_near_miss: bool = False
+    twin: str = ""
 
     def __repr__(self) -> str:
         return f"Case({self.id!r})"
@@ -145,7 +153,7 @@ class Case:
     @property
     def data_id(self) -> str:
         """What seeds the data. Native kernels get the same data as oneDNN's."""
-        return self.id.removesuffix("/native")
+        return self.twin or self.id
 
     @property
     def ops(self) -> list[str]:
@@ -177,9 +185,9 @@ class Case:
             yield from tensors_in(node.args)
 
     def variant(self, label: str, **changes: Any) -> "Case":
-        return replace(self, id=f"{self.id}/{label}", **changes)
+        return replace(self, id=f"{self.id}/{label}", changes=(*self.changes, label), **changes)
 
-    def with_node(self, changed: Node) -> "Case":
+    def with_node(self, changed: CaseNode) -> "Case":
         nodes = tuple(changed if node.name == changed.name else node for node in self.nodes)
         return replace(self, nodes=nodes)
 

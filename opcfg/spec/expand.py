@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from opcfg.spec.args import Derived, Link, call_by_name, members, required
-from opcfg.spec.case import SINGLE, Case, Node
+from opcfg.spec.case import SINGLE, Case, CaseNode
 from opcfg.spec.entry import Entry
 from opcfg.spec.errors import SpecError, did_you_mean
 from opcfg.spec.groups import Group, override
@@ -19,15 +19,15 @@ MAX_CASES = 10_000
 def declared_cases(entry: Entry) -> Iterator[Case]:
     """The product of the alternatives, then the variations, then the illegal cases."""
     first = tuple(group.first() for group in entry.groups)
-    products: list[tuple[list[str], tuple[Group, ...], bool]] = [([], entry.groups, False)]
+    products = [("", entry.groups, False)]
     for name, changes in entry.variations.items():
-        products.append(([name], override(first, changes), False))
+        products.append((name, override(first, changes), False))
     for name, changes in entry.illegal.items():
-        products.append(([f"illegal={name}"], override(first, changes), True))
+        products.append((name, override(first, changes), True))
     _refuse_if_too_many(entry, [groups for _, groups, _ in products])
     seen: set[str] = set()
-    for labels, groups, illegal in products:
-        for case in _product(entry, labels, groups, illegal):
+    for variation, groups, illegal in products:
+        for case in _product(entry, variation, groups, illegal):
             if case.id in seen:
                 raise SpecError.at(entry.name, None, f"two cases have the id {case.id!r}")
             seen.add(case.id)
@@ -67,8 +67,10 @@ def _refuse_if_too_many(entry: Entry, products: Sequence[tuple[Group, ...]]) -> 
 
 
 def _product(
-    entry: Entry, labels: list[str], groups: tuple[Group, ...], illegal: bool
+    entry: Entry, variation: str, groups: tuple[Group, ...], illegal: bool
 ) -> Iterator[Case]:
+    labels = ["illegal=" * illegal + variation] if variation else []
+
     def case_for(picks: Sequence[int]) -> Case:
         path, args = _pick(groups, picks)
         return Case(
@@ -79,6 +81,7 @@ def _product(
             subgraph=entry.subgraph,
             dtype=entry.facts.dtypes[0],
             illegal=illegal,
+            variation=variation,
         )
 
     def is_wanted(case: Case) -> bool:
@@ -98,14 +101,14 @@ def _product(
         yield case
 
 
-def _node(entry: Entry, name: str, part: Entry, args: dict[str, object]) -> Node:
+def _node(entry: Entry, name: str, part: Entry, args: dict[str, object]) -> CaseNode:
     if name != SINGLE:
         prefix = f"{name}."
         args = {key.removeprefix(prefix): v for key, v in args.items() if key.startswith(prefix)}
-    return Node(name, entry.name, part.facts, args)
+    return CaseNode(name, entry.name, part.facts, args)
 
 
-def holds(entry: str, condition: Callable[..., bool] | None, node: Node) -> bool:
+def holds(entry: str, condition: Callable[..., bool] | None, node: CaseNode) -> bool:
     if condition is None:
         return True
     args = node.args
@@ -117,7 +120,7 @@ def holds(entry: str, condition: Callable[..., bool] | None, node: Node) -> bool
 
 def _check(case: Case) -> None:
     """Finds the mistakes that would otherwise wait for the case to run."""
-    earlier: dict[str, Node] = {}
+    earlier: dict[str, CaseNode] = {}
     for node in case.nodes:
         for name, value in node.args.items():
             if isinstance(value, Derived):
@@ -136,7 +139,7 @@ def _check(case: Case) -> None:
         _check_link(case, "outputs", output, earlier)
 
 
-def _check_needs(node: Node, argument: str | None, needs: list[str], who: str) -> None:
+def _check_needs(node: CaseNode, argument: str | None, needs: list[str], who: str) -> None:
     for need in needs:
         if need not in node.args:
             hint = did_you_mean(need, node.args)
@@ -144,7 +147,7 @@ def _check_needs(node: Node, argument: str | None, needs: list[str], who: str) -
             raise SpecError.at(node.entry, argument or need, problem)
 
 
-def _check_link(case: Case, argument: str, link: object, earlier: dict[str, Node]) -> None:
+def _check_link(case: Case, argument: str, link: object, earlier: dict[str, CaseNode]) -> None:
     if not isinstance(link, Link):
         raise SpecError.at(case.entry, argument, f"expected link(...), not {link!r}")
     if link.node not in earlier:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from opcfg.spec.args import map_inputs, tensors_in
+from opcfg.spec.args import Link, map_inputs, tensors_in
 from opcfg.spec.case import Case
 from opcfg.spec.entry import Entry
 from opcfg.spec.int8 import PARAMETERS, Int8, settings
@@ -39,9 +39,14 @@ def int8_variants(case: Case, entry: Entry, with_neighbours: bool) -> Iterator[C
         yield _quantized(_with_signs(case, signs), setting, f",{signs}" * bool(signs))
     for near in neighbours(case, entry) if with_neighbours and case.subgraph else ():
         # The quantizer takes no options, and wants its parameters stored, not computed.
-        is_about_a_parameter = any(f".{name}.via-" in near.id for name in PARAMETERS)
-        if near.subgraph and not near.subgraph.options and not is_about_a_parameter:
+        is_stored = _computed_parameters(near) <= _computed_parameters(case)
+        if near.subgraph and not near.subgraph.options and is_stored:
             yield _quantized(near, Int8())
+
+
+def _computed_parameters(case: Case) -> set[tuple[str, str, Link]]:
+    given = ((node, name, node.args.get(name)) for node in case.nodes for name in PARAMETERS)
+    return {(node.name, name, value) for node, name, value in given if isinstance(value, Link)}
 
 
 def _quantized(case: Case, setting: Int8, suffix: str = "") -> Case:

@@ -9,7 +9,7 @@ from typing import Any
 
 from opcfg.spec.accuracy import EXACT
 from opcfg.spec.args import Derived, Link, from_values, is_input, map_inputs
-from opcfg.spec.case import Case, Facts, Node
+from opcfg.spec.case import Case, CaseNode, Facts
 from opcfg.spec.entry import Entry
 from opcfg.spec.errors import SpecError
 from opcfg.spec.expand import choices, holds
@@ -46,10 +46,10 @@ def neighbours(case: Case, entry: Entry) -> Iterator[Case]:
         options = {**case.subgraph.options, option: True}
         changes.append((option, replace(case, subgraph=replace(case.subgraph, options=options))))
     for label, changed in dict(changes).items():
-        yield free_to_fuse(changed).variant(f"near={label}")
+        yield free_to_fuse(changed).variant(f"near={label}", is_near_miss=True)
 
 
-def _other_attributes(case: Case, node: Node, part: Entry) -> Changed:
+def _other_attributes(case: Case, node: CaseNode, part: Entry) -> Changed:
     """Each choice that the node's own entry declares, as far as it leaves the edges alone."""
     linked = {name for name, value in node.declared.items() if _links(value)}
     seen = {repr(node.args)}
@@ -76,7 +76,7 @@ def _links(value: Any) -> list[Link]:
     ]
 
 
-def _other_operands(case: Case, node: Node) -> Changed:
+def _other_operands(case: Case, node: CaseNode) -> Changed:
     def changed(**args: Any) -> Case:
         return case.with_node(node.with_args(args))
 
@@ -104,14 +104,14 @@ def _shaped_by_lhs(reshape: Callable[[Shape], Shape]) -> Derived:
     return from_values(lambda lhs: normal(reshape(lhs.shape)))
 
 
-def _insertions(case: Case, node: Node) -> Changed:
+def _insertions(case: Case, node: CaseNode) -> Changed:
     """An operator on each edge into the node, which also turns a variable into an intermediate."""
     place = case.nodes.index(node)
     for name, value in node.inputs.items():
         if not isinstance(value, Link | Tensor) or name in node.facts.updates:
             continue
         for facts in (NEGATIVE, _DROPOUT) if isinstance(value, Link) else (NEGATIVE,):
-            inserted = Node("inserted", case.entry, facts, {"data": value})
+            inserted = CaseNode("inserted", case.entry, facts, {"data": value})
             # Derived arguments keep their values, since an edge has no shape to derive from.
             pair = (inserted, node.with_args({**node.args, name: Link(inserted.name)}))
             longer = replace(case, nodes=(*case.nodes[:place], *pair, *case.nodes[place + 1 :]))
@@ -122,12 +122,12 @@ def _insertions(case: Case, node: Node) -> Changed:
                 yield f"{node.name}.{name}.shared", replace(longer, outputs=outputs)
 
 
-def _branches(case: Case, node: Node) -> Changed:
+def _branches(case: Case, node: CaseNode) -> Changed:
     """The node's result also goes elsewhere, before the graph's outputs or after them."""
     outputs = _outputs(case)
     if any(output.node == node.name for output in outputs):
         return
-    consumer = Node("consumer", case.entry, NEGATIVE, {"data": Link(node.name)})
+    consumer = CaseNode("consumer", case.entry, NEGATIVE, {"data": Link(node.name)})
     for kind, nodes, extra in (
         ("output", case.nodes, Link(node.name)),
         ("consumer", (*case.nodes, consumer), Link(consumer.name)),

@@ -59,13 +59,13 @@ def all_cases(entry: Entry, full: bool) -> Iterator[Case]:
     relatives = tuple(case for case in declared[:_RELATIVES] if not case.illegal)
     for case in declared:
         yield from _on_each_kernel(replace(case, relatives=relatives))
-    by_kind: dict[str, list[Case]] = defaultdict(list)
+    by_kind: dict[tuple[str, ...], list[Case]] = defaultdict(list)
     for case in declared:
         if not case.illegal and _largest(case) <= _MAX_ELEMENTS:
             tried = entry.facts.dtypes
             general = _of_pattern(case, entry) if case.subgraph else _variants(case, tried)
             for variant in [*general, *int8_variants(case, entry, case is declared[0])]:
-                by_kind[variant.id.removeprefix(case.id)].append(variant)
+                by_kind[variant.changes].append(variant)
     for variants in by_kind.values():
         # Whether a kernel minds a layout depends on its axes, which no sample would cover.
         is_whole = full or variants[0].memory == BLOCKED
@@ -79,7 +79,7 @@ def _sample(cases: Sequence[Case]) -> Iterator[Case]:
     first = ordered[0]
     if first.subgraph or first.int8:
         # Patterns share most of their nodes, and so most of their variants.
-        is_near = "/near=" in first.id
+        is_near = first.is_near_miss
         one_in = (8 if is_near else 2) if first.int8 else (2 if is_near else 3)
         yield from [first] * (_hash(first) // 64 % one_in == 0)
         return
@@ -110,7 +110,7 @@ def _on_each_kernel(case: Case) -> Iterator[Case]:
     needs_onednn = case.subgraph or case.int8 or case.memory
     has_both = not needs_onednn and any(map(operators.has_onednn_kernel, case.ops))
     if has_both and case.dtype in _ONEDNN_DTYPES:
-        yield case.variant("native", native=True)
+        yield case.variant("native", native=True, twin=case.id)
 
 
 def _variants(case: Case, tried: Sequence[str]) -> Iterator[Case]:

@@ -8,8 +8,12 @@ import pytest
 from support import IS_MXNET1, RELEASE
 
 import opcfg
-from opcfg.defects import REGISTER
+from opcfg.defects.register import REGISTER
 from opcfg.op_cfg.builtin_table import ATTENTION, FUSED, PLAIN
+from opcfg.runner.jobs import Job, plan
+from opcfg.runner.measure import audit
+from opcfg.runner.verdicts import Judge
+from opcfg.runner.worker import Worker
 
 pytestmark = pytest.mark.xdist_group("catalog")
 
@@ -50,6 +54,33 @@ def test_inputs_in_onednns_layout_meet_their_defects(report):
     met = {name for result in report.results for name in result.defects}
     due = {d.name for d in REGISTER if RELEASE in d.builds and d.memory == "blocked"}
     assert due <= met
+
+
+def test_each_cure_removes_its_defect_from_a_case_that_has_it(report, monkeypatch):
+    monkeypatch.setenv("DNNL_MAX_CPU_ISA", "AVX2")
+    own = {name: result for result in report.results[::-1] for name in result.defects}
+    judge, left = Judge(REGISTER), {}
+    with Worker() as worker:
+        for defect in (
+            d for d in REGISTER if d.cure and d.name in own and judge.is_present(worker, d)
+        ):
+            job = Job(opcfg.builtin().case(own[defect.name].id), own[defect.name].check)
+            left[defect.name, job.case.id] = judge.left_by_cure(worker, job, defect)
+    assert len(left) > 50
+    assert {key: wrong for key, wrong in left.items() if wrong} == {}
+
+
+def test_garbage_a_crash_or_an_exception_is_unexpected_in_known_and_passed_results(report):
+    """A result for each defect, and a spread of those that pass."""
+    plain = [result for result in report.results if result.status in ("passed", "known")]
+    chosen = [*{name: r for r in plain for name in r.defects}.values(), *plain[::199]]
+    wanted = {(result.id, result.check) for result in chosen}
+    jobs = [job for job in plan(opcfg.builtin().cases()) if (job.case.id, job.check) in wanted]
+    planted = [
+        one for ones in audit(jobs, ["garbage", "crash", "exception"], None, 30) for one in ones
+    ]
+    assert sum(one.was_known for one in planted) > 400
+    assert [one for one in planted if not one.caught] == []
 
 
 def test_both_kinds_of_kernel_really_run(report):

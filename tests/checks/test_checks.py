@@ -1,10 +1,11 @@
 """Each check passes what is right, and fails on a real fault or on a wrong declaration."""
 
 import numpy as np
+import planted
 import pytest
 from support import symptoms, verdict
 
-from opcfg import Op, normal, tolerance
+from opcfg import Op, Registry, normal, tolerance
 
 CONVOLUTION = "Convolution/image/num_filter=17"
 
@@ -77,13 +78,33 @@ def test_schema_sees_an_output_that_is_never_written(worker):
         args=args,
         reference=lambda data: (np.maximum(data, data / 2), 0 * data),
     )
-    assert verdict(worker, op, "schema").message.startswith("output 1")
+    assert verdict(worker, op, "schema").findings[0].fingerprint == "value:call:output 1"
 
 
 def test_errors_passes_when_mxnet_raises(worker):
     result = verdict(worker, "Convolution/illegal=wrong-bias", "errors")
     assert result.status == "passed"
     assert "Shape inconsistent" in result.observed["raised"]
+
+
+def test_errors_takes_no_error_that_legal_input_raises_too(worker):
+    result = verdict(worker, next(c for c in broken_cases("raise") if c.illegal), "errors")
+    assert result.status == "failed"
+    assert "legal input raises that too" in result.message
+
+
+def broken_cases(does):
+    op = Op(
+        "with_illegal",
+        based_on=planted.entry("broken", does),
+        illegal={"rank": {"data": (normal(2),)}},
+    )
+    return Registry([op]).cases()
+
+
+def test_errors_takes_no_missing_kernel_for_a_refusal(worker):
+    case_id = "_contrib_BatchNormWithReLU/illegal=wrong-gamma/native"
+    assert verdict(worker, case_id, "errors").status == "unsupported"
 
 
 def test_precision_names_the_amp_list(worker):

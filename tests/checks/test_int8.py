@@ -58,6 +58,9 @@ def test_saturation_is_named_and_is_no_defect(tmp_path):
     results = json.loads((tmp_path / "r.json").read_text())["results"]
     verdicts = {(r["ops"][0], r["status"], r["observed"]["cause"]) for r in results}
     assert ("Convolution", "passed", "saturation") in verdicts
+    assert all(
+        r["observed"]["saturated"] for r in results if r["observed"]["cause"] == "saturation"
+    )
     assert {v for v in verdicts if v[1] != "passed"} == {("Convolution", "failed", "defect")}
 
 
@@ -65,4 +68,4 @@ def test_the_audit_catches_a_scale_error_a_dropped_operand_and_an_uncalibrated_n
     cli("audit", "conv+sum/odd/int8=int8,??", "--full", "--json", tmp_path / "a.json")
     faults = json.loads((tmp_path / "a.json").read_text())["faults"]
     names = ("int8 scale", "dropped operand", "uncalibrated node")
-    assert faults == {name: {"injected": 4, "caught": 4} for name in names}
+    assert [faults[name] for name in names] == [{"injected": 4, "caught": 4}] * 3

@@ -1,9 +1,10 @@
 import json
+import textwrap
 
 import pytest
 from support import cli, python
 
-from opcfg.checks.audit import FAULTS
+from opcfg.checks.faults import FAULTS
 
 WITHOUT_OPCFG = "import sys; sys.modules['opcfg'] = None\n"
 
@@ -20,12 +21,13 @@ WITHOUT_OPCFG = "import sys; sys.modules['opcfg'] = None\n"
         ("_sg_onednn_conv/no_bias", "state", "AssertionError"),
         ("Reshape/illegal=size/shape=2x2", "errors", "was accepted"),
         ("take/illegal=nothing-to-take", "errors", "Segmentation fault"),
+        ("Convolution/groups/pad=1x1/int8=int8,s", "int8", "AssertionError"),
     ],
 )
 def test_the_script_shows_the_fault_without_opcfg(case_id, check, sign):
     printed = cli("repro", case_id, "--check", check)
     assert printed.returncode == 0, printed.stderr
-    assert len(printed.stdout) < 3500
+    assert len(printed.stdout) < (8000 if check == "int8" else 4500)
     ran = python("-c", WITHOUT_OPCFG + printed.stdout)
     assert ran.returncode != 0
     assert sign in ran.stderr + ran.stdout
@@ -36,6 +38,39 @@ def test_a_graph_shrinks_to_the_nodes_that_matter():
     assert "'Convolution'" in script
     assert "'BatchNorm'" not in script
     assert "AssertionError" in python("-c", WITHOUT_OPCFG + script).stderr
+
+
+def test_the_script_of_a_custom_operator_holds_its_setup(tmp_path):
+    (tmp_path / "c.py").write_text(
+        textwrap.dedent("""
+        import numpy as np
+        from opcfg import Op, normal
+
+        POWER = 3
+
+        def power(x):
+            return np.power(x.asnumpy(), POWER)
+
+        def register(mx):
+            class Square(mx.operator.CustomOp):
+                def forward(self, is_train, req, in_data, out_data, aux):
+                    self.assign(out_data[0], req[0], power(in_data[0]))
+
+            @mx.operator.register("square")
+            class Properties(mx.operator.CustomOpProp):
+                def create_operator(self, ctx, shapes, dtypes):
+                    return Square()
+
+        args = {"data": (normal(3, 5),), "op_type": "square"}
+        mine = Op("mine", operator="Custom", setup=register, args=args,
+                  reference=lambda data: data[0] ** 2)
+        """)
+    )
+    printed = cli("repro", "mine/base", "--check", "forward", "--config", tmp_path / "c.py")
+    assert printed.returncode == 0, printed.stderr
+    assert "AssertionError" in python("-c", WITHOUT_OPCFG + printed.stdout).stderr
+    mended = python("-c", WITHOUT_OPCFG + printed.stdout.replace("POWER = 3", "POWER = 2"))
+    assert mended.returncode == 0, mended.stderr
 
 
 def test_a_hang_shrinks_within_the_budget(tmp_path):

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from opcfg import ACCUMULATING, CONDITIONED, EXACT, POINTWISE, FloatFormat, link, normal, tolerance
+from opcfg.graph.graph import Graph, Node
 from opcfg.numerics.compare import compare
-from opcfg.numerics.graph import Graph, Step
 from opcfg.numerics.reference import expect
 from opcfg.spec.case import Facts
 
-PRODUCT = Step("product", Facts("dot", lambda a, b: a @ b, ACCUMULATING), {}, {"a": "a", "b": "b"})
+PRODUCT = Node("product", Facts("dot", lambda a, b: a @ b, ACCUMULATING), {}, {"a": "a", "b": "b"})
 
 
 def graph_of(steps, **data):
@@ -15,7 +15,7 @@ def graph_of(steps, **data):
 
 
 def unary(function, accuracy, source="a"):
-    return Step("unary", Facts("exp", function, accuracy), {}, {"x": source})
+    return Node("unary", Facts("exp", function, accuracy), {}, {"x": source})
 
 
 @pytest.mark.parametrize("terms", [8, 512, 4096])

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from opcfg import normal
+from opcfg.graph.graph import Graph, Node
 from opcfg.numerics.derivatives import compare_gradient, differentiate
-from opcfg.numerics.graph import Graph, Step
 from opcfg.spec.case import Facts
 
 
 def accepts(function, point, gradient):
     data = {"x": np.float32(point)}
-    graph = Graph((Step("op", Facts("f", function), {}, {"x": "x"}),), (), {"x": normal()}, data)
+    graph = Graph((Node("op", Facts("f", function), {}, {"x": "x"}),), (), {"x": normal()}, data)
     heads = [np.ones_like(function(data["x"]))]
     derivative = differentiate(graph, "x", heads, False, np.random.default_rng(0))
     return not compare_gradient(np.float32(gradient), 0, derivative, "float32", "x").symptom
@@ -71,7 +71,7 @@ def test_an_ill_conditioned_slope_may_be_that_of_a_neighbouring_input():
 
 
 def test_a_float64_slope_at_a_cusp_of_the_slope_is_valid():
-    step = Step("op", Facts("f", lambda x: x / (1 + np.abs(x))), {}, {"x": "x"})
+    step = Node("op", Facts("f", lambda x: x / (1 + np.abs(x))), {}, {"x": "x"})
     graph = Graph((step,), (), {"x": normal()}, {"x": np.zeros(1)})
     derivative = differentiate(graph, "x", [np.ones(1)], False, np.random.default_rng(0))
     assert not compare_gradient(np.ones(1), 0, derivative, "float64", "x").symptom

@@ -6,7 +6,8 @@ import pytest
 import opcfg
 from opcfg import CalibrationTable, OpcfgError, pair_statistics, quantize
 from opcfg.backend.model import Model
-from opcfg.backend.quantized_graph import input_ranges, int8_nodes
+from opcfg.graph.passes import input_ranges, int8_nodes
+from opcfg.graph.symbol_json import graph_of
 
 RNG = np.random.default_rng(0)
 BATCHES = [{"pixels": RNG.uniform(0, 1, (8, 3, 6, 6))} for _ in range(4)]
@@ -43,8 +44,10 @@ def output(symbol, params):
 def test_thresholds_go_into_a_real_int8_graph(net, calibrator):
     symbol, params, table = quantize(net, PARAMS, iter(BATCHES), calibrator=calibrator)
     assert set(table.ranges) == {"pixels", "relu_output", "fc_output"}
-    assert input_ranges(symbol)["pixels"] == pytest.approx(table.ranges["pixels"], abs=1e-6)
-    assert len(int8_nodes(symbol)) == 2
+    assert input_ranges(graph_of(symbol))["pixels"] == pytest.approx(
+        table.ranges["pixels"], abs=1e-6
+    )
+    assert len(int8_nodes(graph_of(symbol))) == 2
     assert 25 < pair_statistics(output(net, PARAMS), output(symbol, params)).sqnr_db < 60
 
 

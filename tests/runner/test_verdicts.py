@@ -1,16 +1,17 @@
 """Isolation, with real faults of MXNet."""
 
-import dataclasses
 import os
 import signal
 from pathlib import Path
 
+import planted
 import pytest
 from support import first_case, verdict
 
 import opcfg
 from opcfg import Op, constant, normal
-from opcfg.defects import REGISTER
+from opcfg.defects.effects import Computes
+from opcfg.defects.register import REGISTER
 from opcfg.runner.jobs import Job
 from opcfg.runner.verdicts import Judge
 from opcfg.runner.worker import Worker
@@ -73,21 +74,47 @@ def test_the_run_goes_on_when_a_whole_worker_is_killed(tmp_path):
     assert [result.status for result in report.results] == ["crashed", "passed"]
 
 
-NAN = "Activation/act_type=relu/values=nan"
-RELU = next(defect for defect in REGISTER if defect.name == "relu-drops-nan")
+def remembering(name, does):
+    return first_case(planted.entry(name, does))
 
 
-def test_a_registered_defect_is_known(worker):
-    result = verdict(worker, NAN, known=True)
-    assert (result.status, result.defects) == ("known", ("relu-drops-nan",))
+SPOILED = remembering("spoiled", "wrong once armed")
+BEFORE = {
+    "a sound case": SOUND,
+    "a failure": remembering("wrong", "garbage"),
+    "a known defect": opcfg.builtin().case("Activation/act_type=relu/values=nan"),
+    "a known crash": opcfg.builtin().case("take/illegal=nothing-to-take"),
+}
 
 
-@pytest.mark.parametrize(
-    "change",
-    [{"script": "pass"}, {"script": "undefined_name"}, {"symptoms": "value"}, {"kernel": "native"}],
-    ids=["stale", "broken script", "other symptom", "other kernel"],
-)
-def test_a_record_that_does_not_fit_explains_nothing(worker, change):
-    judge = Judge([dataclasses.replace(RELU, **change)])
-    (result,) = judge.results(worker, [Job(opcfg.builtin().case(NAN), "forward")])
-    assert result.status == "failed"
+@pytest.mark.parametrize("is_armed_first", [True, False])
+@pytest.mark.parametrize("other", BEFORE)
+def test_a_fault_that_needs_an_earlier_case_is_reported(worker, other, is_armed_first):
+    arming, case = remembering("arming", "arm"), BEFORE[other]
+    jobs = [Job(arming, "forward"), Job(case, "errors" if case.illegal else "forward")]
+    jobs = [*jobs[:: 1 if is_armed_first else -1], Job(SPOILED, "forward")]
+    results = {result.id: result for result in Judge(REGISTER).results(worker, jobs)}
+    assert results[SPOILED.id].status == "failed"
+    assert arming.id in results[SPOILED.id].observed["ran_before"]
+    assert verdict(worker, SPOILED).status == "passed"
+
+
+def test_a_known_result_alone_does_not_replace_an_unexpected_first_one(worker):
+    case = remembering("worse", "double, and garbage once armed")
+    doubles = planted.defect(Computes(lambda right: 2 * right()))
+    jobs = [Job(remembering("arming", "arm"), "forward"), Job(case, "forward")]
+    assert [r.status for r in Judge([doubles]).results(worker, jobs)] == ["passed", "failed"]
+    assert [r.status for r in Judge([doubles]).results(worker, jobs[1:])] == ["known"]
+
+
+def test_a_crash_is_placed_at_its_action(worker):
+    result = verdict(worker, remembering("crashing", "crash in backward"), "gradient")
+    assert (result.status, result.kernel) == ("crashed", None)
+    assert result.findings[0].fingerprint == "crash:backward,training,write:action"
+
+
+def test_fingerprints_do_not_depend_on_the_seed(worker):
+    case = opcfg.builtin().case("LeakyReLU/act_type=selu")
+    one, other = (next(Judge(()).results(worker, [Job(case, "gradient", s)])) for s in (0, 1))
+    assert one.message != other.message
+    assert [f.fingerprint for f in one.findings] == [f.fingerprint for f in other.findings]

@@ -19,8 +19,8 @@ CLIPPING = """
     rmsprop_update rmspropalex_update ftrl_update lamb_update_phase1 mp_lamb_update_phase1
     _sparse_adagrad_update _contrib_group_adagrad_update
 """
-NEARLY_ZERO = float(np.finfo(float).tiny)
-"""A limit that the reference clips to, and that leaves nothing of a gradient."""
+NEARLY_ZERO = float(np.finfo(float).smallest_subnormal)
+"""A limit that the reference clips to. What it leaves of a gradient underflows, sign and all."""
 COPY_GRADIENT = Rewrite(lambda node, grad: same(node, grad=op("identity", grad)))
 
 

@@ -1,0 +1,45 @@
+"""A case with its data and its right answers, which all of its checks share."""
+
+from functools import cached_property
+
+from opcfg.backend.instantiate import instantiate
+from opcfg.graph.graph import Graph
+from opcfg.graph.program import Action, Environment, Fuse, Program, RunOther
+from opcfg.numerics import fills
+from opcfg.numerics.answers import Oracle
+from opcfg.numerics.reference import Expected
+from opcfg.spec.case import Case
+
+
+class Subject:
+    def __init__(self, case: Case, seed: object) -> None:
+        self.case, self.seed = case, seed
+        self.oracle = Oracle()
+
+    @cached_property
+    def graph(self) -> Graph:
+        return instantiate(self.case, self.seed)
+
+    def expected(self, training: bool = False) -> list[Expected]:
+        return self.oracle.answers(self.graph).outputs(training)
+
+    def program(self, *actions: Action, graph: Graph | None = None) -> Program:
+        """These actions, in the way that the case is to be run."""
+        case = self.case
+        # A random operator draws the same, whatever ran before it.
+        seed = int(fills.generator(self.seed, case.id).integers(2**31)) if case.is_random else None
+        environment = Environment(case.native)
+        return Program(graph or self.graph, actions, environment, case.memory, seed, case.illegal)
+
+    @property
+    def fusion(self) -> list[Action]:
+        """What a program starts with, if the case names a subgraph backend."""
+        return [Fuse(self.case.subgraph)] if self.case.subgraph else []
+
+
+def run_other(case: Case, seed: object, label: str) -> list[RunOther]:
+    """The action that runs another case, or none if this build cannot even draw its data."""
+    try:
+        return [RunOther(instantiate(case, seed), case.subgraph, label=label)]
+    except Exception:  # Its own results say why.
+        return []

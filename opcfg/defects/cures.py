@@ -1,0 +1,77 @@
+"""Changes to a program that avoid a defect, and leave its results as they should be."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from opcfg.defects.scene import Scene
+from opcfg.graph.graph import Graph
+from opcfg.graph.program import Action, Program, Quantize
+from opcfg.graph.terms import Term, replaced
+
+
+@dataclass(frozen=True)
+class Cure:
+    """On its own, this only repeats the program in a fresh process."""
+
+    def applied(self, program: Program, scene: Scene) -> Program:
+        """`scene` holds the node that the defect's pattern names."""
+        return program
+
+
+FRESH_PROCESS = Cure()
+
+
+@dataclass(frozen=True)
+class Rewrite(Cure):
+    """`formula` gives a term to put in the node's place, or a whole new graph.
+
+    It takes names as `Scene` describes, but gets the node's inputs as values of the graph.
+    """
+
+    formula: Callable[..., Term | Graph]
+
+    def applied(self, program: Program, scene: Scene) -> Program:
+        graph = program.graph
+        node = graph.by_name[scene.node.name]
+        made = scene.ask(self.formula, **{**node.inputs, "graph": graph, "node": node})
+        return replace(
+            program, graph=replaced(graph, node, made) if isinstance(made, Term) else made
+        )
+
+
+@dataclass(frozen=True)
+class Setting(Cure):
+    """Switches oneDNN on or off, or sets variables that MXNet reads after its import."""
+
+    native: bool | None = None
+    variables: Mapping[str, str] | None = None
+
+    def applied(self, program: Program, scene: Scene) -> Program:
+        old = program.environment
+        native = old.native if self.native is None else self.native
+        variables = tuple({**dict(old.variables), **(self.variables or {})}.items())
+        return replace(program, environment=replace(old, native=native, variables=variables))
+
+
+@dataclass(frozen=True)
+class Otherwise(Cure):
+    """Does each action of this `kind` another way. `changes` gives its new fields.
+
+    It takes `action`, and names as `Scene` describes.
+    """
+
+    kind: type[Action]
+    changes: Callable[..., Mapping[str, Any]]
+
+    def applied(self, program: Program, scene: Scene) -> Program:
+        actions = (
+            replace(a, **scene.ask(self.changes, action=a)) if isinstance(a, self.kind) else a
+            for a in program.actions
+        )
+        return replace(program, actions=tuple(actions))
+
+
+LEAVE_IN_FLOAT = Otherwise(
+    Quantize, lambda action, node: {"in_float": (*action.in_float, node.name)}
+)

@@ -1,0 +1,204 @@
+"""Finds the defects that would explain a finding, if they are present. This runs in a worker."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from opcfg.defects.amend import amended, reaches
+from opcfg.defects.effects import (
+    Computes,
+    Corrupts,
+    Crashes,
+    Effect,
+    Garbage,
+    GradientEffect,
+    Hangs,
+    OnlyAt,
+    Rewires,
+    Shows,
+    Within,
+)
+from opcfg.defects.record import Defect
+from opcfg.defects.scene import Scene
+from opcfg.graph.program import Environment, Moment, Program
+from opcfg.numerics.answers import Answers, Oracle
+from opcfg.numerics.reference import ReferenceFailed
+from opcfg.numerics.symptoms import Symptom
+from opcfg.trial.assess import assess
+from opcfg.trial.finding import ACTION, Finding, Part, Value
+from opcfg.trial.step import Step
+
+_AT_ONCE = 3
+"""The most defects that may explain one finding together."""
+_AMENDING = (Computes, Rewires, GradientEffect, Within, OnlyAt)
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """A defect's cure for these nodes, and the environment that the cured program needs."""
+
+    defect: str
+    nodes: tuple[str, ...]
+    environment: Environment
+
+
+@dataclass(frozen=True)
+class Excuse:
+    """It holds if all of `defects` are present, and the action passes under any `remedy`."""
+
+    defects: tuple[str, ...]
+    remedy: Remedy | None = None
+
+
+@dataclass(frozen=True)
+class Match:
+    defect: Defect
+    effect: Effect
+    scene: Scene
+
+
+def matches(
+    defects: Sequence[Defect], moment: Moment, answers: Answers, **seen: Any
+) -> Iterator[Match]:
+    for node in answers.graph.nodes:
+        scene = Scene(moment, node, answers, **seen)
+        for defect in defects:
+            with suppress(ReferenceFailed):  # The pattern asks for what an illegal graph lacks.
+                yield from (Match(defect, effect, scene) for effect in defect.effects_in(scene))
+
+
+def is_hazard(effect: Effect) -> bool:
+    """Whether it can take other cases in the process with it."""
+    return isinstance(effect, Crashes | Hangs | Corrupts)
+
+
+def hazards(defects: Sequence[Defect], moment: Moment, oracle: Oracle) -> list[Match]:
+    kernels = ("native",) if moment.program.environment.native else ("onednn", "native")
+    found = matches(defects, moment, oracle.answers(moment.graph, moment.data), kernels=kernels)
+    return [match for match in found if is_hazard(match.effect)]
+
+
+def cured(program: Program, defect: Defect, nodes: Sequence[str], oracle: Oracle) -> Program:
+    """The program with the defect's cure at these nodes, still held to its own graph's results."""
+    assert defect.cure
+    moment = program.moments[-1]
+    answers = oracle.answers(moment.graph)
+    program = replace(program, meaning=program.meaning or program.graph)
+    for name in nodes:
+        program = defect.cure.applied(program, Scene(moment, answers.graph.by_name[name], answers))
+    return program
+
+
+class Explainer:
+    """The excuses for the findings of one step. `errors` tells of records whose code raised."""
+
+    def __init__(self, step: Step, defects: Sequence[Defect], oracle: Oracle) -> None:
+        self._step, self._defects, self._oracle = step, defects, oracle
+        self._wrong: dict[tuple[str, ...], set[Value] | None] = {}
+        self.errors: list[str] = []
+
+    @cached_property
+    def _matches(self) -> dict[str, list[Match]]:
+        scope, found = self._step.scope, dict[str, list[Match]]()
+        seen = {
+            "kernels": scope.kernels,
+            "ranges": scope.quantized.ranges if scope.quantized else {},
+        }
+        for defect in self._defects:
+            try:
+                if matched := list(matches([defect], scope.moment, scope.answers, **seen)):
+                    found[defect.name] = matched
+            except Exception as error:
+                self.errors.append(f"{defect.name}: {error!r}")
+        return found
+
+    def excuses(self, finding: Finding) -> tuple[Excuse, ...]:
+        """Those that need no second run come first."""
+        stated = [
+            Excuse((name,))
+            for name, matched in self._matches.items()
+            if any(self._states(match.effect, finding) for match in matched)
+        ]
+        return (*stated, *self._by_formula(finding), *self._by_cure(finding))
+
+    def _states(self, effect: Effect, finding: Finding) -> bool:
+        if failure := self._step.scope.seen.failure:
+            return effect.ends_in(failure) and not isinstance(effect, Corrupts)
+        return isinstance(effect, Shows) and effect.symptom is finding.symptom
+
+    def _by_formula(self, finding: Finding) -> Iterator[Excuse]:
+        """Each smallest set of defects under which the finding's value is right."""
+        if not _is_about_an_array(finding):
+            return
+        names = [
+            n for n, ms in self._matches.items() if any(isinstance(m.effect, _AMENDING) for m in ms)
+        ]
+        enough: list[set[str]] = []
+        for count in range(1, _AT_ONCE + 1):
+            for chosen in itertools.combinations(names, count):
+                if any(fewer <= set(chosen) for fewer in enough):
+                    continue
+                wrong = self._wrong_under(chosen)
+                # With another count of outputs, all of them are in question.
+                if wrong is not None and not (
+                    wrong if finding.value == ACTION else wrong & {finding.value, ACTION}
+                ):
+                    enough.append(set(chosen))
+                    yield Excuse(chosen)
+
+    def _wrong_under(self, names: tuple[str, ...]) -> set[Value] | None:
+        if names not in self._wrong:
+            acting = [(m.effect, m.scene) for name in names for m in self._matches[name]]
+            try:
+                self._wrong[names] = assess(amended(self._step.scope, acting)).wrong
+            except Exception as error:
+                self._wrong[names] = None
+                self.errors.append(f"{', '.join(names)}: {error!r}")
+        return self._wrong[names]
+
+    def _by_cure(self, finding: Finding) -> Iterator[Excuse]:
+        for name, matched in self._matches.items():
+            if any(self._needs_cure(match, finding) for match in matched) and name in self.remedies:
+                yield Excuse((name,), self.remedies[name])
+
+    @cached_property
+    def remedies(self) -> dict[str, Remedy]:
+        """By name, for each defect that acts on this step and has a cure."""
+        remedies, program = {}, self._step.scope.moment.program
+        for name, matched in self._matches.items():
+            defect, nodes = (
+                matched[0].defect,
+                tuple(dict.fromkeys(m.scene.node.name for m in matched)),
+            )
+            try:
+                if defect.cure:
+                    environment = cured(program, defect, nodes, self._oracle).environment
+                    remedies[name] = Remedy(name, nodes, environment)
+            except Exception as error:
+                self.errors.append(f"the cure of {name}: {error!r}")
+        return remedies
+
+    def _needs_cure(self, match: Match, finding: Finding) -> bool:
+        effect, scene, value = match.effect, match.scene, finding.value
+        if failure := self._step.scope.seen.failure:
+            return isinstance(effect, Corrupts) and effect.ends_in(failure)
+        if not _is_about_an_array(finding):
+            return False
+        if isinstance(effect, Corrupts):
+            return True
+        if value.part in (Part.OUTPUT, Part.INFERRED):
+            producer = scene.graph.producer(scene.graph.output(int(value.name)))
+            if not (producer and producer.name in scene.graph.downstream(scene.node)):
+                return False
+            if isinstance(effect, Within | OnlyAt):  # Its error has gone through other nodes.
+                return producer is not scene.node
+        if isinstance(effect, GradientEffect) and value.part is Part.GRADIENT:
+            return len(scene.graph.nodes) > 1 and not reaches(effect, scene, value)
+        return isinstance(effect, Garbage)
+
+
+def _is_about_an_array(finding: Finding) -> bool:
+    return finding.value.part not in (Part.ACTION, Part.GRAPH) or finding.symptom is Symptom.COUNT

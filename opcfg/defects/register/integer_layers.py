@@ -1,0 +1,113 @@
+"""Defects of the quantized layers when they are called directly."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opcfg.defects.effects import Computes, Crashes, Raises
+from opcfg.defects.record import EDGE, SERIOUS, V1, Defect
+from opcfg.defects.scripts import runs
+from opcfg.graph.program import WriteInto
+from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import Between
+
+
+def _wrapped_product(
+    right: Callable[..., Any],
+    lhs: Array,
+    rhs: Array,
+    lhs_max: Array,
+    rhs_max: Array,
+    max_calib_range: float,
+) -> tuple[Any, ...]:
+    """The scaled product is truncated, and only its low byte is kept."""
+    steps = lhs * rhs * lhs_max * rhs_max / (127.5 * max_calib_range)
+    # The scale and the product take six float32 roundings, which may cross an integer.
+    ends = [(np.trunc(steps * (1 + sign * 6 * 2.0**-24)) + 128) % 256 - 128 for sign in (-1, 1)]
+    return Between(np.minimum(*ends), np.maximum(*ends)), *right()[1:]
+
+
+def _range_of_signed_data(
+    right: Callable[..., Any], max_data: Array, max_weight: Array
+) -> tuple[Any, ...]:
+    """A step of the data is taken for max / 127, and not max / 255."""
+    top = max_data / 127 * max_weight / 127 * 2**31
+    least, most = top * (1 - 4 * 2.0**-24), top * (1 + 4 * 2.0**-24)  # four float32 roundings
+    return right()[0], Between(-most, -least), Between(least, most)
+
+
+DEFECTS = [
+    Defect(
+        "int8-product-wraps",
+        "A product beyond the calibrated range wraps around, where it should saturate.",
+        severity=SERIOUS,
+        operators="_contrib_quantized_elemwise_mul",
+        when=lambda max_calib_range, enable_float_output=False: not enable_float_output,
+        effect=Computes(_wrapped_product),
+        source="src/operator/quantization/quantized_elemwise_mul.cc: QuantizedElemwiseMulOpForward",
+        workaround="Exclude `elemwise_mul`, or calibrate by min-max on ample data.",
+        script="""
+            x = dict(zip("abcdef", map(array, [np.int8([127])] * 2 + [[-1], [1]] * 2)))
+            net = mx.sym.contrib.quantized_elemwise_mul(
+                *map(mx.sym.var, x), min_calib_range=-0.5, max_calib_range=0.5)
+            close((getattr(net, "_bind", None) or net.bind)(mx.cpu(), x).forward()[0], [127])
+        """,
+    ),
+    Defect(
+        "int8-product-imperative",
+        "Called outside a graph, it raises.",
+        severity=EDGE,
+        operators="_contrib_quantized_elemwise_mul",
+        effect=Raises(r"out_shapes\.size\(\) == outputs\.size\(\) \(0 vs", at=(WriteInto,)),
+        source="src/operator/quantization/quantized_elemwise_mul.cc: QuantizedElemwiseMulOpShape",
+        builds=(V1,),
+        workaround="Call it through a symbol.",
+        script=runs("_contrib_quantized_elemwise_mul", "np.int8([1]), np.int8([1]), *[[-1], [1]] * 2"),
+    ),
+    Defect(
+        "quantize-asym-rank",
+        "Any input without three axes is a segmentation fault.",
+        severity=EDGE,
+        operators="_contrib_quantize_asym",
+        when=lambda data: data.ndim != 3,
+        effect=Crashes("SIGSEGV"),
+        source="src/operator/quantization/quantize_asym.cc: CreateQuantizeAsymState",
+        builds=(V1,),
+        workaround="Reshape the input to three axes.",
+        script=runs("_contrib_quantize_asym", "ramp(2, 3)"),
+    ),
+    Defect(
+        "int8-convolution-unsigned-range",
+        "With uint8 data the output's range is that of int8 data, so the result dequantizes to "
+        "twice its value.",
+        severity=SERIOUS,
+        operators="_contrib_quantized_conv",
+        when=lambda scene, node: scene.dtype_of(node.inputs["data"]) == "uint8",
+        effect=Computes(_range_of_signed_data),
+        source="src/operator/quantization/dnnl/dnnl_quantized_conv.cc: DNNLQuantizedConvForward",
+        workaround="Use the fused convolution.",
+        script="""
+            x, weight = np.full((1, 4, 1, 1), 255, np.uint8), np.zeros((4, 4, 1, 1), np.int8)
+            weight[:, 0] = 127
+            layer = dict(kernel=(1, 1), num_filter=4, no_bias=True)
+            y, _, top = call("_contrib_quantized_conv", x, weight, [0], [1], [-1], [1], **layer)
+            close(y.asnumpy() * top.asnumpy() / 2**31, np.ones((1, 4, 1, 1)), rtol=0.05)
+        """,
+    ),
+    Defect(
+        "int8-lstm-weights",
+        "oneDNN cannot reorder its weights, so it raises.",
+        severity=SERIOUS,
+        operators="_contrib_quantized_rnn",
+        effect=Raises("could not create a primitive descriptor for a reorder primitive"),
+        builds=(V1,),
+        cpu="some with AVX-512",
+        workaround="Set `DNNL_MAX_CPU_ISA=AVX2` before MXNet runs its first operator.",
+        script=runs(
+            "_contrib_quantized_rnn",
+            "np.ones((1, 1, 4), np.uint8), ramp(160), *[ramp(1, 1, 4)] * 2, [63], [64], "
+            'mode="lstm", state_size=4, num_layers=1',
+        ),
+    ),
+]

@@ -1,0 +1,218 @@
+"""Defects of solvers, factorisations and matrix norms."""
+
+from typing import Any
+
+import numpy as np
+
+from opcfg.defects.cures import Rewrite
+from opcfg.defects.effects import (
+    BACKWARD,
+    Buffer,
+    Computes,
+    ComputesGradient,
+    Corrupts,
+    Garbage,
+    Raises,
+)
+from opcfg.defects.record import EDGE, SERIOUS, V1, Defect
+from opcfg.defects.register.reduction import BEHIND_COPIES, COPY_FIRST, is_adding
+from opcfg.defects.register.statistics import OVERWRITES
+from opcfg.defects.scene import Scene
+from opcfg.defects.scripts import adds, gives, has_gradient, runs, runs_backward
+from opcfg.graph.graph import Source
+from opcfg.graph.terms import Term, op, same
+from opcfg.numerics.arrays import Array
+
+SQUARE = "[[2, 0], [1, 3]]"
+_FROBENIUS, _NUCLEAR = 1, 2
+"""Values of `flag`."""
+
+
+def outgrows_scratch(scene: Scene) -> bool:
+    """Scratch memory is asked for once for each gradient, and a larger request frees the last."""
+    first, *others = (scene.values(source).size for source in scene.node.sources)
+    return max(others, default=0) > first
+
+
+def _count_from_infinity(data: Array, axis: Any, keepdims: bool = False) -> Array:
+    """Terms are divided by the largest so far, and beside an infinity all finite ones are 0."""
+    is_after = np.maximum.accumulate(np.isinf(data), axis[0])
+    counted = np.where(is_after.any(axis, keepdims=True), is_after & ~np.isfinite(data), data != 0)
+    return 1.0 * counted.sum(axis, keepdims=keepdims)
+
+
+def _summed_axis(axis: tuple[int, int], ord: float) -> int:
+    return axis[0] if abs(ord) == 1 else axis[1]
+
+
+def _head_twice(data: Array, head: Array, axis: tuple[int, int], ord: float = 2) -> Array:
+    if abs(ord) == 2:
+        left, _, right = np.linalg.svd(np.moveaxis(data, axis, (-2, -1)), full_matrices=False)
+        place = [0 if ord > 0 else -1]
+        slope = np.moveaxis(left[..., place] @ right[..., place, :], (-2, -1), axis)
+    else:
+        sums = np.abs(data).sum(_summed_axis(axis, ord), keepdims=True)
+        extreme = (np.max if ord > 0 else np.min)(sums, axis, keepdims=True)
+        slope = np.sign(data) * (sums == extreme)
+    return slope * head.reshape(data.sum(axis, keepdims=True).shape) ** 2
+
+
+def _norm_in_steps(
+    scene: Scene, data: Source, axis: tuple[int, int], ord: float = 2, keepdims: bool = False
+) -> Term:
+    extreme, shape = "_npi_max" if ord > 0 else "_npi_min", scene.values(data).shape
+    if abs(ord) != 2:
+        sums = op("_npi_sum", op("abs", data), axis=(_summed_axis(axis, ord),), keepdims=True)
+        return op(extreme, sums, axis=axis, keepdims=keepdims)
+    wide = sorted((place % len(shape) for place in axis), key=lambda place: shape[place])
+    order = (*(place for place in range(len(shape)) if place not in wide), *wide)
+    result = op(extreme, op("_npi_svd", op("transpose", data, axes=order))[1], axis=(-1,))
+    for place in sorted(wide) if keepdims else ():
+        result = op("expand_dims", result, axis=place)
+    return result
+
+
+DEFECTS = [
+    Defect(
+        "count-norm-infinity",
+        "The norm of order 0, which counts non-zeros, leaves out the finite elements of a vector "
+        "that holds an infinity.",
+        severity=EDGE,
+        operators="_npi_norm",
+        source="src/operator/numpy/linalg/np_norm-inl.h: nrmlp::Reduce",
+        when=lambda data, ord, axis: ord == 0 and len(axis or ()) == 1 and np.isinf(data).any(),
+        effect=Computes(_count_from_infinity),
+        cure=Rewrite(lambda node, data: same(node, data=op("_not_equal_scalar", data, scalar=0))),
+        workaround="Take the norm of `x != 0`.",
+        script=gives("_npi_norm", "[np.inf, 1, 2], ord=0, axis=(0,), flag=-1", "3"),
+    ),
+    Defect(
+        "norm-of-tall-matrix",
+        "The nuclear and spectral norms of a matrix with more rows than columns raise.",
+        severity=SERIOUS,
+        operators="_npi_norm",
+        source="src/operator/numpy/linalg/np_norm-inl.h: NumpyMatrixNormCompute",
+        when=lambda data, axis, ord=2, flag=-1: (
+            len(axis or ()) == 2
+            and flag != _FROBENIUS
+            and abs(ord) == 2
+            and data.shape[axis[0]] > data.shape[axis[1]]
+        ),
+        effect=Raises("second to last dimension of A"),
+        cure=Rewrite(lambda node, axis: same(node, axis=axis[::-1])),
+        workaround="Name the two axes in the other order.",
+        script=runs("_npi_norm", "ramp(3, 2), ord=2, axis=(0, 1), flag=2"),
+    ),
+    Defect(
+        "matrix-norm-gradient",
+        "For the matrix norms of order 1, 2 and infinity, and their negatives, the gradient is "
+        "multiplied by the head gradient twice.",
+        severity=SERIOUS,
+        operators="_npi_norm",
+        source="src/operator/numpy/linalg/np_norm-inl.h: NumpyMatrixNormGradCompute",
+        when=lambda axis, flag=-1: len(axis or ()) == 2 and flag not in (_FROBENIUS, _NUCLEAR),
+        effect=ComputesGradient(_head_twice),
+        cure=Rewrite(_norm_in_steps),
+        workaround="Take the extreme of the sums of magnitudes, or of the singular values.",
+        script=has_gradient(
+            "_npi_norm",
+            "[[[1, 5], [2, 6]]] * 2, ord=1, axis=(1, 2), flag=-1, head=[1, 2]",
+            "[[[0, 1], [0, 1]], [[0, 2], [0, 2]]]",
+        ),
+    ),
+    Defect(
+        "norm-spoils-add",
+        "Under `grad_req='add'`, the gradient includes leftover scratch memory.",
+        severity=EDGE,
+        operators="_npi_norm",
+        source="src/operator/numpy/linalg/np_norm-inl.h: NumpyLpNormGradCompute, "
+        "NumpyMatrixNormGradCompute",
+        # A vector's norm of order 1 needs no scratch memory.
+        when=lambda moment, axis=None, ord=2: (
+            is_adding(moment) and (ord != 1 or len(axis or ()) == 2)
+        ),
+        effect=Garbage(at=BACKWARD),
+        cure=BEHIND_COPIES,
+        workaround=COPY_FIRST,
+        script=adds("_npi_norm", "ramp(2, 3), ord=2, axis=(1,), flag=-1"),
+    ),
+    Defect(
+        "solve-vector-gradient",
+        "With vectors on the right, backward raises.",
+        severity=SERIOUS,
+        operators="_npi_solve",
+        source="src/operator/numpy/linalg/np_solve-inl.h: LaOpBackwardSolve",
+        when=lambda A, B: B.ndim < A.ndim,
+        effect=Raises("Non compatible matrix dimensions|Inconsistent batch size", at=BACKWARD),
+        cure=Rewrite(
+            lambda node, B: op("squeeze", same(node, B=op("expand_dims", B, axis=-1)), axis=-1)
+        ),
+        workaround="Pass them as columns.",
+        script=runs_backward("_npi_solve", f"{SQUARE}, [1, 2]"),
+    ),
+    Defect(
+        "solve-empty-batch",
+        "With an empty batch, backward raises.",
+        severity=EDGE,
+        operators="_npi_solve",
+        source="src/operator/numpy/linalg/np_solve-inl.h: LaOpBackwardSolve",
+        when=lambda A: 0 in A.shape[:-2],
+        effect=Raises("Zero batch size", at=BACKWARD),
+        workaround="Skip empty batches.",
+        script=runs_backward("_npi_solve", "*np.ones((2, 0, 2, 2), 'f')"),
+    ),
+    Defect(
+        "solve-ignores-add",
+        OVERWRITES,
+        severity=EDGE,
+        operators="_npi_solve",
+        source="src/operator/numpy/linalg/np_solve-inl.h: LaOpBackwardSolve",
+        when=is_adding,
+        effect=Buffer(held=0),
+        cure=BEHIND_COPIES,
+        workaround=COPY_FIRST,
+        script=adds("_npi_solve", f"{SQUARE}, {SQUARE}"),
+    ),
+    Defect(
+        "tensorinv-ignores-add",
+        OVERWRITES,
+        severity=EDGE,
+        operators="_npi_tensorinv",
+        source="src/operator/numpy/linalg/np_tensorinv-inl.h: TensorinvOpBackward",
+        when=is_adding,
+        effect=Buffer(held=0),
+        cure=BEHIND_COPIES,
+        workaround=COPY_FIRST,
+        script=adds("_npi_tensorinv", f"{SQUARE}, ind=1"),
+    ),
+    Defect(
+        "linalg-shares-scratch",
+        "Under `grad_req='add'`, the gradient is wrong: it is made in scratch memory that also "
+        "holds an intermediate result, or the other input's gradient.",
+        severity=EDGE,
+        operators="_linalg_inverse _linalg_trmm _linalg_trsm _linalg_gelqf _linalg_syevd",
+        source="src/operator/tensor/la_op.h: LaOpBackward, LaOpBackwSyevd",
+        when=is_adding,
+        effect=(Garbage(at=BACKWARD), Corrupts(at=BACKWARD, when=outgrows_scratch)),
+        cure=BEHIND_COPIES,
+        workaround=COPY_FIRST,
+        script=adds("_linalg_inverse", SQUARE),
+    ),
+    Defect(
+        "determinant-add-overruns",
+        "Under `grad_req='add'`, backward writes to scratch memory that it has freed, which can "
+        "spoil the gradient or abort the process.",
+        severity=EDGE,
+        operators="_linalg_det _linalg_slogdet",
+        source="src/operator/tensor/la_op.h: LaOpDetBackward",
+        builds=(V1,),
+        when=is_adding,
+        effect=Corrupts(at=BACKWARD),
+        cure=BEHIND_COPIES,
+        workaround=COPY_FIRST,
+        script="""
+            for size in np.repeat(range(2, 60), 4):  # Growing, so that scratch memory keeps moving.
+                adds_gradients("_linalg_det", np.eye(size, dtype="f") + ramp(size, size) / size)
+        """,
+    ),
+]

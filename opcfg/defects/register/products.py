@@ -1,0 +1,282 @@
+"""Defects of matrix products."""
+
+from typing import Any
+
+import numpy as np
+
+from opcfg.defects.cures import Rewrite
+from opcfg.defects.effects import (
+    BACKWARD,
+    Buffer,
+    ComputesGradient,
+    Corrupts,
+    Garbage,
+    Raises,
+)
+from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
+from opcfg.defects.register.linalg import SQUARE, outgrows_scratch
+from opcfg.defects.register.reduction import BEHIND_COPIES, COPY_FIRST, is_adding
+from opcfg.defects.register.statistics import is_frozen
+from opcfg.defects.scene import Scene
+from opcfg.defects.scripts import adds, has_gradient, runs, runs_backward, writes
+from opcfg.graph.graph import Node, Source
+from opcfg.graph.program import WriteInto
+from opcfg.graph.terms import Operand, Term, op, same
+from opcfg.numerics.arrays import Array
+from opcfg.spec import DROP
+
+_Labels = list[str | int]
+_Stretch = dict[int, int]
+"""The axes of size 1 that an operand is broadcast along, each with its full size."""
+
+
+def _stretches(operands: list[Array], labels: list[_Labels]) -> list[_Stretch]:
+    """Axes with one label broadcast together."""
+    shapes = [
+        list(zip(names, x.shape, strict=False)) for x, names in zip(operands, labels, strict=True)
+    ]
+    full = {name: size for shape in shapes for name, size in shape if size != 1}
+    return [
+        {axis: full[name] for axis, (name, size) in enumerate(shape) if size == 1 and name in full}
+        for shape in shapes
+    ]
+
+
+def _stretched(source: Source, stretch: _Stretch) -> Operand:
+    if not stretch:
+        return source
+    return op("broadcast_axis", source, axis=tuple(stretch), size=tuple(stretch.values()))
+
+
+def _matmul_stretches(scene: Scene) -> list[_Stretch]:
+    operands = [scene.values(source) for source in scene.node.sources]
+    return _stretches(operands, [list(range(2 - x.ndim, 0)) for x in operands])
+
+
+def _folded(gradients: Array, operand: Array) -> Array:
+    """Sums the gradients for each batch as if only leading axes had been broadcast."""
+    return gradients.reshape(-1, *operand.shape).sum(0)
+
+
+def _matmul_in_full(node: Node, scene: Scene, a: Source, b: Source) -> Term:
+    left, right = _matmul_stretches(scene)
+    return same(node, a=_stretched(a, left), b=_stretched(b, right))
+
+
+def _einsum_labels(subscripts: str, operands: list[Array]) -> list[_Labels]:
+    """The axes that `...` stands for are numbered from its end."""
+    terms = subscripts.replace(" ", "").split("->")[0].split(",")
+    labels: list[_Labels] = []
+    for term, x in zip(terms, operands, strict=False):
+        before, _, after = term.partition("...")
+        labels.append([*before, *range(len(before + after) - x.ndim, 0), *after])
+    return labels
+
+
+def _einsum_stretches(scene: Scene, subscripts: str) -> list[_Stretch]:
+    operands = [scene.values(source) for source in scene.node.sources]
+    return _stretches(operands, _einsum_labels(subscripts, operands))
+
+
+def _einsum_in_full(node: Node, scene: Scene, subscripts: str) -> Term:
+    stretches = _einsum_stretches(scene, subscripts)
+    return same(node, data=tuple(map(_stretched, node.sources, stretches)))
+
+
+def _off_diagonal(subscripts: str, data: tuple[Array, ...], member: int) -> Array:
+    """1 where two axes with one label have different indices."""
+    labels, places = _einsum_labels(subscripts, list(data))[member], np.indices(data[member].shape)
+    return 1.0 * (places != places[[labels.index(name) for name in labels]]).any(0)
+
+
+def _uses_tensordot(node: Node, a: Any = None, b: Any = None, optimize: int = 0) -> bool:
+    if node.operator == "_npi_einsum":
+        return bool(optimize)
+    return bool(a.ndim and b.ndim > (2 if node.operator == "_npi_dot" else 0))
+
+
+def _cross_of_equal_ranks(node: Node, scene: Scene, a: Source, b: Source, axisb: int = -1) -> Term:
+    rank, raised = scene.values(b).ndim, b
+    for _ in range(scene.values(a).ndim - rank):
+        raised = op("expand_dims", raised, axis=0)
+    return same(node, b=raised, axisb=axisb % rank - rank)
+
+
+DEFECTS = [
+    Defect(
+        "dense-column-bias",
+        "Shape inference accepts a bias of shape (n, 1), then oneDNN's forward and the native "
+        "backward raise.",
+        severity=EDGE,
+        operators="FullyConnected",
+        source="src/operator/nn/fully_connected.cc: FullyConnectedShape",
+        when=lambda bias, num_hidden: bias.shape == (num_hidden, 1),
+        effect=(
+            Raises("Unexpected shape for bias"),
+            Raises("dimension do not match target dimension 1 vs 2", at=BACKWARD),
+        ),
+        cure=Rewrite(lambda node, bias: same(node, bias=op("Reshape", bias, shape=(-1,)))),
+        workaround="Flatten the bias.",
+        debatable="MXNet's tracker files it as a feature request.",
+        script=runs_backward(
+            "FullyConnected", "[[1, 2]], [[1, 1], [2, 2]], [[1], [2]], num_hidden=2"
+        ),
+    ),
+    Defect(
+        "dense-vector-out",
+        "With a 1-D input and `flatten=False`, `out=` of the right shape is refused.",
+        severity=EDGE,
+        operators="FullyConnected",
+        source="src/operator/nn/fully_connected.cc: FullyConnectedShape",
+        when=lambda data, flatten: data.ndim == 1 and not flatten,
+        effect=Raises("Shape inconsistent", at=(WriteInto,)),
+        script="""
+            call("FullyConnected", [1, 2], np.ones((3, 2), "f"), num_hidden=3, no_bias=True,
+                 flatten=False, out=array([0, 0, 0]))
+        """,
+    ),
+    Defect(
+        "fullyconnected-keeps-gradient",
+        "With frozen weights, the bias gets no gradient. The buffer keeps the previous step's "
+        "values.",
+        severity=SERIOUS,
+        operators="FullyConnected",
+        source="src/operator/nn/dnnl/dnnl_fully_connected.cc: DNNLFCBackward",
+        kernel="onednn",
+        when=lambda scene, bias: is_frozen(scene, "weight") and not is_frozen(scene, "bias"),
+        effect=Buffer(held=1, new=0, of="bias"),
+        cure=Rewrite(
+            lambda node, bias: op("broadcast_add", same(node, bias=DROP, no_bias=True), bias)
+        ),
+        workaround="Add the bias in a step of its own.",
+        script=writes("FullyConnected", "[[1]], [[2]], [0], num_hidden=1, only=2"),
+    ),
+    Defect(
+        "matmul-broadcast-gradient",
+        "When an operand is broadcast along a batch axis that is not its first, its gradient is "
+        "summed over the wrong batches.",
+        severity=SERIOUS,
+        operators="_npi_matmul",
+        source="src/operator/numpy/np_matmul_op-inl.h: SumByShape",
+        when=lambda scene: any(_matmul_stretches(scene)),
+        effect=(
+            ComputesGradient(lambda head, a, b: _folded(head @ b.swapaxes(-1, -2), a), of="a"),
+            ComputesGradient(lambda head, a, b: _folded(a.swapaxes(-1, -2) @ head, b), of="b"),
+        ),
+        cure=Rewrite(_matmul_in_full),
+        workaround="Broadcast the operand first.",
+        script=has_gradient(
+            "_npi_matmul", "np.ones((2, 1, 1, 1), 'f'), ramp(2, 1, 1)", "np.full((2, 1, 1, 1), 3)"
+        ),
+    ),
+    Defect(
+        "einsum-broadcast-gradient",
+        "When an operand is broadcast along an axis of size 1, its gradient is made from the wrong "
+        "elements of the head gradient.",
+        severity=SERIOUS,
+        operators="_npi_einsum",
+        source="src/operator/numpy/np_einsum_op-inl.h: NumpyEinsumProcess",
+        when=lambda scene, subscripts: any(_einsum_stretches(scene, subscripts)),
+        effect=Garbage(at=BACKWARD),
+        cure=Rewrite(_einsum_in_full),
+        workaround="Broadcast the operand first.",
+        script="""
+            a, b, head = ramp(2, 1, 3, 5), ramp(4, 5), ramp(2, 4, 3)
+            da, _ = gradients("_npi_einsum", a, b, num_args=2, subscripts="...ij,...j->...i",
+                              head=head)
+            close(da[:, 0], np.einsum("abi,bj->aij", head, b))
+        """,
+    ),
+    Defect(
+        "einsum-keeps-gradient",
+        "With a repeated subscript, the gradient off the diagonal is not set to zero. The buffer "
+        "keeps the previous step's values.",
+        severity=SERIOUS,
+        operators="_npi_einsum",
+        source="src/operator/numpy/np_einsum_op-inl.h: numpy_einsum",
+        when=lambda moment, subscripts, data: (
+            not is_adding(moment)
+            and any(len(set(x)) < len(x) for x in _einsum_labels(subscripts, list(data)))
+        ),
+        effect=Buffer(held=_off_diagonal),
+        script=writes("_npi_einsum", f'{SQUARE}, num_args=1, subscripts="ii"'),
+    ),
+    Defect(
+        "tensordot-scalar-gradient",
+        "With one 0-d operand, backward raises.",
+        severity=EDGE,
+        operators="_npi_tensordot",
+        source="src/operator/numpy/np_tensordot_op-inl.h: TensordotBackwardImpl",
+        when=lambda a, b: (a.ndim == 0) != (b.ndim == 0),
+        effect=Raises("Shape of Tensors are not consistent", at=BACKWARD),
+        cure=Rewrite(lambda a, b: op("_npi_multiply", a, b)),
+        workaround="Multiply.",
+        script=runs_backward(
+            "_npi_tensordot", "np.float32(2), ramp(3, 4), a_axes_summed=(), b_axes_summed=()"
+        ),
+    ),
+    Defect(
+        "tensordot-spoils-add",
+        "Under `grad_req='add'`, the gradient is added to leftover scratch memory, and the sum "
+        "replaces the buffer. `dot` takes this path if `b` has three axes or more, and `einsum` "
+        "with `optimize`.",
+        aliases=("dot-adds-garbage", "einsum-spoils-add"),
+        severity=EDGE,
+        operators="_npi_tensordot _npi_dot _npi_einsum",
+        source="src/operator/numpy/np_tensordot_op-inl.h: TensordotBackwardImpl",
+        builds=(V1,),
+        when=is_adding,
+        effect=Garbage(at=BACKWARD, when=_uses_tensordot),
+        cure=BEHIND_COPIES,
+        workaround=COPY_FIRST,
+        script=adds(
+            "_npi_tensordot", "ramp(2, 3), ramp(2, 4), a_axes_summed=(0,), b_axes_summed=(0,)"
+        ),
+    ),
+    Defect(
+        "gemm2-spoils-add",
+        "Under `grad_req='add'`, the gradient replaces the buffer, and leftover scratch memory is "
+        "added to it.",
+        severity=EDGE,
+        operators="_linalg_gemm2 _linalg_gemm",
+        source="src/operator/tensor/la_op.h: LaOpGemmBackward",
+        when=is_adding,
+        effect=(Garbage(at=BACKWARD), Corrupts(at=BACKWARD, when=outgrows_scratch)),
+        cure=BEHIND_COPIES,
+        workaround=COPY_FIRST,
+        script=adds("_linalg_gemm2", f"{SQUARE}, {SQUARE}"),
+    ),
+    Defect(
+        "cross-broadcast",
+        "If `a` has more axes than `b`, it raises.",
+        severity=SERIOUS,
+        operators="_npi_cross",
+        source="src/operator/numpy/np_cross-inl.h: NumpyCrossForwardImpl",
+        builds=(V2,),
+        when=lambda a, b: a.ndim > b.ndim,
+        effect=Raises("no specialized NumpyCrossOp"),
+        cure=Rewrite(_cross_of_equal_ranks),
+        workaround="Give `b` leading axes of size 1.",
+        script=runs("_npi_cross", "ramp(2, 1, 3), ramp(4, 3)"),
+    ),
+    Defect(
+        "cross-keeps-gradient",
+        "For vectors of two elements with `a` frozen, `b` gets no gradient. The buffer keeps the "
+        "previous step's values.",
+        severity=EDGE,
+        operators="_npi_cross",
+        source="src/operator/numpy/np_cross-inl.h: NumpyCrossBackwardImpl",
+        builds=(V2,),
+        when=lambda scene, a, b, axisa=-1, axisb=-1: (
+            is_frozen(scene, "a") and a.shape[axisa] == b.shape[axisb] == 2
+        ),
+        effect=Buffer(held=1, new=0, of="b"),
+        cure=Rewrite(
+            lambda a, b, axisa=-1, axisb=-1: op(
+                "negative", op("_npi_cross", b, a, axisa=axisb, axisb=axisa)
+            )
+        ),
+        workaround="Use `-cross(b, a)`.",
+        script=writes("_npi_cross", "[1, 2], [3, 4], only=1"),
+    ),
+]

@@ -1,0 +1,74 @@
+"""Defects of the operators that convert and add quantized tensors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opcfg.defects.cures import FRESH_PROCESS
+from opcfg.defects.effects import Computes, Garbage
+from opcfg.defects.record import EDGE, SERIOUS, Defect
+from opcfg.defects.scene import Scene
+from opcfg.numerics.arrays import Array
+
+
+def _holds_an_extreme(data: Array, min_calib_range: float | None = None) -> bool:
+    """The largest magnitude goes through float32 into int32, where 2^31 becomes -2^31."""
+    return min_calib_range is None and bool(np.abs(data.astype(np.float32)).max() >= 2**31)
+
+
+def _flipped(right: Callable[..., Any]) -> tuple[Array, Array, Array]:
+    steps, low, high = right()
+    return -steps, high, low
+
+
+def _fills_int32(scene: Scene, lhs: Array, rhs: Array) -> bool:
+    """Uncalibrated, int32 stands for max|lhs| + max|rhs|. Only -128 in both operands gets there."""
+    setting = scene.moment.int8
+    if setting is None or setting.is_calibrated or setting.dtype == "uint8":
+        return False
+    lowest = [side <= -np.abs(side).max() * 126 / 127.5 for side in (lhs, rhs)]
+    return bool(np.any(lowest[0] & lowest[1]))
+
+
+DEFECTS = [
+    Defect(
+        "requantize-flips-signs",
+        "Without a calibrated range, an input that holds int32's largest or smallest value comes "
+        "out with every sign flipped. An uncalibrated int8 sum gets there if both operands have "
+        "their extreme in the same element.",
+        severity=EDGE,
+        operators="_contrib_requantize elemwise_add",
+        effect=(
+            Computes(_flipped, when=_holds_an_extreme),
+            Computes(lambda right: -right(), when=_fills_int32),
+        ),
+        source="src/operator/quantization/dnnl/dnnl_requantize-inl.h: DNNLRequantizeForward",
+        workaround="Calibrate.",
+        script="""
+            q = call("_contrib_requantize", np.int32([[2**31 - 1, 2**30]]), [-4], [4])
+            close(call("_contrib_dequantize", *q), [[4, 2]], atol=0.1)
+        """,
+    ),
+    Defect(
+        "int8-sum-scale-sticks",
+        "Sums with the same shapes and input ranges share one cached scale, so all but the first "
+        "in a process ignore their calibrated range.",
+        severity=SERIOUS,
+        operators="_contrib_quantized_elemwise_add",
+        when=lambda max_calib_range: max_calib_range is not None,
+        # The scale is that of whichever such sum the process ran first.
+        effect=Garbage(),
+        source="src/operator/quantization/dnnl/dnnl_quantized_elemwise_add.cc: "
+        "GetQuantizedElemwiseAddForward",
+        cure=FRESH_PROCESS,
+        workaround="Run sums that differ only in their calibrated range in separate processes.",
+        script="""
+            x, ends = np.int8([[127, 64, -32, 0]]), [[-1], [1]] * 2
+            for limit in (2, 4, 8, 2):
+                q = call("_contrib_quantized_elemwise_add", x, x, *ends, min_calib_range=-limit,
+                         max_calib_range=limit)
+                close(call("_contrib_dequantize", *q), [[2, 1, -0.5, 0]], atol=0.1)
+        """,
+    ),
+]

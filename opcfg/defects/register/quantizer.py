@@ -1,0 +1,827 @@
+"""Defects of graphs that went through the quantizer. Their patterns name nodes of the float graph."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opcfg.backend.probes import cpu_saturates
+from opcfg.defects.cures import FRESH_PROCESS, LEAVE_IN_FLOAT, Setting
+from opcfg.defects.effects import Computes, Corrupts, Crashes, Garbage, Raises, Shows
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
+from opcfg.defects.scene import Scene
+from opcfg.graph.graph import Graph, Node, Source
+from opcfg.graph.program import Call, Moment, Quantize, TapConversions
+from opcfg.numerics.arrays import Array
+from opcfg.numerics.int8 import STEPS, reach, to_integers
+from opcfg.numerics.symptoms import Symptom
+from opcfg.spec.args import Link
+from opcfg.spec.int8_variants import QUANTIZABLE
+
+Right = Callable[..., Any]
+
+_KEEP_TYPE = ("Flatten", "Pooling", "Reshape", "transpose", "_npi_transpose", "_npx_reshape")
+_ATTENTION_STEPS = ("SwapAxis", "batch_dot")
+_DYNAMIC_PARAMS = {"MXNET_ONEDNN_QFC_DYNAMIC_PARAMS": "1", "MXNET_MKLDNN_QFC_DYNAMIC_PARAMS": "1"}
+
+
+# What the passes make of a graph
+
+
+def _is_dynamic(moment: Moment) -> bool:
+    return moment.int8 is not None and not moment.int8.is_calibrated
+
+
+def _is_removed(node: Node) -> bool:
+    """Whether it is an identity that the first pass takes out."""
+    if node.operator == "Dropout":
+        return bool(node.attrs.get("mode", "training") == "training")
+    return node.operator == ("_copy" if node.release == 1 else "_npi_copy")
+
+
+def _producer(graph: Graph, source: object) -> Node | None:
+    node = graph.producer(source)
+    return _producer(graph, node.sources[0]) if node and _is_removed(node) else node
+
+
+def _users(graph: Graph, node: Node) -> list[Node]:
+    groups = (_users(graph, user) if _is_removed(user) else [user] for user in graph.users(node))
+    return [user for group in groups for user in group]
+
+
+def _fused_from(graph: Graph, source: object, operator: str) -> Node | None:
+    """The node that makes `source`, if it is this operator and has no other user."""
+    node = _producer(graph, source)
+    return node if node and node.operator == operator and len(_users(graph, node)) == 1 else None
+
+
+def _convolution(graph: Graph, source: object) -> Node | None:
+    """The convolution that makes `source`, alone or with a BatchNorm."""
+    norm = _fused_from(graph, source, "BatchNorm")
+    layer = _fused_from(graph, norm.inputs["data"] if norm else source, "Convolution")
+    return layer if layer and len(layer.attrs["kernel"]) > 1 else None
+
+
+def _convolution_sum(graph: Graph, source: object) -> Node | None:
+    """The convolution that is fused with the sum that makes `source`."""
+    total = _fused_from(graph, source, "elemwise_add") or _fused_from(graph, source, "_npi_add")
+    layers = (_convolution(graph, operand) for operand in (total.sources if total else ()))
+    return next(filter(None, layers), None)
+
+
+def _dense(graph: Graph, source: object) -> Node | None:
+    return _fused_from(graph, source, "FullyConnected")
+
+
+def _is_relu(node: Node) -> bool:
+    return node.operator == "Activation" and node.attrs["act_type"] == "relu"
+
+
+def _is_dense_post_op(node: Node) -> bool:
+    if node.operator == "LeakyReLU":
+        return node.attrs.get("act_type", "leaky") in ("leaky", "gelu", "elu")
+    if node.operator == "clip":
+        return bool(node.attrs["a_min"] == 0)
+    is_absolute = node.operator == "abs" or (node.operator == "_npi_absolute" and node.release > 1)
+    return is_absolute or _is_relu(node)
+
+
+def _activated_layer(graph: Graph, node: Node) -> Node | None:
+    """The layer that this activation is fused into."""
+    if not _is_dense_post_op(node):
+        return None
+    source = node.sources[0]
+    if node.operator == "clip":
+        return _dense(graph, source) or _convolution(graph, source)
+    if node.operator in ("abs", "_npi_absolute") or node.attrs.get("act_type") == "elu":
+        return _dense(graph, source)
+    return _dense(graph, source) or _convolution(graph, source) or _convolution_sum(graph, source)
+
+
+def _head(graph: Graph, node: Node) -> Node:
+    """The layer whose result stands for the node's once the graph is fused, or else the node."""
+    before = _producer(graph, node.sources[0]) if node.sources else None
+    if before and before.operator == "FullyConnected" and _is_dense_post_op(node):
+        return before  # With other users too, the pass may drop the activation.
+    if node.operator in ("_npx_reshape", "SwapAxis"):  # Attention takes these in, even if shared.
+        after = (_head(graph, u) for u in _users(graph, node) if u.operator in _ATTENTION_STEPS)
+        return next((u for u in after if u.operator == "batch_dot" and _is_scores(graph, u)), node)
+    if node.operator == "BatchNorm":
+        return _fused_from(graph, node.inputs["data"], "Convolution") or node
+    if node.operator == "elemwise_add" or (node.operator == "_npi_add" and node.release > 1):
+        return next(filter(None, (_convolution(graph, s) for s in node.sources)), node)
+    return _activated_layer(graph, node) or node
+
+
+def _times_returned(graph: Graph, head: Node) -> int:
+    made = (_producer(graph, source) for source in graph.outputs or [graph.output(0)])
+    return sum(_head(graph, node) is head for node in made if node)
+
+
+def _has_int8_form(node: Node) -> bool:
+    return _is_relu(node) if node.operator == "Activation" else node.operator in QUANTIZABLE
+
+
+def _is_unsigned(scene: Scene, source: Source) -> bool:
+    """Whether a quantized node gets this value as uint8."""
+    setting, graph = scene.moment.int8, scene.graph
+    assert setting
+    node = _producer(graph, source)
+    if node and node.operator in _KEEP_TYPE and setting.mode == "full":
+        return _is_unsigned(scene, node.sources[0])
+    if node and setting.is_calibrated:  # A fused layer chooses its own type.
+        if node.sources and _activated_layer(graph, node):
+            return node.operator != "LeakyReLU"
+        if node.operator in ("Convolution", "FullyConnected") or _convolution(graph, source):
+            return False
+    if setting.dtype == "auto" and setting.is_calibrated:
+        return bool(scene.values(source).min() >= 0)
+    return setting.dtype == "uint8"
+
+
+def _largest(scene: Scene, source: Source, call: Call | None = None) -> float:
+    return float(np.abs(scene.values(source, call)).max())
+
+
+def _top(scene: Scene, node: Node) -> float:
+    """The end of the calibrated range of a node's result."""
+    ends = scene.range_of(Link(node.name))
+    assert ends
+    return reach(ends)
+
+
+def _folded_weight(scene: Scene, layer: Node) -> tuple[Array, Array]:
+    """The weights, and what a BatchNorm that is fused with the layer multiplies each filter by."""
+    weight, users = scene.values(layer.inputs["weight"]), _users(scene.graph, layer)
+    factor = np.ones(len(weight))
+    if layer.operator == "Convolution" and [user.operator for user in users] == ["BatchNorm"]:
+        attrs, inputs = users[0].attrs, users[0].bind(scene.values)
+        gamma = 1 if attrs.get("fix_gamma", True) else inputs["gamma"]
+        factor = gamma / np.sqrt(inputs["moving_var"] + attrs.get("eps", 1e-3))
+    return weight, factor.reshape(-1, *[1] * (weight.ndim - 1))
+
+
+# Patterns and formulas
+
+
+def _keeps_first_scale(moment: Moment) -> bool:
+    variables = dict(moment.program.environment.variables)
+    is_watched = any(variables.get(name) == value for name, value in _DYNAMIC_PARAMS.items())
+    is_later = moment.block.static_shape and len(moment.calls) > 1
+    return _is_dynamic(moment) and is_later and not is_watched
+
+
+def _with_first_scale(scene: Scene, node: Node, moment: Moment, right: Right, data: Array) -> Any:
+    """The data is rounded on its own range, and read on the range of the first call."""
+    source = node.inputs["data"]
+    return right(data=data * _largest(scene, source, moment.calls[0]) / _largest(scene, source))
+
+
+def _on_raw_sums(scene: Scene, node: Node, right: Right, data: Array) -> Array:
+    """f(k x) / k, where k is the scale of the data times that of the weights."""
+    layer = _activated_layer(scene.graph, node)
+    assert layer
+    source = layer.inputs["data"]
+    steps = 255 if _is_unsigned(scene, source) else 127
+    weight, factor = _folded_weight(scene, layer)
+    is_stuck = layer.operator == "FullyConnected" and _keeps_first_scale(scene.moment)
+    largest = _largest(scene, source, scene.moment.calls[0] if is_stuck else None)
+    scale = steps / largest * 127 / np.abs(weight * factor).max()
+    return np.asarray(right(data=data * scale) / scale)
+
+
+def _drops_clip(graph: Graph, node: Node) -> bool:
+    layer = _activated_layer(graph, node)
+    is_convolution = layer is not None and layer.operator == "Convolution"
+    return node.release == 1 and node.operator == "clip" and is_convolution
+
+
+def _scaled_by_group(scene: Scene, node: Node, right: Right, num_group: int) -> Any:
+    """Each filter of group g is rounded on the scale of filter g, and read on its own."""
+    weight, factor = _folded_weight(scene, node)
+    weight = weight * factor
+    own = STEPS["int8"] / np.abs(weight).max(axis=tuple(range(1, weight.ndim)), keepdims=True)
+    used = np.repeat(own[:num_group], len(weight) // num_group, axis=0)
+    # Without VNNI, oneDNN halves the weights for signed data before it rounds them.
+    half = 0.5 if cpu_saturates() and not _is_unsigned(scene, node.inputs["data"]) else 1
+    return right(weight=to_integers(weight, used * half) / (own * half * factor))
+
+
+def _is_own_kernel(graph: Graph, node: Node, moment: Moment) -> bool:
+    """Whether a BatchNorm runs as `_contrib_quantized_batch_norm`."""
+    if node.operator != "BatchNorm":
+        return True
+    return bool(moment.int8) and not _convolution(graph, node.inputs["data"])
+
+
+def _addend(node: Node, graph: Graph, layer_of: Callable[..., Node | None]) -> Source | None:
+    """The other operand of a sum that is fused into a layer."""
+    lhs, rhs = node.sources
+    return rhs if layer_of(graph, lhs) else lhs if layer_of(graph, rhs) else None
+
+
+def _has_unsigned_addend(scene: Scene, total: Node, layer_of: Callable[..., Node | None]) -> bool:
+    addend = _addend(total, scene.graph, layer_of)
+    return addend is not None and _is_unsigned(scene, addend)
+
+
+def _as_int8(values: Array, step: float) -> Array:
+    """Values that are stored as uint8 in steps of this size, with their bytes read as int8."""
+    held = np.clip(values, 0, 255 * step)
+    return np.where(held < 127.5 * step, held, held - 256 * step)
+
+
+def _doubled(values: Array, top: float) -> Array:
+    """They are also stored on uint8's scale for 0 to `top`, and read on int8's."""
+    return _as_int8(values * STEPS["uint8"] / STEPS["int8"], top / STEPS["int8"])
+
+
+def _is_dense_sum(graph: Graph, node: Node, moment: Moment) -> bool:
+    """Only a calibrated sum is fused into a dense layer."""
+    return not _is_dynamic(moment) and _addend(node, graph, _dense) is not None
+
+
+def _top_of_dense(scene: Scene, total: Node) -> float:
+    layers = (_dense(scene.graph, operand) for operand in total.sources)
+    return _top(scene, next(filter(None, layers)))
+
+
+def _dense_sum_as_int8(scene: Scene, node: Node, right: Right) -> Array:
+    return _doubled(right(), _top_of_dense(scene, node))
+
+
+def _in_range_of_dense(scene: Scene, node: Node, right: Right) -> Array:
+    top = _top_of_dense(scene, node)
+    return np.asarray(np.clip(right(), -top, top))
+
+
+def _read_as_channels_last(right: Right) -> Array:
+    total = right()
+    return np.moveaxis(total.reshape(np.moveaxis(total, 1, -1).shape), -1, 1)
+
+
+def _ends_unsigned_sum(scene: Scene, graph: Graph, node: Node) -> bool:
+    """A convolution, a sum and perhaps a leaky ReLU, with a uint8 addend and an int8 result."""
+    if node.operator == "LeakyReLU" and _activated_layer(graph, node):
+        total = _fused_from(graph, node.sources[0], "elemwise_add")
+    else:
+        is_last = not any(_activated_layer(graph, user) for user in _users(graph, node))
+        total = node if node.operator == "elemwise_add" and is_last else None
+    return total is not None and _has_unsigned_addend(scene, total, _convolution)
+
+
+def _stored_as_uint8(scene: Scene, node: Node, right: Right) -> Array:
+    return _as_int8(right(), _top(scene, node) / STEPS["int8"])
+
+
+def _ends_signed_sum(scene: Scene, graph: Graph, node: Node) -> bool:
+    """A convolution, a sum and a ReLU, with an int8 addend and a uint8 result."""
+    if not (_is_relu(node) and _convolution_sum(graph, node.sources[0])):
+        return False
+    total = _producer(graph, node.sources[0])
+    return total is not None and not _has_unsigned_addend(scene, total, _convolution)
+
+
+def _is_unfused_relu_of_unsigned(scene: Scene, graph: Graph, node: Node) -> bool:
+    is_alone = _is_relu(node) and not _activated_layer(graph, node)
+    return is_alone and _is_unsigned(scene, node.sources[0])
+
+
+def _is_channels_last(scene: Scene, source: Source) -> bool:
+    """`quantize_v2` lays out four axes so, and a convolution also five."""
+    rank = scene.values(source).ndim
+    return rank == 4 or (rank == 5 and isinstance(source, Link))
+
+
+def _relu_as_int8(scene: Scene, node: Node, right: Right) -> Array:
+    """Memory in oneDNN's own layout remembers that it is uint8, so only its scale is wrong."""
+    (source,) = node.sources
+    if _is_channels_last(scene, source):
+        return np.asarray(2 * right())
+    ends = scene.range_of(source)
+    return _doubled(right(), reach(ends) if ends else _largest(scene, source))
+
+
+def _wraps_on_unknown_range(scene: Scene, node: Node, moment: Moment) -> bool:
+    (source,) = node.sources
+    return _is_dynamic(moment) and isinstance(source, Link) and not _is_channels_last(scene, source)
+
+
+def _is_attention(graph: Graph, source: Source) -> bool:
+    """Whether an operand of `batch_dot` is a part of a projection, cut into heads."""
+    for operator in ("SwapAxis", "_npx_reshape", "_split_v2"):
+        node = _producer(graph, source)
+        if node is None or node.operator != operator:
+            return False
+        source = node.sources[0]
+    return True
+
+
+def _is_scores(graph: Graph, node: Node) -> bool:
+    if node.operator == "batch_dot":
+        return all(_is_attention(graph, source) for source in node.sources)
+    return node.release == 1
+
+
+def _is_misnamed(graph: Graph, node: Node) -> bool:
+    """Whether the pass and the collector's hook have different names for one of its tensors."""
+    if node.operator == "elemwise_mul":
+        return True
+    is_quantized = node.operator != "Activation" or _is_relu(node)
+    return is_quantized and _producer(graph, node.sources[0]) is None
+
+
+def _is_returned_and_used_in_float(graph: Graph, node: Node) -> bool:
+    if not (_has_int8_form(node) and _times_returned(graph, node)):
+        return False
+    members = (member for member in graph.nodes if _head(graph, member) is node)
+    users = (_head(graph, user) for member in members for user in _users(graph, member))
+    return any(not _has_int8_form(user) for user in users)
+
+
+def _shares_requantize(graph: Graph, node: Node, moment: Moment) -> bool:
+    """Whether the layer takes in a `dequantize` although its `requantize` has other users."""
+    if _is_dynamic(moment) or (node.release == 1 and node.operator != "FullyConnected"):
+        return False
+    kinds = {_has_int8_form(user) for user in _users(graph, node)}
+    return _times_returned(graph, node) > 1 or (node.release == 1 and kinds == {True, False})
+
+
+def _similar(net: str, how: str) -> str:
+    return f"net = {net}\nsimilar_in_int8(net, {how})"
+
+
+_DATA = 'mx.sym.var("data")'
+_DENSE = f'mx.sym.FullyConnected({_DATA}, num_hidden=8, name="fc")'
+_CONV = f'mx.sym.Convolution({_DATA}, kernel=(1, 1), num_filter=16, name="conv")'
+_CONV_SUM = f'mx.sym.elemwise_add({_CONV}, mx.sym.var("data1"))'
+_IMAGE = "data=(2, 16, 5, 4)"
+_UNCALIBRATED = 'calibrate=False, dtype="int8"'
+
+_BATCH_NORMS = "BatchNorm _contrib_quantized_batch_norm"
+_BATCH_NORM_KERNEL = (
+    "src/operator/quantization/dnnl/dnnl_quantized_batch_norm.cc: DNNLQuantizedBatchNormForward"
+)
+_DENSE_KERNEL = "src/operator/subgraph/dnnl/dnnl_fc.cc: SgDNNLFCOp::Forward"
+_CONV_KERNEL_1 = "src/operator/subgraph/mkldnn/mkldnn_conv.cc: SgMKLDNNConvOperator::Forward"
+_PASS = "src/operator/quantization/quantize_graph_pass.cc: QuantizeGraph"
+_EXCLUDE = "Exclude the layer."
+
+DEFECTS = [
+    Defect(
+        "int8-dense-channel-wise-crashes",
+        "Channel-wise granularity without calibration raises, or is a segmentation fault.",
+        severity=EDGE,
+        operators="FullyConnected",
+        int8=True,
+        when=lambda moment: _is_dynamic(moment) and moment.int8.granularity == "channel-wise",
+        effect=(Crashes("SIGSEGV"), Raises("Type inconsistent")),
+        cure=LEAVE_IN_FLOAT,
+        workaround="Calibrate, or exclude the layer.",
+        script=_similar(_DENSE, f'data=(4, 8), {_UNCALIBRATED}, quantize_granularity="channel-wise"'),
+    ),
+    Defect(
+        "int8-dense-scale-sticks",
+        "Without calibration and with `static_shape`, the first batch's scale is used for all "
+        "others.",
+        severity=SERIOUS,
+        operators="FullyConnected",
+        int8=True,
+        when=_keeps_first_scale,
+        effect=Computes(_with_first_scale, at=(Call,)),
+        source=_DENSE_KERNEL,
+        cure=Setting(variables=_DYNAMIC_PARAMS),
+        workaround="Set MXNET_ONEDNN_QFC_DYNAMIC_PARAMS=1 (MKLDNN on 1.9.1).",
+        script=_similar(_DENSE, f"data=(4, 8), {_UNCALIBRATED}, scales=(1, 6)"),
+    ),
+    Defect(
+        "int8-activation-on-raw-sums",
+        "Without calibration, an activation that is fused into a layer is applied to the raw int32 "
+        "sums. `clip` then gives nearly 0, and ELU and GELU act as a ReLU.",
+        severity=SERIOUS,
+        operators="clip LeakyReLU",
+        int8=True,
+        when=lambda graph, node, moment, act_type="leaky": (
+            _is_dynamic(moment)
+            and (node.operator == "clip" or act_type != "leaky")
+            and _activated_layer(graph, node)
+            and not _drops_clip(graph, node)
+        ),
+        effect=Computes(_on_raw_sums),
+        source=_DENSE_KERNEL,
+        cure=LEAVE_IN_FLOAT,
+        workaround="Calibrate, or exclude the layer.",
+        aliases=("int8-clip-on-raw-sums", "int8-curve-on-raw-sums"),
+        script=_similar(f"mx.sym.clip({_DENSE}, 0, 6)", f"data=(4, 8), {_UNCALIBRATED}"),
+    ),
+    Defect(
+        "int8-conv-drops-clip",
+        "A `clip` that is fused into a convolution is left to the calibrated range. Without "
+        "calibration nothing is clipped.",
+        severity=SERIOUS,
+        operators="clip",
+        int8=True,
+        when=lambda graph, node, moment: _is_dynamic(moment) and _drops_clip(graph, node),
+        effect=Computes(lambda data: data),
+        source=_CONV_KERNEL_1,
+        builds=(V1,),
+        cure=LEAVE_IN_FLOAT,
+        workaround="Calibrate, or exclude the layer.",
+        script=_similar(f"mx.sym.relu(-mx.sym.clip({_CONV}, 0, 6))", f"{_IMAGE}, {_UNCALIBRATED}"),
+    ),
+    Defect(
+        "int8-dense-sum-unsigned-addend",
+        "A dense layer fused with a sum takes the type of a uint8 addend, but its result is read "
+        "as int8: negative values become 0, the others double, and the upper half wraps around.",
+        severity=SERIOUS,
+        operators="elemwise_add",
+        int8=True,
+        when=lambda scene, node, moment: (
+            not _is_dynamic(moment) and _has_unsigned_addend(scene, node, _dense)
+        ),
+        effect=Computes(_dense_sum_as_int8),
+        source=_DENSE_KERNEL,
+        builds=(V2,),
+        cure=LEAVE_IN_FLOAT,
+        workaround="Exclude the sum.",
+        script=_similar(
+            f'mx.sym.elemwise_add({_DENSE}, mx.sym.var("data1"))', 'data=(4, 8), unsigned=["data1"]'
+        ),
+    ),
+    Defect(
+        "int8-dense-sum-keeps-range",
+        "A dense layer fused with a sum keeps its own calibrated range, so the sum is clipped to "
+        "that.",
+        severity=SERIOUS,
+        operators="elemwise_add",
+        int8=True,
+        when=_is_dense_sum,
+        effect=Computes(_in_range_of_dense),
+        source="src/operator/subgraph/dnnl/dnnl_fc_sum_fuse.h: "
+        "SgDNNLFCSumFuseProperty::CreateSubgraphNode",
+        builds=(V2,),
+        cure=LEAVE_IN_FLOAT,
+        workaround="Exclude the sum.",
+        script=f"""
+            addend = mx.sym.var("data1") * 20
+            similar_in_int8(mx.sym.elemwise_add({_DENSE}, addend), data=(4, 8), data1=(4, 8))
+        """,
+    ),
+    Defect(
+        "int8-dense-sum-layout",
+        "A dense layer fused with a sum of four axes writes in plain order into the addend, which "
+        "is still read as channels-last. The result's elements are shuffled.",
+        severity=EDGE,
+        operators="elemwise_add",
+        int8=True,
+        when=_is_dense_sum,
+        effect=Computes(_read_as_channels_last, when=lambda lhs: lhs.ndim == 4),
+        source=_DENSE_KERNEL,
+        builds=(V2,),
+        cure=LEAVE_IN_FLOAT,
+        workaround="Exclude the sum.",
+        script=f"""
+            fc = mx.sym.FullyConnected({_DATA}, num_hidden=8, flatten=False, name="fc")
+            similar_in_int8(mx.sym.elemwise_add(fc, mx.sym.var("data1")), data=(2, 3, 4, 64))
+        """,
+    ),
+    Defect(
+        "int8-grouped-convolution",
+        "A calibrated convolution with several filters in each group scales its weights by group "
+        "and its results by filter, so most channels are wrong.",
+        severity=SERIOUS,
+        operators="Convolution",
+        int8=True,
+        when=lambda moment, num_group, num_filter: (
+            1 < num_group < num_filter and not _is_dynamic(moment)
+        ),
+        effect=Computes(_scaled_by_group),
+        source="src/operator/subgraph/dnnl/dnnl_common.h: ConvertWeightBias2DNNL",
+        cure=LEAVE_IN_FLOAT,
+        workaround=f"{_EXCLUDE} Depthwise convolutions with one filter for each channel are right.",
+        script=_similar(
+            f'mx.sym.Convolution({_DATA}, kernel=(3, 3), num_filter=16, num_group=2, name="c")',
+            "data=(2, 6, 5, 4)",
+        ),
+    ),
+    Defect(
+        "int8-batchnorm-ignores-fix-gamma",
+        "The quantized kernel multiplies by gamma although `fix_gamma` is set.",
+        severity=EDGE,
+        operators=_BATCH_NORMS,
+        when=_is_own_kernel,
+        effect=Computes(given={"fix_gamma": False}, when=lambda fix_gamma=True: fix_gamma),
+        source=_BATCH_NORM_KERNEL,
+        cure=LEAVE_IN_FLOAT,
+        workaround="Exclude the layer, or store ones as gamma.",
+        script=_similar(f'mx.sym.BatchNorm({_DATA}, fix_gamma=True, name="bn")', _IMAGE),
+    ),
+    Defect(
+        "int8-batchnorm-axis",
+        "The quantized kernel normalizes along axis 1 whatever `axis` is, and raises if the two "
+        "differ in size.",
+        severity=EDGE,
+        operators=_BATCH_NORMS,
+        when=_is_own_kernel,
+        effect=(
+            Computes(
+                given={"axis": 1},
+                when=lambda data, axis: axis % data.ndim != 1 and data.shape[axis] == data.shape[1],
+            ),
+            Raises(
+                r"get_size\(\) == channel_count",
+                when=lambda data, axis: data.shape[axis] != data.shape[1],
+            ),
+        ),
+        source=_BATCH_NORM_KERNEL,
+        cure=LEAVE_IN_FLOAT,
+        workaround=_EXCLUDE,
+        script=_similar(f'mx.sym.BatchNorm({_DATA}, fix_gamma=False, axis=2, name="bn")', _IMAGE),
+    ),
+    Defect(
+        "int8-batchnorm-eps-twice",
+        "The quantized kernel folds `eps` into gamma and then applies it again, which divides the "
+        "data by sqrt(1 + eps).",
+        severity=EDGE,
+        operators=_BATCH_NORMS,
+        when=_is_own_kernel,
+        effect=Computes(lambda right, data, eps=1e-3: right(data=data / math.sqrt(1 + eps))),
+        source=_BATCH_NORM_KERNEL,
+        workaround="Add `eps` to the stored moving variance, and set it to 0.",
+        aliases=("quantized-batchnorm-eps-twice",),
+        script=_similar(f'mx.sym.BatchNorm({_DATA}, fix_gamma=False, eps=1, name="bn")', _IMAGE),
+    ),
+    Defect(
+        "int8-batchnorm-statistics",
+        "With `output_mean_var`, the quantizer looks for the output's range in outputs that do not "
+        "exist. The process crashes or hangs, or MXNet raises.",
+        severity=EDGE,
+        operators="BatchNorm",
+        int8=True,
+        when=lambda output_mean_var: output_mean_var,
+        effect=Corrupts(),
+        source=_PASS,
+        cure=LEAVE_IN_FLOAT,
+        workaround=_EXCLUDE,
+        script=_similar(
+            f'mx.sym.BatchNorm({_DATA}, fix_gamma=False, output_mean_var=True, name="bn")', _IMAGE
+        ),
+    ),
+    Defect(
+        "int8-pooling-crashes",
+        "Quantizing sum or Lp pooling raises, or is a segmentation fault.",
+        severity=EDGE,
+        operators="Pooling",
+        int8=True,
+        when=lambda pool_type: pool_type in ("sum", "lp"),
+        # The float operator is put in as if it were the quantized one, with ranges as inputs.
+        effect=(
+            Shows(Symptom.UNQUANTIZED, at=(Quantize,)),
+            Crashes("SIGSEGV"),
+            Raises(r"in_shape->size"),
+        ),
+        source="src/operator/quantization/quantized_pooling.cc: FQuantizedOp of Pooling",
+        cure=LEAVE_IN_FLOAT,
+        workaround=_EXCLUDE,
+        script=_similar(f'mx.sym.Pooling({_DATA}, kernel=(2, 2), pool_type="sum")', _IMAGE),
+    ),
+    Defect(
+        "int8-average-of-overhang",
+        "With the 'full' convention, a window that hangs over the end is divided by its whole "
+        "size.",
+        severity=EDGE,
+        operators="Pooling",
+        int8=True,
+        when=lambda pool_type, pooling_convention, count_include_pad=True, global_pool=False: (
+            (pool_type, pooling_convention) == ("avg", "full")
+            and count_include_pad
+            and not global_pool
+        ),
+        effect=Computes(lambda right, kernel: right(pool_type="sum") / math.prod(kernel)),
+        source="src/operator/quantization/quantized_pooling.cc: QuantizedPoolingStorageType",
+        cure=LEAVE_IN_FLOAT,
+        workaround=_EXCLUDE,
+        script=_similar(
+            f'mx.sym.Pooling({_DATA}, kernel=(2, 2), stride=(2, 2), pool_type="avg", '
+            'pooling_convention="full")',
+            _IMAGE,
+        ),
+    ),
+    Defect(
+        "int8-batch-dot-unsigned",
+        "A right operand that is given the type uint8 raises.",
+        severity=SERIOUS,
+        operators="batch_dot",
+        int8=True,
+        when=lambda scene, node: _is_unsigned(scene, node.inputs["rhs"]),
+        effect=Raises("could not create a descriptor for a matmul"),
+        source="src/operator/subgraph/dnnl/dnnl_batch_dot.cc: DNNLBatchDotType",
+        builds=(V2,),
+        cure=LEAVE_IN_FLOAT,
+        workaround="Exclude the layer, or use `quantized_dtype='int8'`.",
+        script=_similar(
+            f'mx.sym.batch_dot({_DATA}, mx.sym.var("data1"))',
+            'data=(2, 3, 4), data1=(2, 4, 5), unsigned=["data1"]',
+        ),
+    ),
+    Defect(
+        "int8-batch-dot-scale-sticks",
+        "Calibrated products of the same shapes share one cached scale, so all but the first in a "
+        "process are scaled wrongly.",
+        severity=SERIOUS,
+        operators="batch_dot",
+        int8=True,
+        when=lambda graph, node, moment: not (_is_dynamic(moment) or _is_scores(graph, node)),
+        # The scale is that of whichever such product the process ran first.
+        effect=Garbage(),
+        source="src/operator/nn/dnnl/dnnl_batch_dot.cc: DNNLBatchDotFwd::GetCached",
+        builds=(V2,),
+        cure=FRESH_PROCESS,
+        workaround="Run one such product in a process, and exclude the others.",
+        script=f"""
+            net = mx.sym.batch_dot({_DATA}, mx.sym.var("data1"))
+            for scale in (1, 3):
+                similar_in_int8(net, data=(2, 3, 4), data1=(2, 4, 5), scales=[scale])
+        """,
+    ),
+    Defect(
+        "int8-range-never-arrives",
+        "MXNet's collectors are given a wrong name for some tensors, which then stay uncalibrated "
+        "without a word.",
+        severity=PRECISION,
+        operators="Activation Flatten Reshape transpose elemwise_mul",
+        int8=True,
+        when=lambda graph, node, moment: (
+            moment.int8.calibrator.startswith("mxnet") and _is_misnamed(graph, node)
+        ),
+        effect=Shows(Symptom.UNCALIBRATED, at=(Quantize,)),
+        source=_PASS,
+        workaround="Use one of opcfg's calibrators.",
+        script=f"""
+            net = similar_in_int8(mx.sym.elemwise_mul({_DATA}, mx.sym.var("data1")), data=(4, 8))
+            assert net.tojson().count("min_calib_range") >= 3
+        """,
+    ),
+    Defect(
+        "int8-product-unsigned",
+        "An operand that is given the type uint8 raises.",
+        severity=SERIOUS,
+        operators="elemwise_mul",
+        int8=True,
+        when=lambda scene, node: any(_is_unsigned(scene, source) for source in node.sources),
+        effect=Raises("data type do not match specified type.Expected: unsigned char"),
+        source="src/operator/quantization/quantized_elemwise_mul.cc: QuantizedElemwiseMulOpType",
+        cure=LEAVE_IN_FLOAT,
+        workaround="Exclude the layer, or use `quantized_dtype='int8'`.",
+        script=_similar(
+            f'mx.sym.elemwise_mul({_DATA}, mx.sym.var("data1"))', 'data=(4, 8), unsigned=["data1"]'
+        ),
+    ),
+    Defect(
+        "int8-relu-of-unsigned",
+        "A quantized ReLU on uint8 input is read back as int8, so its result doubles, and the "
+        "upper half of the range may turn negative.",
+        severity=SERIOUS,
+        operators="Activation",
+        int8=True,
+        when=_is_unfused_relu_of_unsigned,
+        effect=(
+            Computes(_relu_as_int8, at=(Call,)),
+            # The `dequantize` after it may see uint8 memory in an array of the type int8.
+            Garbage(at=(TapConversions,)),
+            # Where it wraps depends on a range that another quantized node finds as it runs.
+            Garbage(when=_wraps_on_unknown_range),
+        ),
+        source="src/operator/quantization/quantized_activation.cc: QuantizedActivationType",
+        cure=LEAVE_IN_FLOAT,
+        workaround="Exclude the ReLU.",
+        script=_similar(
+            f'mx.sym.Activation(mx.sym.Pooling({_DATA}, kernel=(1, 1)), act_type="relu")',
+            f'{_IMAGE}, unsigned=["data"], calibrate=False, dtype="uint8"',
+        ),
+    ),
+    Defect(
+        "int8-conv-sum-addend-type",
+        "A calibrated convolution that is fused with a sum is stored in the addend's type. In "
+        "uint8, negative results become 0 and those beyond the range wrap around. In int8, the "
+        "upper half of a ReLU's range is cut off.",
+        severity=SERIOUS,
+        operators="elemwise_add Activation LeakyReLU",
+        int8=True,
+        when=lambda moment: not _is_dynamic(moment),
+        effect=(
+            Computes(_stored_as_uint8, when=_ends_unsigned_sum),
+            Computes(
+                lambda right, scene, node: np.minimum(
+                    right(), _top(scene, node) * 127 / STEPS["uint8"]
+                ),
+                when=_ends_signed_sum,
+            ),
+        ),
+        source=_CONV_KERNEL_1,
+        builds=(V1,),
+        cure=LEAVE_IN_FLOAT,
+        workaround="Exclude the layer, or set MXNET_DISABLE_MKLDNN_FUSE_CONV_SUM=1 before "
+        "importing MXNet.",
+        aliases=("int8-conv-sum-signed-addend", "int8-conv-sum-unsigned-addend"),
+        script=_similar(f'mx.sym.Activation({_CONV_SUM}, act_type="relu")', _IMAGE),
+    ),
+    Defect(
+        "int8-conv-sum-activation",
+        "A convolution and a sum are fused with a GELU, but then raise.",
+        severity=EDGE,
+        operators="LeakyReLU",
+        int8=True,
+        when=lambda graph, node, act_type: (
+            act_type == "gelu" and _convolution_sum(graph, node.sources[0])
+        ),
+        effect=Raises(r"postsum_act_param\.alg"),
+        source=_CONV_KERNEL_1,
+        builds=(V1,),
+        cure=LEAVE_IN_FLOAT,
+        workaround="Exclude the layer, or set MXNET_DISABLE_MKLDNN_FUSE_CONV_SUM=1 before "
+        "importing MXNet.",
+        script=_similar(f'mx.sym.LeakyReLU({_CONV_SUM}, act_type="gelu")', _IMAGE),
+    ),
+    Defect(
+        "int8-attention-types",
+        "The quantizer makes a graph that raises, unless the attention weights are uint8 and the "
+        "values int8.",
+        severity=EDGE,
+        operators="_contrib_interleaved_matmul_selfatt_valatt",
+        int8=True,
+        when=lambda scene, node: [_is_unsigned(scene, s) for s in node.sources] != [False, True],
+        effect=Raises("selfatt_valatt.*Type inconsistent"),
+        source="src/operator/subgraph/mkldnn/mkldnn_transformer.cc: SgMKLDNNSelfAttValAttInferType",
+        builds=(V1,),
+        cure=LEAVE_IN_FLOAT,
+        workaround="Exclude the layer, or calibrate with `quantized_dtype='auto'` on weights from "
+        "a softmax.",
+        script=_similar(
+            f'mx.sym.contrib.interleaved_matmul_selfatt_valatt({_DATA}, mx.sym.var("data1"), '
+            "heads=2)",
+            "data=(4, 1, 12), data1=(2, 4, 4)",
+        ),
+    ),
+    Defect(
+        "int8-attention-uncalibrated",
+        "Without calibration, fused attention scores get a range of 0, so they are all 0.",
+        severity=SERIOUS,
+        operators="_contrib_interleaved_matmul_selfatt_qk batch_dot",
+        int8=True,
+        when=lambda graph, node, moment: _is_dynamic(moment) and _is_scores(graph, node),
+        effect=Computes(lambda right: 0 * right()),
+        source="src/operator/subgraph/dnnl/dnnl_transformer.cc: SgDNNLSelfAttQKOp::Initialize",
+        cure=LEAVE_IN_FLOAT,
+        workaround="Calibrate, or exclude the layer.",
+        script=f"""
+            data = {_DATA}
+            if mx.__version__ < "2":
+                net = mx.sym.contrib.interleaved_matmul_selfatt_qk(data, heads=2)
+            else:
+                parts = mx.sym._internal._split_v2(data, axis=-1, sections=3, indices=())
+                q, k = (mx.sym.npx.reshape(parts[i].as_np_ndarray(), (-2, -2, 2, -1)) for i in (0, 1))
+                q, k = (mx.sym.SwapAxis(x.as_nd_ndarray(), dim1=1, dim2=2) for x in (q, k))
+                net = mx.sym.batch_dot(q, k, transpose_b=True)
+            similar_in_int8(net, data=(4, 3, 12), {_UNCALIBRATED})
+        """,
+    ),
+    Defect(
+        "int8-output-with-float-user",
+        "A quantized result that is an output of the graph, and also feeds an operator that stays "
+        "in float32, is dequantized twice. The graph is broken, and mostly crashes the process.",
+        severity=SERIOUS,
+        operators=" ".join(QUANTIZABLE),
+        int8=True,
+        when=_is_returned_and_used_in_float,
+        effect=Corrupts(),
+        source=_PASS,
+        cure=LEAVE_IN_FLOAT,
+        workaround=_EXCLUDE,
+        aliases=("int8-copy-of-branch", "int8-reshape-as-output"),
+        script=f"""
+            conv = {_CONV}
+            similar_in_int8(mx.sym.Group([conv, mx.sym.negative(conv)]), {_IMAGE})
+        """,
+    ),
+    Defect(
+        "int8-float-output-shared",
+        "A calibrated layer is made to give floats although something else still needs its "
+        "integers, and MXNet raises or crashes. It happens if the layer is an output of the graph "
+        "twice, and on 1.9.1 if a dense layer has both quantized and float32 users.",
+        severity=EDGE,
+        operators="FullyConnected Convolution batch_dot",
+        int8=True,
+        when=_shares_requantize,
+        effect=Corrupts(),
+        source="src/operator/subgraph/dnnl/dnnl_post_quantize_property.h: "
+        "SgDNNLPostQuantizeSelector::SelectOutput",
+        cure=LEAVE_IN_FLOAT,
+        workaround=_EXCLUDE,
+        script=f"""
+            fc = {_DENSE}
+            similar_in_int8(mx.sym.Group([fc, fc]), data=(4, 8))
+        """,
+    ),
+]

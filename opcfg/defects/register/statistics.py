@@ -1,0 +1,348 @@
+"""Defects of moments, running sums, differences and tests of whole arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opcfg.catalog.reduction import Axes
+from opcfg.catalog.templates import truncated_divide
+from opcfg.defects.cures import Rewrite
+from opcfg.defects.effects import FORWARD, Buffer, Computes, ComputesGradient, OnlyAt, Raises
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, Defect
+from opcfg.defects.register.reduction import (
+    BEHIND_COPIES,
+    COPY_FIRST,
+    in_float32,
+    is_adding,
+    operand,
+    rounded,
+    term_count,
+)
+from opcfg.defects.scene import Scene
+from opcfg.defects.scripts import adds, gives, has_gradient, runs, writes
+from opcfg.graph.graph import Node, Source
+from opcfg.graph.program import WriteInto
+from opcfg.graph.terms import Term, op, same
+from opcfg.numerics.arrays import Array, epsilon, is_float, narrow, widen
+
+OVERWRITES = "Under `grad_req='add'`, the gradient overwrites the buffer."
+
+
+def is_frozen(scene: Scene, name: str) -> bool:
+    """Whether backward has no use for the gradient of this input."""
+    source: Any = scene.node.inputs[name]
+    return scene.graph.cut([source]).tensors.keys().isdisjoint(scene.moment.call.wanted)
+
+
+def _variance_from_means(
+    node: Node,
+    scene: Scene,
+    a: Source,
+    axis: Axes = None,
+    keepdims: bool = False,
+    ddof: int = 0,
+    dtype: str | None = None,
+) -> Term:
+    centred = op("_npi_subtract", a, op("_npi_mean", a, axis=axis, keepdims=True))
+    result = op("_npi_mean", op("_npi_square", centred), axis=axis, keepdims=keepdims)
+    if ddof:
+        count = np.float64(term_count(scene))
+        result = op("_mul_scalar", result, scalar=float(count / max(count - ddof, 0)))
+    result = op("_npi_sqrt", result) if node.operator == "_npi_std" else result
+    return op("Cast", result, dtype=dtype) if dtype else result
+
+
+def _integer_variance(
+    scene: Scene,
+    axis: Axes = None,
+    keepdims: bool = False,
+    ddof: int = 0,
+    dtype: str | None = None,
+) -> Array:
+    """The mean and the squares have the data's dtype, and their sum has the result's."""
+    a, count, result = operand(scene), term_count(scene), dtype or scene.dtype
+    mean = truncated_divide(widen(narrow(a.sum(axis, keepdims=True), scene.dtype)), count)
+    squares = widen(narrow((a - mean) ** 2, scene.dtype))
+    total = widen(narrow(squares.sum(axis, keepdims=keepdims), result))
+    variance = truncated_divide(total, count - ddof)
+    if scene.node.operator == "_npi_var":
+        return variance
+    return np.sqrt(variance) if is_float(result) else np.sqrt(variance.astype("f")).astype(result)
+
+
+def _one_weight_sum(right: Callable[..., Any], scene: Scene, weights: Any = None) -> Any:
+    return right()[0], np.float64(term_count(scene)) if weights is None else weights.sum()
+
+
+def _full_weights(
+    node: Node, scene: Scene, a: Source, weights: Any = None, axis: Any = None
+) -> Term:
+    if weights is None:
+        return same(node, weights=op("ones_like", a), weighted=True)
+    shape = np.ones(operand(scene).ndim, int)
+    shape[axis] = -1
+    line = op("Reshape", weights, shape=tuple(shape.tolist()))
+    return same(node, weights=op("broadcast_like", line, a))
+
+
+def _running_sum(terms: Array, axis: int | None, dtype: str) -> Array:
+    """Each partial sum is stored in `dtype` before the next term is added."""
+    sums = rounded(terms.ravel() if axis is None else terms, dtype)
+    lanes = np.moveaxis(sums, axis or 0, 0)
+    for place in range(1, len(lanes)):
+        lanes[place] = rounded(lanes[place - 1] + lanes[place], dtype)
+    return sums.astype(float)
+
+
+def _running_sum_backwards(scene: Scene, head: Array, axis: int | None = None) -> Array:
+    sums = _running_sum(np.flip(head, axis), axis, scene.dtype)
+    return np.flip(sums, axis).reshape(operand(scene).shape)
+
+
+def _among_the_data(scene: Scene, a: Array, got: Array, expected: Array) -> Array:
+    # Interpolation between two elements rounds twice in float32, or in a narrower input.
+    slack = 2 * max(epsilon(scene.dtype), epsilon("float32")) * np.fmax.reduce(np.abs(a), None)
+    low, high = np.fmin.reduce(a, None), np.fmax.reduce(a, None)
+    return np.isnan(expected) & ~(got < low - slack) & ~(got > high + slack)
+
+
+def _finite_in_float32(right: Callable[..., Array], data: Any) -> Array:
+    arrays = data if isinstance(data, tuple) else (data,)
+    return right(data=tuple(array.astype(np.float32) for array in arrays))
+
+
+def _close_by_formula(
+    a: Array, b: Array, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True
+) -> Array:
+    both_nan = np.isnan(a) & np.isnan(b) & equal_nan
+    return np.all((a == b) | (np.abs(a - b) <= atol + rtol * np.abs(b)) | both_nan)
+
+
+def _horner(scene: Scene, p: Source, x: Source) -> Term:
+    result = op("zeros_like", x)
+    for place in range(len(scene.values(p))):
+        coefficient = op("slice_axis", p, axis=0, begin=place, end=place + 1)
+        result = op("broadcast_add", op("elemwise_mul", result, x), coefficient)
+    return op("reshape_like", result, x)
+
+
+DEFECTS = [
+    Defect(
+        "variance-has-no-gradient",
+        "The gradient is always 0, so a model that uses it trains wrongly, with no error.",
+        severity=SERIOUS,
+        operators="_npi_var _npi_std",
+        source="src/operator/numpy/np_moments_op.cc: FGradient of _npi_std and _npi_var",
+        effect=Buffer(new=0),
+        cure=Rewrite(_variance_from_means),
+        workaround="Use `mean((x - mean(x)) ** 2)`.",
+        script=has_gradient("_npi_var", "[1, 3]", "[-1, 1]"),
+    ),
+    Defect(
+        "variance-in-integers",
+        "Integers are averaged in integers, and by default give an integer.",
+        severity=EDGE,
+        operators="_npi_var _npi_std",
+        source="src/operator/numpy/np_moments_op.cc: NumpyMomentsType",
+        dtypes="int8 uint8 int32 int64",
+        effect=(
+            Computes(_integer_variance, dtype=lambda a, dtype=None: dtype or a),
+            Raises("Type inconsistent", at=(WriteInto,), when=lambda dtype=None: not dtype),
+        ),
+        cure=Rewrite(
+            lambda node, a, dtype=None: same(node, a=op("Cast", a, dtype=dtype or "float32"))
+        ),
+        workaround="Cast to a float first.",
+        script=gives("_npi_var", 'np.int32([0, 1]), dtype="float32"', "0.25"),
+    ),
+    Defect(
+        "average-weight-sum-shape",
+        "With `returned`, and no weights or a vector of them, the sum of the weights is one "
+        "number, where NumPy gives the result's shape.",
+        severity=EDGE,
+        operators="_npi_average",
+        source="src/operator/numpy/np_broadcast_reduce_op.h: NumpyWeightedAverageShape",
+        when=lambda a, returned, weights=None: returned and np.ndim(weights) != a.ndim,
+        effect=(Computes(_one_weight_sum), Raises("Shape inconsistent", at=(WriteInto,))),
+        cure=Rewrite(_full_weights),
+        workaround="Pass weights of the data's shape.",
+        script="""
+            _, total = call("_npi_average", ramp(2, 3), ramp(3), axis=1, returned=True)
+            assert total.shape == (2,)
+        """,
+    ),
+    Defect(
+        "cumsum-negative-axis",
+        "A negative axis raises.",
+        severity=SERIOUS,
+        operators="_npi_cumsum",
+        source="src/operator/numpy/np_cumsum-inl.h: CumsumForwardImpl",
+        when=lambda a, axis: axis is not None and -a.ndim <= axis < 0,
+        effect=Raises(r"index = -\d+ must be in range"),
+        cure=Rewrite(lambda node, scene, axis: same(node, axis=axis + operand(scene).ndim)),
+        workaround="Count axes from the front.",
+        script=runs("_npi_cumsum", "[[1, 2]], axis=-1"),
+    ),
+    Defect(
+        "cumsum-bool-out",
+        "For a bool input, `out=` raises.",
+        severity=EDGE,
+        operators="_npi_cumsum",
+        source="src/operator/numpy/np_cumsum.cc: CumsumType",
+        dtypes="bool",
+        when=lambda dtype=None: dtype is None,
+        effect=Raises("Type inconsistent", at=(WriteInto,)),
+        cure=Rewrite(lambda node: same(node, dtype="int64")),
+        workaround="Pass `dtype='int64'`.",
+        script='call("_npi_cumsum", np.array([True]), out=array(np.int64([0])))',
+    ),
+    Defect(
+        "cumsum-float16-stalls",
+        "float16 and bfloat16 are summed in that dtype, forward and backward, so a long sum drifts "
+        "and then stops growing.",
+        severity=PRECISION,
+        operators="_npi_cumsum",
+        source="src/operator/numpy/np_cumsum-inl.h: cumsum_forward, cumsum_backward",
+        dtypes="float16 bfloat16",
+        effect=(
+            Computes(
+                lambda scene, a, axis=None: _running_sum(a, axis, scene.dtype),
+                at=FORWARD,
+                when=lambda scene, dtype=None: dtype in (None, scene.dtype),
+            ),
+            ComputesGradient(_running_sum_backwards),
+        ),
+        cure=Rewrite(in_float32),
+        workaround="Cast to float32 first.",
+        debatable="NumPy does the same.",
+        script=gives("_npi_cumsum", 'np.ones(4096, "float16")', "np.arange(1, 4097), rtol=0.01"),
+    ),
+    Defect(
+        "cumsum-ignores-add",
+        OVERWRITES,
+        severity=EDGE,
+        operators="_npi_cumsum",
+        source="src/operator/numpy/np_cumsum-inl.h: cumsum_backward",
+        when=is_adding,
+        effect=Buffer(held=0),
+        cure=BEHIND_COPIES,
+        workaround=COPY_FIRST,
+        script=adds("_npi_cumsum", "[1, 2]"),
+    ),
+    Defect(
+        "percentile-ignores-nan",
+        "NaN is sorted to an arbitrary place, so the result is some number where NumPy gives NaN.",
+        severity=EDGE,
+        operators="_npi_percentile",
+        source="src/operator/numpy/np_percentile_op-inl.h: NumpyPercentileForward",
+        when=lambda a: np.isnan(a).any(),
+        effect=OnlyAt(_among_the_data),
+        script=gives("_npi_percentile", "[3, 1, np.nan, 2, 5], q_scalar=0", "np.nan"),
+    ),
+    Defect(
+        "all-finite-in-float32",
+        "A float64 beyond float32's range counts as infinite.",
+        severity=EDGE,
+        operators="all_finite multi_all_finite",
+        source="src/operator/all_finite.cc: AllFiniteCPUKernel, MultiAllFiniteCPUKernel",
+        dtypes="float64",
+        effect=Computes(_finite_in_float32),
+        cure=Rewrite(
+            lambda node: same(node, **node.bind(lambda x: op("_mul_scalar", x, scalar=0)))
+        ),
+        workaround="Test `0 * x`, which is NaN where `x` is not finite.",
+        script=gives("all_finite", "np.array([1e300])", "[1]"),
+    ),
+    Defect(
+        "allclose-to-infinity",
+        "With `rtol` above 0, any number is close to an infinite `b`. NumPy says that none is.",
+        severity=EDGE,
+        operators="_contrib_allclose",
+        source="src/operator/contrib/allclose_op-inl.h: allclose_forward",
+        when=lambda b: np.isinf(b).any(),
+        effect=Computes(_close_by_formula),
+        debatable="It follows the documented formula, |a - b| <= atol + rtol * |b|, in which both "
+        "sides are then infinite. The same text also says that it implements `numpy.allclose`.",
+        script=gives("_contrib_allclose", "[1], [np.inf]", "0"),
+    ),
+    Defect(
+        "diff-ignores-add",
+        OVERWRITES,
+        severity=EDGE,
+        operators="_npi_diff",
+        source="src/operator/numpy/np_diff-inl.h: diff_backward",
+        when=lambda moment, a, n=1, axis=-1: is_adding(moment) and n < a.shape[axis],
+        effect=Buffer(held=0),
+        cure=BEHIND_COPIES,
+        workaround=COPY_FIRST,
+        script=adds("_npi_diff", "[1, 2]"),
+    ),
+    Defect(
+        "diff-keeps-gradient",
+        "With an empty result, the gradient is not set to zero. The buffer keeps the previous "
+        "step's values.",
+        severity=EDGE,
+        operators="_npi_diff",
+        source="src/operator/numpy/np_diff-inl.h: DiffBackwardImpl",
+        when=lambda a, n=1, axis=-1: -a.ndim <= axis < a.ndim and n >= a.shape[axis],
+        effect=Buffer(held=1, new=0),
+        cure=Rewrite(lambda node, a: same(node, a=op("BlockGrad", a))),
+        workaround="Pass the input through `BlockGrad`.",
+        script=writes("_npi_diff", "[1, 2], n=3"),
+    ),
+    Defect(
+        "ediff1d-ignores-add",
+        "The gradients of `to_begin` and `to_end` ignore their `grad_req`: they overwrite the "
+        "buffer under 'add', and are not written if the first input is frozen. That of a "
+        "one-element input overwrites too.",
+        severity=EDGE,
+        operators="_npi_ediff1d",
+        source="src/operator/numpy/np_ediff1d_op-inl.h: EDiff1DBackward",
+        effect=(
+            Buffer(held=0, of="input2 input3", when=lambda scene: not is_frozen(scene, "input1")),
+            Buffer(
+                held=1, new=0, of="input2 input3", when=lambda scene: is_frozen(scene, "input1")
+            ),
+            Buffer(held=0, of="input1", when=lambda input1: input1.size == 1),
+        ),
+        workaround="Use `grad_req='write'` for every input.",
+        script=adds("_npi_ediff1d", "[1, 2], [3], to_end_arr_given=True"),
+    ),
+    Defect(
+        "moments-spoils-add",
+        "Under `grad_req='add'`, what the buffer held is divided by the count.",
+        severity=EDGE,
+        operators="moments",
+        source="src/operator/nn/moments-inl.h: MomentsBackwardImpl",
+        when=lambda moment, scene: is_adding(moment) and term_count(scene) > 1,
+        effect=Buffer(held=lambda scene: 1 / term_count(scene)),
+        cure=BEHIND_COPIES,
+        workaround=COPY_FIRST,
+        script=adds("moments", "[1, 2], axes=(0,)"),
+    ),
+    Defect(
+        "polyval-keeps-gradient",
+        "With frozen coefficients, x gets no gradient. The buffer keeps its previous values.",
+        severity=SERIOUS,
+        operators="_npi_polyval",
+        source="src/operator/numpy/np_polynomial_op.cc: NumpyPolyvalBackwardCPU",
+        when=lambda scene: is_frozen(scene, "p"),
+        effect=Buffer(held=1, new=0, of="x"),
+        cure=Rewrite(_horner),
+        workaround="Write the polynomial out, or ask for the coefficients' gradient too.",
+        script=writes("_npi_polyval", "[1, 2], [3], only=1"),
+    ),
+    Defect(
+        "polyval-bfloat16-no-gradient",
+        "In bfloat16, backward writes nothing.",
+        severity=EDGE,
+        operators="_npi_polyval",
+        source="src/operator/numpy/np_polynomial_op.cc: NumpyPolyvalBackwardCPU",
+        dtypes="bfloat16",
+        effect=Buffer(held=1, new=0),
+        cure=Rewrite(in_float32),
+        workaround="Cast to float32 first.",
+        script=writes("_npi_polyval", "bfloat16([1, 2]), bfloat16([3])"),
+    ),
+]

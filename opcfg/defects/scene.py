@@ -1,0 +1,118 @@
+"""One node at one moment of a program, as the functions of a defect's record see it."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from opcfg.graph.graph import Graph, Node, Source
+from opcfg.graph.program import Backward, Call, Moment
+from opcfg.numerics.answers import Answers
+from opcfg.numerics.arrays import Array, widen
+from opcfg.numerics.int8 import Range
+from opcfg.numerics.reference import ReferenceFailed, outputs_of
+from opcfg.spec.args import parameters, required
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """A record's function takes any of these by name:
+
+    - the node's attributes, and its inputs as the reference takes them. A condition that needs
+      one which the node lacks does not hold, so give it a default if it has one;
+    - `node`, `graph` and `moment`, and `scene` for the methods here;
+    - `training` and `release`, as a reference does;
+    - `right`: gives the reference's result, with any arguments that it is passed changed;
+    - `head`, the first head gradient, and `heads`, all of them.
+
+    `kernels` holds "onednn" and "native", as far as either may have run, and `ranges` what the
+    quantizer has calibrated.
+    """
+
+    moment: Moment
+    node: Node
+    answers: Answers
+    kernels: Collection[str] = ("onednn", "native")
+    ranges: Mapping[str, Range] = field(default_factory=dict)
+
+    @property
+    def graph(self) -> Graph:
+        """With the data of this moment."""
+        return self.answers.graph
+
+    @property
+    def dtype(self) -> str:
+        """Of the first input that is no index, or else the one that the node is asked for."""
+        tensors, sources = self.graph.tensors, self.node.sources
+        operands = [s for s in sources if s not in tensors or tensors[str(s)].role != "index"]
+        if not sources:
+            return str(self.node.attrs.get("dtype", "float32"))
+        return self.dtype_of((operands or sources)[0])
+
+    def dtype_of(self, source: Source) -> str:
+        if source in self.graph.data:
+            return self.graph.data[str(source)].dtype.name
+        return self.answers.value(source, self.moment.call.training).dtype
+
+    def values(self, source: Source, call: Call | None = None) -> Array:
+        """What any value of the graph should hold, now or in another call, widened."""
+        answers = self.answers
+        if call and call.data is not self.moment.data:
+            answers = answers.kept(
+                call, lambda: Answers(self.moment.graph.with_data(call.data or {}))
+            )
+        if source in answers.graph.data:
+            return widen(answers.graph.data[str(source)])
+        return answers.value(source, self.moment.call.training).values
+
+    def range_of(self, source: Source) -> Range | None:
+        """The calibrated range of a value, if it has one."""
+        return self.ranges.get(source if isinstance(source, str) else f"{source.node}_output")
+
+    @property
+    def heads(self) -> dict[str, Any]:
+        action = self.moment.action
+        heads = tuple(map(widen, action.heads)) if isinstance(action, Backward) else ()
+        return {"head": heads[0], "heads": heads} if heads else {}
+
+    def holds(self, condition: Callable[..., object] | None) -> bool:
+        if condition is None:
+            return True
+        names = {*self.node.attrs, *self.node.inputs, *self._context()}
+        try:
+            return names >= set(required(condition)) and bool(self.ask(condition))
+        except ReferenceFailed:  # It asks for values that an illegal graph does not have.
+            return False
+
+    def ask(self, function: Callable[..., Any], /, **given: Any) -> Any:
+        """Calls a record's function. `given` adds names, or overrides them."""
+        args = {**self.node.attrs, **self._context(), **given}
+        wanted = parameters(function)
+        inputs = {
+            name: self._input(name) for name in wanted if name in self.node.inputs.keys() - args
+        }
+        with np.errstate(all="ignore"):
+            return function(**{name: args[name] for name in wanted if name in args}, **inputs)
+
+    def _input(self, name: str) -> Array | tuple[Array, ...]:
+        source = self.node.inputs[name]
+        return tuple(map(self.values, source)) if isinstance(source, tuple) else self.values(source)
+
+    def _context(self) -> dict[str, Any]:
+        node, training = self.node, self.moment.call.training
+
+        def right(**changes: Any) -> Any:
+            inputs = {name: self._input(name) for name in node.inputs}
+            return outputs_of(node, node.facts.reference, inputs, training, changes)
+
+        return {
+            "node": node,
+            "graph": self.graph,
+            "moment": self.moment,
+            "scene": self,
+            "training": training,
+            "release": node.release,
+            "right": right,
+            **self.heads,
+        }

@@ -1,0 +1,34 @@
+"""The commonest kinds of reproduction. `call` is the text of the operator's arguments."""
+
+
+def gives(operator: str, call: str, right: str) -> str:
+    """Fails unless the first output is `right`, which may end in options such as `rtol=1e-12`."""
+    return f'y = call("{operator}", {call})\nclose(y[0] if isinstance(y, list) else y, {right})'
+
+
+def has_gradient(operator: str, call: str, right: str) -> str:
+    """Fails unless the first gradient of the sum of the output is `right`."""
+    return f'close(gradients("{operator}", {call})[0], {right}, atol=1e-4)'
+
+
+def runs(operator: str, call: str) -> str:
+    return f'call("{operator}", {call})'
+
+
+def runs_backward(operator: str, call: str) -> str:
+    return f'gradients("{operator}", {call})'
+
+
+def refuses(operator: str, call: str) -> str:
+    """Fails if the call returns."""
+    return f'y = call("{operator}", {call})\nraise AssertionError(f"accepted: {{y}}")'
+
+
+def adds(operator: str, call: str) -> str:
+    """Fails unless `grad_req='add'` adds the gradient to what the buffer held."""
+    return f'adds_gradients("{operator}", {call})'
+
+
+def writes(operator: str, call: str) -> str:
+    """Fails unless `grad_req='write'` replaces what the buffer held."""
+    return f'writes_gradients("{operator}", {call})'

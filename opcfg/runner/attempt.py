@@ -1,0 +1,127 @@
+"""One job as a worker does it: the check, and the excuses that the register offers for it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from opcfg.backend.kernels import Trace
+from opcfg.checks.audit import Plant, Planter
+from opcfg.checks.perform import Plan, perform, plan_check, result_of
+from opcfg.checks.result import Result, Status
+from opcfg.defects.effects import Corrupts, Hangs
+from opcfg.defects.explain import Excuse, Explainer, Remedy, cured, hazards
+from opcfg.defects.record import Defect
+from opcfg.graph.program import Environment
+from opcfg.runner.jobs import Job, subject_of
+from opcfg.trial.finding import Failure, Finding
+from opcfg.trial.progress import Place
+from opcfg.trial.step import Runner, Step
+
+
+@dataclass(frozen=True)
+class Hearing:
+    """A result before any defect is counted.
+
+    excuses: for each of its findings.
+    done: the actions that ended with a result.
+    remedies: by place and name, the cures that are on offer there.
+    planted: the same again with each fault of the audit.
+    """
+
+    result: Result
+    excuses: tuple[tuple[Excuse, ...], ...]
+    done: frozenset[Place] = frozenset()
+    remedies: Mapping[Place, Mapping[str, Remedy]] = field(default_factory=dict)
+    planted: Mapping[Plant, "Hearing"] = field(default_factory=dict)
+
+    @property
+    def findings(self) -> list[tuple[Finding, tuple[Excuse, ...]]]:
+        return list(zip(self.result.findings, self.excuses, strict=True))
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """The job was not run, since it needs a process of its own."""
+
+    may_hang: bool
+    corrupting: tuple[Place, ...]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """`defects` may explain findings, and `hazards` keep a job out of a shared process.
+
+    failures: the actions that have killed a process, and are not tried again.
+    remedies: the cures to apply.
+    plants: the faults to try as well.
+    """
+
+    job: Job
+    defects: Sequence[Defect] = ()
+    hazards: Sequence[Defect] = ()
+    failures: Mapping[Place, Failure] = field(default_factory=dict)
+    remedies: tuple[Remedy, ...] = ()
+    plants: tuple[Plant, ...] = ()
+
+    @property
+    def environment(self) -> Environment:
+        return self.remedies[-1].environment if self.remedies else self.job.environment
+
+    def plan(self) -> Plan:
+        plan = plan_check(subject_of(self.job), self.job.check, self.failures)
+        for remedy in self.remedies:
+            defect = next(defect for defect in self.defects if defect.name == remedy.defect)
+            oracle = plan.subject.oracle
+            plan.programs = [cured(p, defect, remedy.nodes, oracle) for p in plan.programs]
+        return plan
+
+    def _deferred(self, plan: Plan) -> Deferred | None:
+        met = [
+            ((number, index), match.effect)
+            for number, program in enumerate(plan.programs)
+            for index, moment in enumerate(program.moments)
+            for match in hazards(self.hazards, moment, plan.subject.oracle)
+        ]
+        corrupting = tuple(place for place, effect in met if isinstance(effect, Corrupts))
+        may_hang = any(isinstance(effect, Hangs) for _, effect in met)
+        return Deferred(may_hang, corrupting) if met else None
+
+    def __call__(self) -> Hearing | Deferred:
+        with Trace() as trace:
+            plan = self.plan()
+            if self.hazards and (deferred := self._deferred(plan)):
+                return deferred
+            trace.primitives()
+            remedied = {remedy.defect for remedy in self.remedies}
+            hearer = _Hearer(plan, [d for d in self.defects if d.name not in remedied])
+            if not self.plants:
+                return hearer.hear(plan.runner(trace))
+            planter = Planter(plan, trace)
+            hearing = hearer.hear(planter.clean)
+            if hearing.result.status is Status.UNSUPPORTED or not (
+                all(hearing.excuses) or self.remedies
+            ):
+                return hearing
+            planted = {plant: hearer.hear(run) for plant, run in planter.spoiled(self.plants)}
+            return replace(hearing, planted=planted)
+
+
+class _Hearer:
+    def __init__(self, plan: Plan, defects: Sequence[Defect]) -> None:
+        self._plan, self._defects = plan, defects
+        self._explainers: dict[Step, Explainer] = {}
+
+    def _excuses(self, step: Step) -> list[tuple[Excuse, ...]]:
+        if step not in self._explainers:
+            self._explainers[step] = Explainer(step, self._defects, self._plan.subject.oracle)
+        return list(map(self._explainers[step].excuses, step.findings))
+
+    def hear(self, run: Runner) -> Hearing:
+        trial = perform(self._plan, run, may_go_on=lambda step: all(self._excuses(step)))
+        result, wrong = result_of(trial), [step for step in trial.steps if step.findings]
+        excuses = [found for step in wrong for found in self._excuses(step)]
+        excuses += [()] * (len(result.findings) - len(excuses))
+        remedies = {step.place: self._explainers[step].remedies for step in wrong}
+        if errors := sorted({error for step in wrong for error in self._explainers[step].errors}):
+            result = replace(result, observed={**result.observed, "register_errors": errors})
+        done = (s for s in trial.steps if not (s.scope.seen.failure or s.scope.seen.skipped))
+        return Hearing(result, tuple(excuses), frozenset(step.place for step in done), remedies)

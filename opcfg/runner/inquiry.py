@@ -1,0 +1,81 @@
+"""Tests the excuses for one job's findings: their defects must be present, and their cures work."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from opcfg.checks.audit import Plant
+from opcfg.checks.result import Result, Status
+from opcfg.defects.explain import Excuse, Remedy
+from opcfg.numerics.symptoms import Symptom
+from opcfg.runner.attempt import Attempt, Hearing
+from opcfg.runner.survival import hear
+from opcfg.runner.worker import Worker
+from opcfg.trial.finding import Finding
+
+Names = tuple[str, ...]
+Remedies = tuple[Remedy, ...]
+_STATUSES = {Symptom.CRASH: Status.CRASHED, Symptom.HANG: Status.TIMEOUT}
+
+
+class Inquiry:
+    """A fault that the audit planted stays planted under a cure."""
+
+    def __init__(
+        self,
+        are_present: Callable[[Names], bool],
+        worker: Worker,
+        attempt: Attempt,
+        plant: Plant | None = None,
+    ) -> None:
+        self._are_present, self._worker, self._plant = are_present, worker, plant
+        self._attempt = replace(attempt, plants=(plant,) if plant else ())
+        self._cured: dict[Remedies, Hearing] = {}
+
+    def result(self, hearing: Hearing, remedies: Remedies = ()) -> Result:
+        """`known` if every finding is explained. Otherwise it leads with one that is not."""
+        findings = tuple(
+            replace(finding, defects=self._explanation(finding, excuses, remedies))
+            for finding, excuses in hearing.findings
+        )
+        names = tuple(dict.fromkeys(name for finding in findings for name in finding.defects))
+        result = replace(hearing.result, findings=findings, defects=names)
+        if unexplained := [finding for finding in findings if not finding.defects]:
+            leading = next((f for f in unexplained if f.symptom in _STATUSES), unexplained[0])
+            status = _STATUSES.get(Symptom(leading.symptom), Status.FAILED)
+            return replace(result, status=status, message=str(leading))
+        if findings:
+            return replace(
+                result, status=Status.KNOWN, message=f"{', '.join(names)}: {findings[0]}"
+            )
+        return result
+
+    def _explanation(
+        self, finding: Finding, excuses: Sequence[Excuse], remedies: Remedies
+    ) -> Names:
+        for excuse in (excuse for excuse in excuses if self._are_present(excuse.defects)):
+            others = self.passes(finding, (*remedies, excuse.remedy)) if excuse.remedy else ()
+            if others is not None:
+                return (*excuse.defects, *others)
+        return ()
+
+    def passes(self, finding: Finding, remedies: Remedies) -> Names | None:
+        """The other defects that the cured action needs in order to pass, or None if it fails."""
+        hearing, place = self._heard(remedies), finding.place
+        own = [(f, excuses) for f, excuses in hearing.findings if f.place[0] == place[0]]
+        if place not in hearing.done:
+            # It proves nothing that another defect ends the program. Only a further cure can.
+            ending = [excuses for f, excuses in own if f.place <= place][-1:]
+            cures = [excuse for excuses in ending for excuse in excuses if excuse.remedy]
+            return self._explanation(finding, cures, remedies) or None
+        # What came after a failure may have been judged in no run but this.
+        due = [(f, e) for f, e in own if f.place == place or (finding.error and f.place > place)]
+        found = [self._explanation(other, excuses, remedies) for other, excuses in due]
+        return tuple(name for names in found for name in names) if all(found) else None
+
+    def _heard(self, remedies: Remedies) -> Hearing:
+        if remedies not in self._cured:
+            hearing = hear(self._worker, replace(self._attempt, remedies=remedies))
+            self._cured[remedies] = (
+                hearing.planted.get(self._plant, hearing) if self._plant else hearing
+            )
+        return self._cured[remedies]

@@ -1,0 +1,59 @@
+"""Gets a result from a check whose actions may kill the process."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from opcfg.checks.result import Result, Status
+from opcfg.numerics.symptoms import Symptom
+from opcfg.runner.attempt import Attempt, Hearing
+from opcfg.runner.host import Died, Hung
+from opcfg.runner.worker import Worker
+from opcfg.trial.finding import Failure, Finding
+from opcfg.trial.progress import Place
+
+_CAUSE = re.compile(r"what\(\):|corrupt|invalid (pointer|size|next size)|Assertion")
+
+
+def hear(
+    worker: Worker,
+    attempt: Attempt,
+    outcome: Hearing | Died | Hung | None = None,
+    suspects: Sequence[Place] = (),
+) -> Hearing:
+    outcome = outlast(worker, attempt, outcome, suspects)
+    if isinstance(outcome, Hearing):
+        return outcome
+    failure, job = failure_of(outcome), attempt.job
+    finding = Finding(failure.symptom, failure.message, fingerprint=failure.symptom.value)
+    return Hearing(Result.of(job.case, job.check, Status.FAILED, findings=(finding,)), ((),))
+
+
+def outlast(
+    worker: Worker, attempt: Any, outcome: Any = None, suspects: Sequence[Place] = ()
+) -> Any:
+    """Runs an attempt in fresh processes, each time without the action that killed the last.
+
+    Damaged memory kills at some later time, so any `suspects` that have run are blamed first.
+    It ends as `Died` or `Hung` only if it was not an action that did that, but the judging of one.
+    """
+    outcome = outcome or worker.call(attempt, attempt.environment)
+    while isinstance(outcome, Died | Hung):
+        ran = [
+            place for place in suspects if place <= outcome.place and place not in attempt.failures
+        ]
+        if not ran and outcome.place in attempt.failures:
+            break
+        blamed = dict.fromkeys(ran or [outcome.place], failure_of(outcome))
+        attempt = replace(attempt, failures={**attempt.failures, **blamed})
+        outcome = worker.call(attempt, attempt.environment)
+    return outcome
+
+
+def failure_of(outcome: Died | Hung) -> Failure:
+    if isinstance(outcome, Hung):
+        return Failure(Symptom.HANG, str(outcome))
+    last_words = [line.strip() for line in outcome.log.splitlines() if _CAUSE.search(line)][:1]
+    message = ": ".join([outcome.cause, *(line[:300] for line in last_words)])
+    return Failure(Symptom.CRASH, message, outcome.signal)

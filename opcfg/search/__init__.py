@@ -1,0 +1,1 @@
+"""Searches among programs: for the smallest one that still fails."""

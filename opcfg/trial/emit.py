@@ -1,0 +1,303 @@
+"""Prints a program as a script that needs only MXNet and NumPy."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from opcfg.backend import subgraphs, symbols
+from opcfg.backend.arrays import arrangement
+from opcfg.backend.kernels import variables_of
+from opcfg.backend.loader import is_mxnet1
+from opcfg.graph.graph import Graph, Source
+from opcfg.graph.program import (
+    HELD,
+    Backward,
+    Call,
+    Data,
+    Environment,
+    Fuse,
+    Hybridize,
+    Infer,
+    Moment,
+    Program,
+    Quantize,
+    Redraw,
+    Reload,
+    RunOther,
+    TapConversions,
+    WriteInto,
+)
+from opcfg.numerics.arrays import Array, widen
+from opcfg.numerics.symptoms import Symptom
+from opcfg.spec.op import Subgraph
+from opcfg.trial.execute import DRAWS
+from opcfg.trial.finding import Finding, Part
+from opcfg.trial.quantized import Quantized, parameter_names
+from opcfg.trial.script_parts import HELPERS, with_helpers
+from opcfg.trial.source import EntryCode
+from opcfg.trial.step import Step
+
+_PREAMBLE = """\
+import ctypes, os, sys, types
+import numpy as np
+
+os.environ.update({variables})
+np.bool, np.int = bool, int  # MXNet predates NumPy 1.24 and Python 3.12
+if sys.version_info >= (3, 12):
+    sys.modules["distutils"] = types.ModuleType("distutils")
+    sys.modules["distutils.version"] = types.SimpleNamespace(LooseVersion=str, StrictVersion=str)
+import mxnet as mx
+ctypes.CDLL(None).mallopt(-6, 170)  # Fills fresh memory, so that an unwritten result shows.
+"""
+_USUAL = {
+    "MXNET_ENGINE_TYPE": "NaiveEngine",
+    "OMP_NUM_THREADS": "1",
+    "MXNET_SUBGRAPH_BACKEND": "NONE",
+}
+
+
+def preamble(environment: Environment) -> str:
+    variables = _USUAL | variables_of(environment)
+    return _PREAMBLE.format(variables=", ".join(f'{k}="{v}"' for k, v in variables.items()))
+
+
+def write_script(title: str, step: Step, finding: Finding, code: EntryCode) -> str:
+    """The step's program up to that step, and then an assertion that fails as the finding does."""
+    program, quantized = step.scope.moment.program, step.scope.quantized
+    moments = program.moments[: step.place[1] + 1]
+    lines = [*_setup(program, code), *_built(program.graph)]
+    for moment in moments:
+        lines += _action(moment, quantized, finding if moment is moments[-1] else None)
+    body = "\n".join([*lines, "mx.nd.waitall()", *_verdict(step, finding, code)])
+    wrapped = (
+        line for text in f"{title}\n{finding}".splitlines() for line in textwrap.wrap(text, 98)
+    )
+    comment = "".join(f"# {line}\n" for line in wrapped)
+    environment = program.environment
+    if finding.symptom is Symptom.NOT_EXECUTED:
+        environment = Environment(
+            environment.native, (*environment.variables, ("DNNL_VERBOSE", "1"))
+        )
+    return f"{comment}{preamble(environment)}{with_helpers(body, HELPERS)}"
+
+
+def _setup(program: Program, code: EntryCode) -> Iterator[str]:
+    if is_mxnet1() and program.needs_numpy_shapes:
+        yield "mx.set_np_shape(True)"
+    yield from code.setup
+    if program.seed is not None:
+        yield f"mx.random.seed({program.seed})"
+
+
+def _built(graph: Graph, name: str = "net") -> Iterator[str]:
+    def edge(source: Source) -> str:
+        return f"v[{source!r}]" if isinstance(source, str) else f"v[{source.node!r}][{source.port}]"
+
+    if graph.nodes and graph.nodes[0].facts.in_place:  # It can only be called directly.
+        return
+    for node in graph.nodes:
+        for place, body in enumerate(node.subgraphs):
+            yield from _built(body, f"{name}_{node.name}_{place}")
+    yield f"v = {{name: mx.sym.var(name) for name in {list(graph.tensors)}}}"
+    for node in graph.nodes:
+        lowered = symbols.lower(node)
+        bodies = [f"{name}_{node.name}_{place}" for place in range(len(node.subgraphs))]
+        inputs = ", ".join([*bodies, *map(edge, lowered.inputs)])
+        arguments = f"{lowered.signature.name!r}, {node.name!r}, [{inputs}], {lowered.attrs}"
+        yield f"v[{node.name!r}] = node({arguments})"
+    outputs = ", ".join(map(edge, graph.outputs))
+    yield f"{name} = " + (
+        f"mx.sym.Group([{outputs}])" if outputs else f"v[{graph.nodes[-1].name!r}]"
+    )
+
+
+def _action(moment: Moment, quantized: Quantized | None, finding: Finding | None) -> Iterator[str]:
+    action, graph, memory = moment.action, moment.program.graph, moment.program.memory
+    match action:
+        case Infer():
+            shapes = {name: values.shape for name, values in graph.data.items()}
+            dtypes = ", ".join(f"{n!r}: {_dtype(v.dtype.name)}" for n, v in graph.data.items())
+            yield f"shapes = net.infer_shape_partial(**{shapes})[1]"
+            yield f"dtypes = net.infer_type_partial(**{{{dtypes}}})[1]"
+        case Fuse(subgraph) if subgraph:
+            yield from (*_inputs(graph, graph.data, ""), _fused("net", subgraph))
+        case Quantize(setting):
+            yield from _inputs(
+                graph, {n: graph.data[n] for n in parameter_names(graph)}, "", "params"
+            )
+            table = dict(quantized.table) if quantized else {}
+            excluded = list(quantized.excluded if quantized else action.in_float)
+            how = f"{setting.dtype!r}, {setting.mode!r}, {setting.granularity!r}, {excluded}"
+            yield f"ranges = {_numbers(repr(table))}  # by {setting.calibrator}"
+            yield f"net, params = quantize(net, params, ranges, {how})"
+        case Call():
+            yield from _call(moment, action, finding)
+        case Backward(heads):
+            yield f"heads = [{', '.join(_laid_out(head, memory) for head in heads)}]"
+            mode = f"train_mode={moment.call.training}"
+            yield f"mx.autograd.backward(outputs[:{len(heads)}], heads, {mode})"
+        case WriteInto(marks, onto, shared):
+            yield from _inputs(graph, graph.data, memory)
+            yield f"outputs = [{', '.join(map(_array, marks))}]"
+            yield from [f"outputs[0] = x[{onto!r}]"] * bool(onto)
+            yield from [f"outputs[{shared[1]}] = outputs[{shared[0]}]"] if shared else ()
+            yield _invoked(graph)
+        case Reload():
+            yield f"net = mx.sym.{'load_json' if is_mxnet1() else 'fromjson'}(net.tojson())"
+        case TapConversions(data):
+            yield from (*_inputs(graph, data, ""), "x.update(params)", "taps = conversions(net, x)")
+        case Redraw():
+            yield from _inputs(graph, graph.data, memory)
+            yield "draw = lambda: Block(net)(x)[0].asnumpy().tobytes()"
+            seed = f"mx.random.seed({moment.program.seed})"
+            yield f"draws = [{seed} or [draw() for _ in range({DRAWS})] for _ in range(2)]"
+        case RunOther(other, subgraph):
+            yield from (*_built(other, "other"), *_inputs(other, other.data, memory))
+            yield from [_fused("other", subgraph)] if subgraph else ()
+            yield "Block(other)(x)[0].wait_to_read()"
+        case Hybridize():
+            pass  # The next call makes the block.
+
+
+def _call(moment: Moment, call: Call, finding: Finding | None) -> Iterator[str]:
+    graph, is_first = moment.program.graph, len(moment.calls) == 1
+    if is_first or not call.reuses_arrays:
+        data = call.data if moment.int8 and call.data else {**graph.data, **(call.data or {})}
+        yield from _inputs(graph, data, moment.program.memory)
+        yield from ["x.update({name: y.copy() for name, y in params.items()})"] * bool(moment.int8)
+    if graph.nodes[0].facts.in_place:
+        inputs = symbols.lower(graph.nodes[0]).inputs
+        names = [inputs[place] for place in graph.nodes[0].facts.in_place]
+        yield from (f"outputs = [x[name] for name in {names}]", _invoked(graph))
+        return
+    if is_first:
+        flags = (flag for flag in ("static_alloc", "static_shape") if getattr(moment.block, flag))
+        yield f"block = Block({', '.join(['net', *(f'{flag}=True' for flag in flags)])})"
+    if call.wanted:
+        yield f"for name in {list(call.wanted)}:"
+        yield f"    x[name].attach_grad({call.request!r})"
+        yield f"    x[name].grad[:] = {HELD}"
+        yield f"with mx.autograd.record(train_mode={call.training}):\n    outputs = block(x)"
+    elif finding and finding.symptom is Symptom.NOT_EXECUTED:
+        yield "log = printed_by(lambda: block(x)[0].wait_to_read())"
+    else:
+        yield "with mx.autograd.train_mode():\n    " * call.training + "outputs = block(x)"
+
+
+def _fused(name: str, subgraph: Subgraph) -> str:
+    options = "".join(f", {option}={value!r}" for option, value in subgraph.options.items())
+    backend = subgraphs.backend_name(subgraph.backend)
+    return f"{name} = {name}.optimize_for({backend!r}, dict(x), dict(x), mx.cpu(){options})"
+
+
+def _invoked(graph: Graph) -> str:
+    lowered = symbols.lower(graph.nodes[0])
+    inputs = ", ".join(f"x[{source!r}]" for source in lowered.inputs)
+    return f"invoke({lowered.signature.name!r}, [{inputs}], {lowered.attrs}, outputs)"
+
+
+def _inputs(graph: Graph, data: Data, memory: str, name: str = "x") -> Iterator[str]:
+    yield f"{name} = {{"
+    for variable, values in data.items():
+        stored = f".tostype({graph.storages[variable]!r})" if variable in graph.storages else ""
+        yield f"    {variable!r}: {_laid_out(values, memory)}{stored},"
+    yield "}"
+
+
+def _laid_out(values: Array, memory: str) -> str:
+    is_view, is_blocked = arrangement(values, memory)
+    text = _array(np.concatenate([values[-1:], values]) if is_view else values)
+    return (f"blocked({text})" if is_blocked else text) + "[1:]" * is_view
+
+
+def _array(array: Array) -> str:
+    dtype = array.dtype.name
+    if dtype == "bfloat16":
+        return f"mx.nd.Cast(mx.nd.array({_values(array)}), dtype={_dtype(dtype)})"
+    return f"mx.nd.array({_values(array)}, dtype={dtype!r})"
+
+
+def _values(array: Array) -> str:
+    shortest = array if array.dtype.name.startswith("float") else widen(array)
+    flat = list(map(str, shortest.ravel()))
+    period = next((n for n in range(1, 10) if flat[n:] == flat[:-n]), len(flat))
+    listed = _numbers(", ".join(flat[:period]))
+    return f"np.resize(np.array([{listed}], {shortest.dtype.name!r}), {array.shape})"
+
+
+def _numbers(text: str) -> str:
+    return re.sub(r"\b(inf|nan)\b", r"np.\1", text)
+
+
+def _dtype(name: str) -> str:
+    return 'np.dtype([("bfloat16", np.uint16)])' if name == "bfloat16" else repr(name)
+
+
+def _verdict(step: Step, finding: Finding, code: EntryCode) -> Iterable[str]:
+    """An exception, a crash or a hang needs none."""
+    scope, value = step.scope, finding.value
+    match finding.symptom:
+        case Symptom.ACCEPTED:
+            return ['raise AssertionError(f"illegal input was accepted: {outputs}")']
+        case Symptom.UNSEEDED | Symptom.REPEATS:
+            return ["assert draws[0] == draws[1] and len(set(draws[0])) > 1"]
+        case Symptom.NOT_EXECUTED:
+            ran = [primitive.kind for primitive in scope.seen.primitives]
+            kinds = '[line.split(",")[3] for line in log.splitlines() if ",exec," in line]'
+            return ["print(log)", f"assert {kinds} != {ran}"]
+        case Symptom.COUNT | Symptom.SHAPE | Symptom.DTYPE | Symptom.OVERLAP if (
+            not finding.evidence
+        ):
+            is_inferred = isinstance(scope.moment.action, Infer)
+            got = "zip(shapes, dtypes)" if is_inferred else "[(y.shape, y.dtype) for y in outputs]"
+            forms = [(right.values.shape, right.dtype) for right in scope.answers.outputs()]
+            name = "(np.dtype(dtype).names or [np.dtype(dtype).name])[0]"
+            return [
+                f"forms = [(shape, {name}) for shape, dtype in {got}]",
+                f"assert forms == {forms}, forms",
+            ]
+    if value.part is Part.GRAPH:
+        made = scope.seen.fused or (scope.quantized and scope.quantized.graph)
+        assert made
+        wrong = [(n.facts.operator, sorted(filter(_tells, n.attrs))) for n in made.nodes]
+        return [f"assert outline(net) != {wrong}, outline(net)"]
+    return _compared(finding, code) if value.part is not Part.ACTION else []
+
+
+def _tells(attribute: str) -> bool:
+    """As `outline` in the script has it."""
+    return attribute.startswith(("with_", "quantized", "min_calib"))
+
+
+def _compared(finding: Finding, code: EntryCode) -> Iterator[str]:
+    name, evidence = finding.value.name, finding.evidence
+    if finding.value.part is Part.OUTPUT and code.canonical:
+        yield "# The operator is free to choose signs or an order, so this fixes them."
+        yield from code.canonical
+        yield "forms = canonical(*map(values, outputs))"
+        yield f"got = (forms if isinstance(forms, (tuple, list)) else [forms])[{name}]"
+    else:
+        array = {
+            Part.OUTPUT: f"outputs[{name}]",
+            Part.GRADIENT: f"x[{name!r}].grad",
+            Part.INPUT: f"x[{name!r}]",
+            Part.CONVERSION: f"taps[{name!r}][0]",
+        }
+        yield f"got = values({array[finding.value.part]})"
+    yield 'print("got", got)'
+    if evidence is None:
+        yield f"assert all(np.isfinite(values(y)).all() for y in taps[{name!r}])"
+        return
+    is_element = isinstance(evidence.where, tuple)
+    got = (
+        f"got[{evidence.where}]"
+        if is_element
+        else f"np.sum(got * {_values(np.asarray(evidence.where))})"
+    )
+    right = _numbers(repr(evidence.expected))
+    if evidence.allowed:
+        yield f"np.testing.assert_allclose({got}, {right}, rtol=0, atol={evidence.allowed:.3g})"
+    else:
+        yield f"np.testing.assert_equal({got}.item(), {right})"

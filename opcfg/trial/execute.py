@@ -1,0 +1,256 @@
+"""Executes a program in this process, and says what MXNet did. Nothing here judges."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from opcfg.backend import subgraphs, symbols
+from opcfg.backend.arrays import address, to_mxnet, to_numpy
+from opcfg.backend.instantiate import set_up
+from opcfg.backend.invoke import invoke_graph
+from opcfg.backend.kernels import Primitive, Trace
+from opcfg.backend.limits import error_text
+from opcfg.backend.loader import load_mxnet, seed_mxnet, shape_semantics
+from opcfg.backend.model import Model
+from opcfg.backend.signatures import Unsupported
+from opcfg.graph.graph import Graph
+from opcfg.graph.passes import CONVERSIONS
+from opcfg.graph.program import (
+    HELD,
+    Action,
+    Backward,
+    Call,
+    Data,
+    Fuse,
+    Hybridize,
+    Infer,
+    Program,
+    Quantize,
+    Redraw,
+    Reload,
+    RunOther,
+    TapConversions,
+    WriteInto,
+)
+from opcfg.graph.symbol_json import graph_of
+from opcfg.numerics.arrays import Array, narrow, widen
+from opcfg.spec.errors import OpcfgError
+from opcfg.spec.tensor import Shape
+from opcfg.trial import progress
+from opcfg.trial.finding import Failure, raised
+from opcfg.trial.quantized import Quantized, quantize_graph
+
+DRAWS = 32
+"""Enough for even a coin to show both sides."""
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What one action gave. It fills only the fields that it has something for.
+
+    skipped: why the action could not be done.
+    forms: the inferred shape and dtype of each output; None where MXNet cannot tell.
+    conversions: by node, its inputs and its outputs.
+    draws: two sequences of results from the same seed.
+    aliases: outputs that share memory with an input or an earlier output.
+    """
+
+    failure: Failure | None = None
+    skipped: str = ""
+    outputs: list[Array] | None = None
+    inputs: Mapping[str, Array] = field(default_factory=dict)
+    gradients: Mapping[str, Array] = field(default_factory=dict)
+    forms: list[tuple[Shape | None, str]] | None = None
+    conversions: Mapping[str, tuple[list[Array], list[Array]]] = field(default_factory=dict)
+    draws: tuple[list[bytes], list[bytes]] | None = None
+    aliases: list[list[str]] = field(default_factory=list)
+    fused: Graph | None = None
+    quantized: Quantized | None = None
+    primitives: list[Primitive] = field(default_factory=list)
+
+
+def execute(
+    program: Program,
+    trace: Trace,
+    number: int = 0,
+    failures: Mapping[progress.Place, Failure] | None = None,
+) -> Iterator[Observation]:
+    """One observation for each action, until one fails that the later ones depend on.
+
+    An action in `failures` is known to end so, and is not tried again.
+    """
+    for setup in (node.facts.setup for node in program.graph.nodes if node.facts.setup):
+        set_up(setup)
+    machine = _Machine(program)
+    for index, action in enumerate(program.actions):
+        progress.reach((number, index))
+        failure = (failures or {}).get((number, index))
+        seen = Observation(failure) if failure else machine.attempt(action)
+        yield replace(seen, primitives=trace.primitives())
+        if seen.failure and ends_program(action):
+            return
+
+
+def ends_program(failed: Action) -> bool:
+    return not isinstance(failed, Infer | Backward | WriteInto | RunOther)
+
+
+class _Machine:
+    def __init__(self, program: Program) -> None:
+        self.program, self.graph = program, program.graph
+        self.params: Data = {}
+        self.arrays: dict[str, Any] = {}
+        self.buffers: dict[str, Any] = {}
+        self.outputs: list[Any] = []
+        self.training = False
+        self._reseed()
+
+    @cached_property
+    def symbol(self) -> Any:
+        return symbols.build_symbol(self.graph)
+
+    @cached_property
+    def model(self) -> Model:
+        return Model.of(self.graph, self.symbol, self.program.memory)
+
+    def attempt(self, action: Action) -> Observation:
+        try:
+            with shape_semantics(self.program.needs_numpy_shapes):
+                return self._do(action)
+        except (Unsupported, OpcfgError):
+            raise
+        except Exception as error:
+            return Observation(raised(error_text(error)))
+
+    def _do(self, action: Action) -> Observation:
+        match action:
+            case Call():
+                return self._call(action)
+            case Backward():
+                return self._backward(action)
+            case WriteInto():
+                return self._write_into(action)
+            case Infer():
+                return self._infer()
+            case Fuse(subgraph):
+                if subgraph:
+                    self._use(subgraphs.fuse(self.symbol, subgraph, self.graph.data))
+                return Observation(fused=graph_of(self.symbol))
+            case Quantize():
+                quantized = quantize_graph(self.graph, action)
+                self._use(quantized.symbol)
+                self.params = quantized.params
+                return Observation(quantized=quantized)
+            case TapConversions(data):
+                return Observation(conversions=dict(self._conversions(data)))
+            case Hybridize(static_alloc, static_shape):
+                flags = {"static_alloc": static_alloc, "static_shape": static_shape}
+                self.model = Model.of(
+                    self.graph, self.symbol, self.program.memory, active=True, **flags
+                )
+            case Reload():
+                self.model = self.model.reloaded()
+            case Redraw():
+                return Observation(draws=(self._draws(), self._draws()))
+            case RunOther():
+                return self._run_other(action)
+        return Observation()
+
+    def _run_other(self, other: RunOther) -> Observation:
+        try:
+            symbol = symbols.build_symbol(other.graph)
+            if other.subgraph:
+                symbol = subgraphs.fuse(symbol, other.subgraph, other.graph.data)
+            Model.of(other.graph, symbol, self.program.memory).run(other.graph.data)
+        except (Unsupported, OpcfgError) as reason:
+            return Observation(skipped=str(reason))
+        return Observation()
+
+    def _use(self, symbol: Any) -> None:
+        self.symbol = symbol
+        vars(self).pop("model", None)
+
+    def _reseed(self) -> None:
+        if self.program.seed is not None:
+            seed_mxnet(self.program.seed)
+
+    def _given(self, data: Data | None) -> Data:
+        return {**self.graph.data, **self.params, **(data or {})}
+
+    def _call(self, call: Call) -> Observation:
+        given, self.training = self._given(call.data), call.training
+        if not (call.reuses_arrays and self.arrays):
+            self.arrays = self.model.arrays(given)
+        self.buffers = {name: to_mxnet(np.full_like(given[name], HELD)) for name in call.wanted}
+        if call.wanted:
+            self.outputs = self.model.record(self.arrays, self.buffers, call.request, call.training)
+        else:
+            self.outputs = self.model.call(self.arrays, call.training)
+        outputs = list(map(to_numpy, self.outputs))
+        if not call.watches_inputs:
+            return Observation(outputs=outputs)
+        return Observation(outputs=outputs, inputs=_read(self.arrays), aliases=self._aliases())
+
+    def _is_sparse(self) -> bool:
+        """Sparse arrays have no one block of memory to share or to write into."""
+        return any(array.stype != "default" for array in (*self.arrays.values(), *self.outputs))
+
+    def _aliases(self) -> list[list[str]]:
+        if self._is_sparse():
+            return []
+        owners = {address(array): name for name, array in self.arrays.items() if array.size}
+        named = ((f"output {port}", y) for port, y in enumerate(self.outputs) if y.size)
+        pairs = ([name, owners.setdefault(address(output), name)] for name, output in named)
+        return [pair for pair in pairs if pair[0] != pair[1]]
+
+    def _backward(self, action: Backward) -> Observation:
+        outputs = list(map(to_numpy, self.outputs[: len(action.heads)]))
+        if [y.shape for y in outputs] != [head.shape for head in action.heads]:
+            return Observation(skipped="the outputs do not have the shapes of the head gradients")
+        heads = [
+            narrow(widen(head), y.dtype.name) for head, y in zip(action.heads, outputs, strict=True)
+        ]
+        self.model.backward(self.outputs, heads, self.training)
+        if action.watches_inputs:
+            return Observation(inputs=_read(self.arrays))
+        return Observation(gradients=_read(self.buffers))
+
+    def _write_into(self, action: WriteInto) -> Observation:
+        if self._is_sparse():
+            return Observation(skipped="a sparse result cannot be written into a dense array")
+        arrays, out = self.model.arrays(self.graph.data), list(map(to_mxnet, action.marks))
+        if action.onto:
+            out[0] = arrays[action.onto]
+        if action.shared:
+            out[action.shared[1]] = out[action.shared[0]]
+        invoke_graph(self.graph, arrays, out)
+        return Observation(outputs=list(map(to_numpy, out)))
+
+    def _infer(self) -> Observation:
+        data = self.graph.data
+        _, shapes = symbols.infer_shapes(self.symbol, {k: v.shape for k, v in data.items()})
+        _, dtypes = symbols.infer_dtypes(self.symbol, {k: v.dtype.name for k, v in data.items()})
+        return Observation(forms=list(zip(shapes, dtypes, strict=True)))
+
+    def _conversions(self, data: Data) -> Iterator[tuple[str, tuple[list[Array], list[Array]]]]:
+        internals = list(self.symbol.get_internals())
+        for node in graph_of(self.symbol).find(*CONVERSIONS):
+            outputs = [internal for internal in internals if internal.name == node.name]
+            inputs = list(outputs[0].get_children())
+            taps = Model(load_mxnet().sym.Group(inputs + outputs), numpy_shapes=False)
+            tensors = taps.run(self._given(data))
+            yield node.name, (tensors[: len(inputs)], tensors[len(inputs) :])
+
+    def _draws(self) -> list[bytes]:
+        self._reseed()
+        drawn: list[bytes] = []
+        while len(set(drawn)) < 2 and len(drawn) < DRAWS:
+            drawn.append(self.model.run(self.graph.data)[0].tobytes())
+        return drawn
+
+
+def _read(arrays: Mapping[str, Any]) -> dict[str, Array]:
+    return {name: to_numpy(array) for name, array in arrays.items()}

@@ -1,0 +1,116 @@
+"""The functions that a printed program may need. A script carries only those that it names."""
+
+import re
+import textwrap
+from collections.abc import Mapping
+
+
+def with_helpers(script: str, helpers: Mapping[str, str]) -> str:
+    script, used = textwrap.dedent(script).strip("\n"), dict[str, str]()
+    while needed := {
+        name: code
+        for name, code in helpers.items()
+        if name not in used and re.search(rf"(?<![.\w]){name}\b", script + "".join(used.values()))
+    }:
+        used |= needed
+    return "".join(code for name, code in helpers.items() if name in used) + f"\n{script}\n"
+
+
+HELPERS = {
+    "handle": '''
+def handle(operator):
+    """An operator by its registered name, with no Python wrapper in between."""
+    found = ctypes.c_void_p()
+    mx.base._LIB.NNGetOpHandle(operator.encode(), ctypes.byref(found))
+    return found.value
+''',
+    "node": """
+def node(operator, name, inputs, attrs):
+    create = mx.sym._internal._symbol_creator
+    return create(handle(operator), inputs, None, [*attrs], [*attrs.values()], name, False, False)
+""",
+    "invoke": """
+def invoke(operator, inputs, attrs, out):
+    call = mx.nd._internal._imperative_invoke
+    call(handle(operator), inputs, [*attrs], [*attrs.values()], out, False, False)
+""",
+    "Block": '''
+def Block(net, **flags):
+    """A function from the inputs by name to a list of outputs."""
+    count = len(net)
+    if not net.list_inputs():  # A block needs one.
+        net = mx.sym.Group([net, mx.sym.identity(mx.sym.var("anchor"))])
+    block = mx.gluon.SymbolBlock(net, [mx.sym.var(name) for name in net.list_inputs()])
+    block.hybridize(**flags)
+    def run(x):
+        try:
+            y = block(*[x[name] if x else mx.nd.ones(1) for name in net.list_inputs()])
+        except mx.MXNetError as error:  # MXNet 1 runs some operators only in an executor.
+            if "non-differentiable" not in str(error):
+                raise
+            y = net.bind(mx.cpu(), x, grad_req="null", aux_states=x).forward()
+        return (y if isinstance(y, list) else [y])[:count]
+    return run
+''',
+    "values": """
+def values(x):
+    x = (x.astype("float32") if np.dtype(x.dtype).names else x).asnumpy()  # bfloat16 has a name
+    return x.astype("float64") if x.dtype.kind == "f" else x
+""",
+    "blocked": '''
+def blocked(x):
+    """Images as a convolution leaves them: the same values, in oneDNN's own layout."""
+    x, channels = x if isinstance(x, mx.nd.NDArray) else mx.nd.array(x), x.shape[1]
+    return mx.nd.Convolution(x, mx.nd.ones((channels, 1, 1, 1)), kernel=(1, 1),
+                             num_filter=channels, num_group=channels, no_bias=True)
+''',
+    "quantize": '''
+def quantize(net, params, ranges, dtype, mode, granularity, excluded):
+    """As `quantize_net` does it, with these ranges in place of its calibration."""
+    from mxnet.contrib import quantization
+    backend = "MKLDNN_QUANTIZE" if mx.__version__ < "2" else "ONEDNN_QUANTIZE"
+    net = net.optimize_for(backend)
+    net, _ = quantization._quantize_symbol(
+        net, mx.cpu(), excluded_symbols=excluded, quantized_dtype=dtype, quantize_mode=mode,
+        offline_params=[name for name in net.list_arguments() if name in params],
+        quantize_granularity=granularity)
+    net = quantization._calibrate_quantized_sym(net, ranges).optimize_for(backend)
+    for name, x in list(params.items()):
+        made = mx.nd.contrib.quantize(x, x.min().reshape(1), x.max().reshape(1), out_type="int8")
+        params.update(zip([name + "_quantize" + end for end in ("", "_min", "_max")], made))
+    for name, (low, high) in ranges.items():
+        params.update({name + "_min": mx.nd.array([low]), name + "_max": mx.nd.array([high])})
+    return net, params
+''',
+    "conversions": '''
+def conversions(net, x):
+    """The outputs of each quantize, dequantize and requantize."""
+    import json
+    nodes = json.loads(net.tojson())["nodes"]
+    names = [n["name"] for n in nodes if n["op"].endswith(("quantize", "quantize_v2"))]
+    taps = {name: [y for y in net.get_internals() if y.name == name] for name in names}
+    return {name: Block(mx.sym.Group([*ys, *ys[0].get_children()]))(x)[: len(ys)]
+            for name, ys in taps.items()}
+''',
+    "outline": '''
+def outline(net):
+    """Each operator, with the attributes that tell how it is fused and quantized."""
+    import json
+    telling = ("with_", "quantized", "min_calib")
+    return [(n["op"], sorted(name for name in n.get("attrs", {}) if name.startswith(telling)))
+            for n in json.loads(net.tojson())["nodes"] if n["op"] != "null"]
+''',
+    "printed_by": '''
+def printed_by(work):
+    """What C code prints meanwhile."""
+    import tempfile
+    with tempfile.TemporaryFile() as file:
+        stdout = os.dup(1)
+        os.dup2(file.fileno(), 1)
+        work()
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(stdout, 1)
+        file.seek(0)
+        return file.read().decode()
+''',
+}
