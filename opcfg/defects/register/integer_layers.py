@@ -63,7 +63,9 @@ DEFECTS = [
         source="src/operator/quantization/quantized_elemwise_mul.cc: QuantizedElemwiseMulOpShape",
         builds=(V1,),
         workaround="Call it through a symbol.",
-        script=runs("_contrib_quantized_elemwise_mul", "np.int8([1]), np.int8([1]), *[[-1], [1]] * 2"),
+        script=runs(
+            "_contrib_quantized_elemwise_mul", "np.int8([1]), np.int8([1]), *[[-1], [1]] * 2"
+        ),
     ),
     Defect(
         "quantize-asym-rank",

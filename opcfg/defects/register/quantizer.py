@@ -22,7 +22,6 @@ from opcfg.spec.int8_variants import QUANTIZABLE
 Right = Callable[..., Any]
 
 _KEEP_TYPE = ("Flatten", "Pooling", "Reshape", "transpose", "_npi_transpose", "_npx_reshape")
-_ATTENTION_STEPS = ("SwapAxis", "batch_dot")
 _DYNAMIC_PARAMS = {"MXNET_ONEDNN_QFC_DYNAMIC_PARAMS": "1", "MXNET_MKLDNN_QFC_DYNAMIC_PARAMS": "1"}
 
 
@@ -104,9 +103,6 @@ def _head(graph: Graph, node: Node) -> Node:
     before = _producer(graph, node.sources[0]) if node.sources else None
     if before and before.operator == "FullyConnected" and _is_dense_post_op(node):
         return before  # With other users too, the pass may drop the activation.
-    if node.operator in ("_npx_reshape", "SwapAxis"):  # Attention takes these in, even if shared.
-        after = (_head(graph, u) for u in _users(graph, node) if u.operator in _ATTENTION_STEPS)
-        return next((u for u in after if u.operator == "batch_dot" and _is_scores(graph, u)), node)
     if node.operator == "BatchNorm":
         return _fused_from(graph, node.inputs["data"], "Convolution") or node
     if node.operator == "elemwise_add" or (node.operator == "_npi_add" and node.release > 1):
@@ -229,7 +225,9 @@ def _has_unsigned_addend(scene: Scene, total: Node, layer_of: Callable[..., Node
 def _as_int8(values: Array, step: float) -> Array:
     """Values that are stored as uint8 in steps of this size, with their bytes read as int8."""
     held = np.clip(values, 0, 255 * step)
-    return np.where(held < 127.5 * step, held, held - 256 * step)
+    wrapped = np.where(held < 127.5 * step, held, held - 256 * step)
+    # Within a step of each operand from the edge, rounding decides whether a value wraps.
+    return np.where(np.abs(held - 127.5 * step) < 2 * step, np.nan, wrapped)
 
 
 def _doubled(values: Array, top: float) -> Array:
@@ -379,7 +377,9 @@ DEFECTS = [
         effect=(Crashes("SIGSEGV"), Raises("Type inconsistent")),
         cure=LEAVE_IN_FLOAT,
         workaround="Calibrate, or exclude the layer.",
-        script=_similar(_DENSE, f'data=(4, 8), {_UNCALIBRATED}, quantize_granularity="channel-wise"'),
+        script=_similar(
+            _DENSE, f'data=(4, 8), {_UNCALIBRATED}, quantize_granularity="channel-wise"'
+        ),
     ),
     Defect(
         "int8-dense-scale-sticks",
@@ -811,7 +811,7 @@ DEFECTS = [
         "integers, and MXNet raises or crashes. It happens if the layer is an output of the graph "
         "twice, and on 1.9.1 if a dense layer has both quantized and float32 users.",
         severity=EDGE,
-        operators="FullyConnected Convolution batch_dot",
+        operators="FullyConnected Convolution",
         int8=True,
         when=_shares_requantize,
         effect=Corrupts(),
