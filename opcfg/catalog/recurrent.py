@@ -57,7 +57,9 @@ def recur(
     p: float = 0,
     training: bool = False,
     relu: Callable[[Array], Array] = _relu,
+    fed_back: Callable[[Array], Array] = np.asarray,
 ) -> tuple[Array, ...]:
+    """`relu` and `fed_back`, which sees each state on its way to the gates, are for defects."""
     ways = 1 + bidirectional
     widths = [data.shape[2]] * ways + [state_size * ways] * ways * (num_layers - 1)
     cells = enumerate(unpacked(parameters, widths, GATES[mode] * state_size, state_size))
@@ -68,7 +70,7 @@ def recur(
             n, (feed, keep, feed_bias, keep_bias) = next(cells)
             fed = data @ feed.T + feed_bias
             for time in range(len(data))[:: -1 if way else 1]:
-                kept = state[n] @ keep.T + keep_bias
+                kept = fed_back(state[n]) @ keep.T + keep_bias
                 state[n], memory[n] = _step(mode, fed[time], kept, state[n], memory[n], relu)
                 out[time, :, way] = state[n]
         data = out.reshape(*data.shape[:2], ways * state_size)

@@ -19,8 +19,8 @@ CLIPPING = """
     rmsprop_update rmspropalex_update ftrl_update lamb_update_phase1 mp_lamb_update_phase1
     _sparse_adagrad_update _contrib_group_adagrad_update
 """
-NEARLY_ZERO = float(np.finfo(float).smallest_subnormal)
-"""A limit that the reference clips to. What it leaves of a gradient underflows, sign and all."""
+NEARLY_ZERO = float(np.finfo(float).tiny)
+"""A limit that the reference clips to, and that leaves nothing of a gradient but its sign."""
 COPY_GRADIENT = Rewrite(lambda node, grad: same(node, grad=op("identity", grad)))
 
 
@@ -69,7 +69,13 @@ DEFECTS = [
         operators=CLIPPING,
         source="src/operator/optimizer_op-inl.h: SGDKernel",
         when=lambda clip_gradient: clip_gradient == 0,
-        effect=Computes(given={"clip_gradient": NEARLY_ZERO}),
+        effect=(
+            Computes(given={"clip_gradient": NEARLY_ZERO}),
+            Computes(
+                given=lambda grad: {"grad": grad.clip(0, 0)},
+                when=lambda node: node.operator == "signum_update",
+            ),
+        ),
         cure=Rewrite(lambda node: same(node, clip_gradient=-1)),
         workaround="Pass -1.",
         debatable="Every update does it, so the mistake may be the documentation's.",

@@ -1,10 +1,12 @@
 """Defects of recurrent layers and of the operators on sequences, and that of `out=` an input."""
 
+from collections.abc import Callable
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.recurrent import unpacked
+from opcfg.catalog.recurrent import GATES, unpacked
 from opcfg.defects.cures import Otherwise, Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
@@ -13,6 +15,7 @@ from opcfg.defects.effects import (
     ComputesGradient,
     Corrupts,
     Garbage,
+    GradientOnlyAt,
     GradientWithin,
 )
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, Defect
@@ -116,6 +119,42 @@ def _gradient_from_own_output(
             offsets[:0] = [deltas.sum((0, 1))] * 2
         above = below
     return np.concatenate(weights + offsets)
+
+
+def _is_frozen(scene: Scene, argument: str) -> bool:
+    source = scene.node.inputs[argument]
+    assert not isinstance(source, tuple)
+    return scene.graph.cut([source]).tensors.keys().isdisjoint(scene.moment.call.wanted)
+
+
+def _below_top_layer(
+    got: Array,
+    argument: str,
+    mode: str,
+    state_size: int,
+    num_layers: int,
+    bidirectional: bool = False,
+) -> Array:
+    ways, below = 1 + bidirectional, np.ones(got.shape, bool)
+    if argument != "parameters":
+        below[-ways:] = False
+        return below
+    gates = ways * GATES[mode] * state_size
+    first_bias = len(got) - 2 * gates * num_layers
+    below[first_bias - gates * (ways + 1) * state_size : first_bias] = below[-2 * gates :] = False
+    return below
+
+
+def _without_feedback(scene: Scene, right: Callable[..., Any]) -> Any:
+    """The gates get the states of the unperturbed run, so no gradient flows back through them."""
+    states: list[Array] = []
+
+    def noted(state: Array) -> Array:
+        states.append(state.copy())
+        return state
+
+    scene.ask(lambda right: right(fed_back=noted))
+    return right(fed_back=lambda state: states.pop(0))
 
 
 def _relu_gradient_error(got: Array, data: Array, num_layers: int) -> float:
@@ -225,6 +264,45 @@ DEFECTS = [
             layer = dict(state_size=4, num_layers=3, mode="rnn_tanh")
             native = gradients("RNN", *map(np.float64, x), **layer)
             close(native[1], gradients("RNN", *x, **layer)[1], atol=1e-3)
+        """,
+    ),
+    Defect(
+        "rnn-frozen-weights",
+        "With frozen weights, the native kernel passes no gradient back through the recurrent "
+        "weights, so those of the data and the first state are wrong. LSTM is right.",
+        severity=EDGE,
+        operators="RNN",
+        source="src/operator/rnn_impl.h: VanillaRNNBackwardSingleLayer, GruBackwardSingleLayer",
+        when=lambda scene, mode: mode != "lstm" and "native" in scene.kernels,
+        effect=Computes(
+            _without_feedback, at=BACKWARD, when=lambda scene: _is_frozen(scene, "parameters")
+        ),
+        workaround="Ask for the gradient of the weights too, or use float32 with oneDNN on.",
+        script=has_gradient(
+            "RNN",
+            "np.ones((2, 1, 1)), np.array([1.0, 1, 0, 0]), np.zeros((1, 1, 1)), only=0, "
+            'state_size=1, num_layers=1, mode="rnn_relu"',
+            "[[[2]], [[1]]]",
+        ),
+    ),
+    Defect(
+        "rnn-frozen-data",
+        "If the data needs no gradient, the native kernel passes none from layer to layer either. "
+        "All layers but the top one get theirs from uninitialised memory.",
+        severity=SERIOUS,
+        operators="RNN",
+        source="src/operator/rnn_impl.h: VanillaRNNBackward, GruBackward, LstmBackward",
+        when=lambda scene, num_layers: num_layers > 1 and "native" in scene.kernels,
+        effect=GradientOnlyAt(
+            _below_top_layer,
+            of="parameters state state_cell",
+            when=lambda scene: _is_frozen(scene, "data"),
+        ),
+        workaround="Call `attach_grad` on the data too, or use float32 with oneDNN on.",
+        script="""
+            x = ramp(3, 2, 5) - 1.5, np.sin(ramp(84) * 500) / 2, ramp(2, 2, 4) - 1.5
+            x, layer = [*map(np.float64, x)], dict(state_size=4, num_layers=2, mode="rnn_tanh")
+            close(gradients("RNN", *x, only=1, **layer)[0], gradients("RNN", *x, **layer)[1])
         """,
     ),
     Defect(
