@@ -1,4 +1,4 @@
-"""Defects of graphs that went through the quantizer. Their patterns name nodes of the float graph."""
+"""Defects of graphs that went through the quantizer. Patterns name nodes of the float graph."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 
 from opcfg.backend.probes import cpu_saturates
 from opcfg.defects.cures import FRESH_PROCESS, LEAVE_IN_FLOAT, Setting
-from opcfg.defects.effects import Computes, Corrupts, Crashes, Garbage, Raises, Shows
+from opcfg.defects.effects import Computes, Corrupts, Crashes, Garbage, Hangs, Raises, Shows
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Graph, Node, Source
@@ -199,8 +199,11 @@ def _scaled_by_group(scene: Scene, node: Node, right: Right, num_group: int) -> 
     weight = weight * factor
     own = STEPS["int8"] / np.abs(weight).max(axis=tuple(range(1, weight.ndim)), keepdims=True)
     used = np.repeat(own[:num_group], len(weight) // num_group, axis=0)
-    # Without VNNI, oneDNN halves the weights for signed data before it rounds them.
-    half = 0.5 if cpu_saturates() and not _is_unsigned(scene, node.inputs["data"]) else 1
+    # Without VNNI, oneDNN's direct kernel halves the weights for signed data before it rounds
+    # them. It takes groups whose channels and filters are multiples of 4.
+    is_direct = weight.shape[1] % 4 == 0 and len(weight) // num_group % 4 == 0
+    is_signed = not _is_unsigned(scene, node.inputs["data"])
+    half = 0.5 if is_direct and is_signed and cpu_saturates() else 1
     return right(weight=to_integers(weight, used * half) / (own * half * factor))
 
 
@@ -292,13 +295,13 @@ def _is_channels_last(scene: Scene, source: Source) -> bool:
     return rank == 4 or (rank == 5 and isinstance(source, Link))
 
 
-def _relu_as_int8(scene: Scene, node: Node, right: Right) -> Array:
+def _relu_as_int8(scene: Scene, node: Node, data: Array) -> Array:
     """Memory in oneDNN's own layout remembers that it is uint8, so only its scale is wrong."""
     (source,) = node.sources
     if _is_channels_last(scene, source):
-        return np.asarray(2 * right())
+        return np.asarray(2 * np.maximum(data, 0))
     ends = scene.range_of(source)
-    return _doubled(right(), reach(ends) if ends else _largest(scene, source))
+    return _doubled(data, reach(ends) if ends else _largest(scene, source))
 
 
 def _wraps_on_unknown_range(scene: Scene, node: Node, moment: Moment) -> bool:
@@ -560,7 +563,7 @@ DEFECTS = [
         operators="BatchNorm",
         int8=True,
         when=lambda output_mean_var: output_mean_var,
-        effect=Corrupts(),
+        effect=(Corrupts(), Hangs()),
         source=_PASS,
         cure=LEAVE_IN_FLOAT,
         workaround=_EXCLUDE,
@@ -781,7 +784,8 @@ DEFECTS = [
                 net = mx.sym.contrib.interleaved_matmul_selfatt_qk(data, heads=2)
             else:
                 parts = mx.sym._internal._split_v2(data, axis=-1, sections=3, indices=())
-                q, k = (mx.sym.npx.reshape(parts[i].as_np_ndarray(), (-2, -2, 2, -1)) for i in (0, 1))
+                q, k = (parts[i].as_np_ndarray() for i in (0, 1))
+                q, k = (mx.sym.npx.reshape(x, (-2, -2, 2, -1)) for x in (q, k))
                 q, k = (mx.sym.SwapAxis(x.as_nd_ndarray(), dim1=1, dim2=2) for x in (q, k))
                 net = mx.sym.batch_dot(q, k, transpose_b=True)
             similar_in_int8(net, data=(4, 3, 12), {_UNCALIBRATED})
