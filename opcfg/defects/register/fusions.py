@@ -279,6 +279,13 @@ def _bypassed(graph: Graph, node: Node) -> Graph:
     return redirected(graph, [node.name], graph.by_name[node.name].sources[0])
 
 
+def _along_axis_1(node: Node, data: Source, axis: int, output_mean_var: bool = False) -> Term:
+    if output_mean_var:  # A term that ends in a swap has no outputs for the statistics.
+        return fenced(node, "data")
+    normalised = same(node, data=op("SwapAxis", data, dim1=1, dim2=axis), axis=1)
+    return op("SwapAxis", normalised, dim1=1, dim2=axis)
+
+
 def _sum_operands(scene: Scene) -> tuple[Source, Source]:
     lhs, rhs = operands(stripped(scene.graph).by_name[scene.node.name])
     return lhs, rhs
@@ -462,8 +469,8 @@ DEFECTS = [
             Corrupts(when=lambda data, gamma: len(gamma) > data.shape[1]),
         ),
         source=f"{PASSES}/dnnl_conv_property.h: SgDNNLConvSelector::SelectOutput",
-        cure=Rewrite(lambda node: barrier(fenced(node, "data"))),
-        workaround=f"Put {BARRIER} before and after BatchNorm.",
+        cure=Rewrite(_along_axis_1),
+        workaround="Swap the axis with axis 1 before BatchNorm, and back after it.",
         script=fuses_rightly(
             _CONV, 'mx.sym.BatchNorm(conv, axis=3, name="bn")', "data=(2, 4, 3, 4)"
         ),
@@ -660,7 +667,8 @@ DEFECTS = [
     Defect(
         "fused-batch-dot-empty",
         "Empty operands, which the unfused `batch_dot` takes, raise once it is fused: an "
-        "MXNetError for an empty batch, and else a FloatingPointError. A second one kills the process.",
+        "MXNetError for an empty batch, and else a FloatingPointError. A second one of those "
+        "kills the process.",
         severity=EDGE,
         operators="batch_dot",
         fused=True,
