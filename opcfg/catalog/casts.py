@@ -90,7 +90,8 @@ ENTRIES = [
         "amp_cast",
         args={"data": normal(M, WIDE), "dtype": each(*dtypes.FLOATS)},
         reference=cast,
-        returns=lambda dtype: dtype,
+        # As documented, it casts only float32 and the half floats.
+        returns=lambda data, dtype: data if data == "float64" else dtype,
         accuracy=EXACT,
     ),
     Op(

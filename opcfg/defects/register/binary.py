@@ -8,7 +8,6 @@ from opcfg.catalog.casts import cast
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     BACKWARD,
-    FORWARD,
     Buffer,
     Computes,
     ComputesGradient,
@@ -23,7 +22,7 @@ from opcfg.defects.register.unary import ULP32, as_float32, in_float32, is_one_o
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, has_gradient, runs_backward
 from opcfg.graph.graph import Graph, Node, Source
-from opcfg.graph.program import Quantize, WriteInto
+from opcfg.graph.program import WriteInto
 from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array, float_info, is_float, narrow, widen
 from opcfg.spec.args import Link, call_by_name
@@ -414,7 +413,7 @@ DEFECTS = [
         when=lambda graph, lhs, rhs: (
             lhs.shape != rhs.shape and graph.find("Convolution", "Deconvolution", "_sg_onednn_conv")
         ),
-        effect=Raises("Check failed: !is_view", at=(*FORWARD, Quantize)),
+        effect=Raises("Check failed: !is_view"),
         cure=Rewrite(_with_equal_shapes),
         workaround="Give both operands the same shape first, with `broadcast_like`.",
         script="""

@@ -13,6 +13,7 @@ from opcfg.graph.graph import Node
 from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.formats import NAMED_FORMATS
+from opcfg.spec.args import Link
 from opcfg.spec.layouts import BLOCKED_VIEW
 
 _UNKNOWN_TYPE = "unknown type for (oneDNN|MKLDNN)"
@@ -49,7 +50,7 @@ DEFECTS = [
         source="3rdparty/mshadow/mshadow/bfloat.h: FloatToBF16",
         operators="Cast amp_cast",
         kernel="native",
-        when=lambda dtype: dtype == "bfloat16",
+        when=lambda node, scene: scene.dtype_of(Link(node.name)) == "bfloat16",
         effect=Computes(lambda data: NAMED_FORMATS["bfloat16"].truncate(as_float32(data))),
         cure=Rewrite(
             lambda data: op("amp_cast", op("Cast", data, dtype="float32"), dtype="bfloat16")
@@ -112,15 +113,15 @@ DEFECTS = [
     ),
     Defect(
         "amp-cast-float64",
-        "With oneDNN on, a cast between float64 and any type but float16 raises.",
+        "With oneDNN on, a float64 input raises, as does a cast to float64 from any but float16.",
         severity=EDGE,
         source="src/operator/tensor/amp_cast.cc: AMPCastExCPU",
         operators="amp_cast",
         kernel="onednn",
-        when=lambda node, scene: _dtypes(node, scene) & {"float16", "float64"} == {"float64"},
+        when=lambda node, scene: scene.dtype != "float16" and "float64" in _dtypes(node, scene),
         effect=Raises(_UNKNOWN_TYPE),
-        cure=Rewrite(lambda data, dtype: op("Cast", data, dtype=dtype)),
-        workaround="Use `Cast`.",
+        cure=Rewrite(lambda data: op("Cast", data, dtype="float64")),
+        workaround="Use `Cast`, or leave a float64 input as it is.",
         script=runs("amp_cast", '[1], dtype="float64"'),
     ),
     Defect(

@@ -22,7 +22,7 @@ from opcfg.defects.record import EDGE, PRECISION, V1, Defect
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives
 from opcfg.graph.graph import Node
-from opcfg.graph.program import WriteInto
+from opcfg.graph.program import Infer, WriteInto
 from opcfg.graph.terms import Term, op, same
 from opcfg.numerics.arrays import Array, epsilon, float_info
 from opcfg.numerics.reference import Between
@@ -200,11 +200,13 @@ DEFECTS = [
         source="src/operator/numpy/np_elemwise_unary_op_basic.cc: "
         "MXNET_OPERATOR_REGISTER_NUMPY_UNARY",
         operators=_REAL_FUNCTIONS,
-        dtypes="int8 uint8 int32 int64",
+        dtypes="int8 uint8 int32 int64 bool",
         builds=(V1,),
         effect=(
-            Computes(_truncated_result, dtype=lambda x: x),
-            Raises(r"0-th output: expected u?int\d+, got float", at=(WriteInto,)),
+            Computes(_truncated_result, dtype=lambda x: x, when=lambda x: x.dtype != bool),
+            # There is no kernel for bool, so that dtype shows only in inference.
+            Computes(dtype="bool", at=(Infer,), when=lambda x: x.dtype == bool),
+            Raises(r"0-th output: expected (u?int\d+|bool), got float", at=(WriteInto,)),
         ),
         cure=Rewrite(
             lambda node, scene, x: same(node, x=op("Cast", x, dtype=smallest_float(scene.dtype)))
