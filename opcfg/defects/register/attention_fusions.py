@@ -1,6 +1,6 @@
 """Defects of the passes that fuse `batch_dot`, alone or as a half of self-attention."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -194,6 +194,31 @@ def _assumed_operands(scene: Scene) -> dict[str, Any]:
     return {"lhs": q, "rhs": k, "transpose_a": False, "transpose_b": True}
 
 
+def _has_textbook_steps(scene: Scene) -> bool:
+    """Whether only the choice of thirds and the transposes differ from Q.K^T."""
+    outline = _outline(scene)
+    lhs, rhs = (_third(scene, outline.graph, operand) for operand in operands(outline.dot))
+    return bool(outline.scores and lhs) and lhs[:2] == rhs[:2]
+
+
+def _textbook_scores(graph: Graph, node: Node) -> Graph:
+    """Unlike given operands, these still come from the projection, whose range int8 needs."""
+    graph = stripped(graph)
+    dot = graph.by_name[node.name]
+    [swap] = filter(None, [graph.producer(dot.sources[0])])
+    [cut] = filter(None, [graph.producer(swap.sources[0])])
+    [split] = filter(None, [graph.producer(cut.sources[0])])
+    steps, inputs = [], {}
+    for port, side in enumerate(("lhs", "rhs")):
+        inputs[side] = Link(split.name, port)
+        for step in (cut, swap):
+            name = f"{dot.name}.{side}.{step.name}"
+            steps.append(replace(step, name=name, inputs=dict.fromkeys(step.inputs, inputs[side])))
+            inputs[side] = Link(name)
+    attrs = {**dot.attrs, "transpose_a": False, "transpose_b": True}
+    return graph.with_node(replace(dot, attrs=attrs, inputs=inputs), after=steps)
+
+
 def _is_textbook_scores(scene: Scene) -> bool:
     return bool(_outline(scene).scores) and not scene.holds(_is_mistaken)
 
@@ -238,7 +263,11 @@ DEFECTS = [
         fused=True,
         when=_is_mistaken,
         effect=(
-            Computes(given=_assumed_operands, when=_assumed_operands),
+            Rewires(_textbook_scores, when=_has_textbook_steps),
+            Computes(
+                given=_assumed_operands,
+                when=lambda scene: not _has_textbook_steps(scene) and _assumed_operands(scene),
+            ),
             Raises("Required parameter heads", at=FROM_FUSING, when=_has_no_heads),
             # The fused node takes its strides from shapes that its inputs do not have.
             Corrupts(
