@@ -294,14 +294,7 @@ DEFECTS = [
         severity=SERIOUS,
         operators="gather_nd _npi_advanced_indexing_multiple",
         when=lambda indices: (indices < 0).any(),
-        effect=(
-            Corrupts(at=BACKWARD),
-            # The damaged heap may last until the next call.
-            Crashes(
-                "SIGABRT SIGSEGV",
-                when=lambda moment: any(call.wanted for call in moment.calls[:-1]),
-            ),
-        ),
+        effect=Corrupts(at=BACKWARD),
         source="src/operator/tensor/indexing_op.cc: GatherNDBackwardImpl",
         cure=Rewrite(
             lambda scene, node, data, indices: same(
