@@ -35,9 +35,14 @@ def outgrows_scratch(scene: Scene) -> bool:
 
 
 def _count_from_infinity(data: Array, axis: Any, keepdims: bool = False) -> Array:
-    """Terms are divided by the largest so far, and beside an infinity all finite ones are 0."""
-    is_after = np.maximum.accumulate(np.isinf(data), axis[0])
-    counted = np.where(is_after.any(axis, keepdims=True), is_after & ~np.isfinite(data), data != 0)
+    """A term counts if its ratio to the largest so far is not 0.
+
+    The count starts anew where that of the old largest to the new one is 0.
+    """
+    largest = np.maximum.accumulate(np.where(np.isnan(data), 0, np.abs(data)), axis[0])
+    last = largest.max(axis, keepdims=True)
+    is_kept = np.where(np.isinf(last), np.isinf(largest), (largest > 0) | (last == 0))
+    counted = is_kept & (data != 0) & (data / largest != 0)
     return 1.0 * counted.sum(axis, keepdims=keepdims)
 
 
@@ -76,11 +81,13 @@ DEFECTS = [
     Defect(
         "count-norm-infinity",
         "The norm of order 0, which counts non-zeros, leaves out the finite elements of a vector "
-        "that holds an infinity.",
+        "that holds an infinity, and any NaN before its first non-zero number.",
         severity=EDGE,
         operators="_npi_norm",
         source="src/operator/numpy/linalg/np_norm-inl.h: nrmlp::Reduce",
-        when=lambda data, ord, axis: ord == 0 and len(axis or ()) == 1 and np.isinf(data).any(),
+        when=lambda data, ord, axis: (
+            ord == 0 and len(axis or ()) == 1 and not np.isfinite(data).all()
+        ),
         effect=Computes(_count_from_infinity),
         cure=Rewrite(lambda node, data: same(node, data=op("_not_equal_scalar", data, scalar=0))),
         workaround="Take the norm of `x != 0`.",

@@ -248,13 +248,20 @@ DEFECTS = [
     ),
     Defect(
         "cross-broadcast",
-        "If `a` has more axes than `b`, it raises.",
+        "If `a` has more axes than `b`, it raises, or is silently wrong if the result has size 3 "
+        "along the axis that is `b`'s last.",
         severity=SERIOUS,
         operators="_npi_cross",
         source="src/operator/numpy/np_cross-inl.h: NumpyCrossForwardImpl",
         builds=(V2,),
-        when=lambda a, b: a.ndim > b.ndim,
-        effect=Raises("no specialized NumpyCrossOp"),
+        when=lambda a, b, axisa=-1, axisb=-1: (
+            a.ndim > b.ndim and 3 in (a.shape[axisa], b.shape[axisb])
+        ),
+        effect=(
+            Raises("no specialized NumpyCrossOp"),
+            # The result's rank is taken from `b`, so the pieces of scratch memory overlap.
+            Garbage(when=lambda right, b: right(axisc=-1).shape[b.ndim - 1] == 3),
+        ),
         cure=Rewrite(_cross_of_equal_ranks),
         workaround="Give `b` leading axes of size 1.",
         script=runs("_npi_cross", "ramp(2, 1, 3), ramp(4, 3)"),
