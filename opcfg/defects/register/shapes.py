@@ -111,7 +111,11 @@ DEFECTS = [
         when=lambda axes: len(set(axes)) < len(axes),
         effect=(Shows(Symptom.ACCEPTED), Crashes("SIGSEGV SIGABRT")),
         source="src/operator/tensor/matrix_op-inl.h: TransposeShape",
-        script=refuses("transpose", 'np.ones((2, 3), "f"), axes=(0, 0)'),
+        # Running it would damage the heap, and end in no certain way.
+        script="""
+            _, shapes, _ = mx.sym.transpose(mx.sym.var("x"), axes=(0, 0)).infer_shape(x=(2, 3))
+            raise AssertionError(f"accepted: {shapes}")
+        """,
     ),
     Defect(
         "reshape-split-by-zero",
