@@ -23,7 +23,7 @@ from opcfg.defects.effects import (
 )
 from opcfg.defects.record import Defect
 from opcfg.defects.scene import Scene
-from opcfg.graph.program import Environment, Moment, Program
+from opcfg.graph.program import Call, Environment, Fuse, Moment, Program, RunOther
 from opcfg.numerics.answers import Answers, Oracle
 from opcfg.numerics.reference import ReferenceFailed
 from opcfg.numerics.symptoms import Symptom
@@ -38,10 +38,14 @@ _AMENDING = (Computes, Rewires, GradientEffect, Within, OnlyAt)
 
 @dataclass(frozen=True)
 class Remedy:
-    """A defect's cure for these nodes, and the environment that the cured program needs."""
+    """A defect's cure for these nodes, and the environment that the cured program needs.
+
+    is_for_other: the nodes are those of the graph that the program runs before its own.
+    """
 
     defect: str
     nodes: tuple[str, ...]
+    is_for_other: bool
     environment: Environment
 
 
@@ -81,13 +85,19 @@ def hazards(defects: Sequence[Defect], moment: Moment, oracle: Oracle) -> list[M
     return [match for match in found if is_hazard(match.effect)]
 
 
-def cured(program: Program, defect: Defect, nodes: Sequence[str], oracle: Oracle) -> Program:
-    """The program with the defect's cure at these nodes, still held to its own graph's results."""
+def cured(program: Program, defect: Defect, remedy: Remedy, oracle: Oracle) -> Program:
+    """The program with the defect's cure at the remedy's nodes, still held to its own results."""
     assert defect.cure
+    first, *others = program.actions
+    if remedy.is_for_other and isinstance(first, RunOther):
+        alone = Program(first.graph, (Fuse(first.subgraph), Call()), program.environment)
+        alone = cured(alone, defect, replace(remedy, is_for_other=False), oracle)
+        actions = (replace(first, graph=alone.graph), *others)
+        return replace(program, actions=actions, environment=alone.environment)
     moment = program.moments[-1]
     answers = oracle.answers(moment.graph)
     program = replace(program, meaning=program.meaning or program.graph)
-    for name in nodes:
+    for name in () if remedy.is_for_other else remedy.nodes:
         program = defect.cure.applied(program, Scene(moment, answers.graph.by_name[name], answers))
     return program
 
@@ -168,6 +178,7 @@ class Explainer:
     def remedies(self) -> dict[str, Remedy]:
         """By name, for each defect that acts on this step and has a cure."""
         remedies, program = {}, self._step.scope.moment.program
+        is_for_other = isinstance(self._step.scope.moment.action, RunOther)
         for name, matched in self._matches.items():
             defect, nodes = (
                 matched[0].defect,
@@ -175,8 +186,9 @@ class Explainer:
             )
             try:
                 if defect.cure:
-                    environment = cured(program, defect, nodes, self._oracle).environment
-                    remedies[name] = Remedy(name, nodes, environment)
+                    remedy = Remedy(name, nodes, is_for_other, program.environment)
+                    environment = cured(program, defect, remedy, self._oracle).environment
+                    remedies[name] = replace(remedy, environment=environment)
             except Exception as error:
                 self.errors.append(f"the cure of {name}: {error!r}")
         return remedies

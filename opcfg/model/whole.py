@@ -18,6 +18,7 @@ from opcfg.model.study import Session, Study
 from opcfg.numerics.arrays import Array, epsilon, is_float, widen
 from opcfg.numerics.compare import Comparison, compare_all
 from opcfg.numerics.reference import Expected
+from opcfg.numerics.symptoms import Symptom
 from opcfg.trial.finding import Failure, Finding
 
 WHOLE = "(whole model)"
@@ -55,7 +56,8 @@ def explained(result: Result, causes: Sequence[Result]) -> Result:
 
 def as_known(result: Result, defects: tuple[str, ...]) -> Result:
     message = f"{', '.join(defects)}: {result.message}"
-    return replace(result, status=Status.KNOWN, defects=defects, message=message)
+    findings = tuple(replace(finding, defects=defects) for finding in result.findings)
+    return replace(result, status=Status.KNOWN, defects=defects, message=message, findings=findings)
 
 
 def result_of(
@@ -66,14 +68,18 @@ def result_of(
         return replace(blank, status=Status.UNSUPPORTED, message=outcome)
     if isinstance(outcome, Failure):
         status = Status.CRASHED if outcome.is_fatal else Status.FAILED
-        finding = Finding(outcome.symptom, outcome.message, error=outcome.error)
+        finding = _finding(outcome.symptom, outcome.message, check, outcome.error)
         return replace(blank, status=status, message=outcome.message, findings=(finding,))
     ratio = outcome.ratio if outcome.ratio is not None and np.isfinite(outcome.ratio) else None
-    findings = (Finding(outcome.symptom, outcome.message),) if outcome.symptom else ()
+    findings = (_finding(outcome.symptom, outcome.message, check),) if outcome.symptom else ()
     status = Status.FAILED if findings else Status.PASSED
     return replace(
         blank, status=status, error_ratio=ratio, message=outcome.message, findings=findings
     )
+
+
+def _finding(symptom: Symptom, message: str, check: str, error: str = "") -> Finding:
+    return Finding(symptom, message, fingerprint=f"{symptom}:model,{check}", error=error)
 
 
 def _compare(

@@ -71,7 +71,7 @@ class Attempt:
         for remedy in self.remedies:
             defect = next(defect for defect in self.defects if defect.name == remedy.defect)
             oracle = plan.subject.oracle
-            plan.programs = [cured(p, defect, remedy.nodes, oracle) for p in plan.programs]
+            plan.programs = [cured(p, defect, remedy, oracle) for p in plan.programs]
         return plan
 
     def _deferred(self, plan: Plan) -> Deferred | None:

@@ -18,11 +18,18 @@ from opcfg.defects.effects import (
     Within,
 )
 from opcfg.defects.record import EDGE, SERIOUS, V2, Defect
-from opcfg.defects.register.unary import ULP32, as_float32, in_float32, is_one_of
+from opcfg.defects.register.unary import (
+    REAL_FUNCTIONS,
+    ROUNDINGS,
+    ULP32,
+    as_float32,
+    in_float32,
+    is_one_of,
+)
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, has_gradient, runs_backward
 from opcfg.graph.graph import Graph, Node, Source
-from opcfg.graph.program import WriteInto
+from opcfg.graph.program import Infer, WriteInto
 from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array, float_info, is_float, narrow, widen
 from opcfg.spec.args import Link, call_by_name
@@ -178,16 +185,18 @@ def _in_zero_vector(got: Array, data: Array, axis: Any = None) -> Array:
 DEFECTS = [
     Defect(
         "bfloat16-becomes-float32",
-        "bfloat16 is not counted as a float, so the result is float32. Backward of such a "
-        "quotient aborts the process.",
+        "bfloat16 is not counted as a float, so a quotient or a mean is float32, and `exp` and "
+        "its like are inferred as float16. Backward of such a quotient aborts the process.",
         severity=EDGE,
         source="src/common/utils.h: is_float",
-        operators="_npi_true_divide _npi_mean",
+        operators=f"_npi_true_divide _npi_mean {REAL_FUNCTIONS} {ROUNDINGS}",
         dtypes="bfloat16",
         when=lambda dtype=None: dtype is None,
         builds=(V2,),
         effect=(
-            Computes(dtype="float32"),
+            Computes(dtype="float32", when=is_one_of("_npi_true_divide _npi_mean")),
+            # These have no bfloat16 kernel, so their dtype shows only in inference.
+            Computes(dtype="float16", at=(Infer,), when=lambda node: "x" in node.inputs),
             Raises("Provided = bfloat16, inferred type = float32", at=(WriteInto,)),
             # Backward reads the float32 head gradient and the inputs as one dtype.
             Crashes("SIGABRT", at=BACKWARD, when=is_one_of("_npi_true_divide")),
@@ -222,7 +231,15 @@ DEFECTS = [
         source="src/operator/mshadow_op.h: mod, rmod, fmod, rfmod",
         operators=_NUMPY_MODS,
         when=of_pair(lambda b, dtype: is_float(dtype) and (b == 0).any()),
-        effect=Computes(of_pair(lambda b, right: np.ma.where(b == 0, 0, right()))),
+        effect=(
+            Computes(of_pair(lambda b, right: np.ma.where(b == 0, 0, right()))),
+            # The dividend's slope is 1 there too.
+            ComputesGradient(
+                lambda head, lhs: summed_to(lhs.shape, head),
+                of="lhs",
+                when=lambda node: "lhs" in node.inputs,
+            ),
+        ),
         script=gives("_npi_mod", "[1], [0]", "[np.nan]"),
     ),
     Defect(

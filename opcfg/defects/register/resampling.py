@@ -54,6 +54,11 @@ def _resize_error(data: Array) -> Array:
     return 2 * _weight_error(data) * finite.max((2, 3), keepdims=True)
 
 
+def _resize_gradient_error(data: Array, head: Array) -> Array:
+    """A pixel's gradient is a weighted sum over its plane of the head gradient."""
+    return np.full(data.shape, _weight_error(data)) * np.abs(head).sum((2, 3), keepdims=True)
+
+
 DEFECTS = [
     Defect(
         "resize-to-one-pixel",
@@ -97,11 +102,7 @@ DEFECTS = [
         dtypes="float64",
         effect=(
             Within(_resize_error),
-            # A pixel's gradient is a weighted sum over its plane of the head gradient.
-            GradientWithin(
-                lambda data, head: _weight_error(data) * np.abs(head).sum((2, 3), keepdims=True),
-                of="data",
-            ),
+            GradientWithin(_resize_gradient_error, of="data"),
         ),
         script=gives(
             RESIZE, "np.array([[[[0.0, 1]]]]), width=4", "[[[np.arange(4) / 3]]], rtol=1e-12"

@@ -33,8 +33,8 @@ LARGEST32 = float(float_info("float32").max)
 
 _PI = np.float32(np.pi)
 _ROOT_PI = float(np.sqrt(_PI))
-_ROUNDINGS = "_npi_ceil _npi_floor _npi_trunc _npi_fix _npi_rint"
-_REAL_FUNCTIONS = (
+ROUNDINGS = "_npi_ceil _npi_floor _npi_trunc _npi_fix _npi_rint"
+REAL_FUNCTIONS = (
     "_npi_exp _npi_expm1 _npi_log _npi_log2 _npi_log10 _npi_log1p _npi_sqrt _npi_cbrt _npi_sin "
     "_npi_cos _npi_tan _npi_arcsin _npi_arccos _npi_arctan _npi_sinh _npi_cosh _npi_tanh "
     "_npi_arcsinh _npi_arccosh _npi_arctanh _npi_degrees _npi_radians"
@@ -166,10 +166,10 @@ DEFECTS = [
         aliases=("rounding-through-doubles",),
         source="src/operator/math_functions-inl.h: MXNET_UNARY_MATH_FUNC",
         operators="abs _npi_absolute ceil floor trunc fix round rint _contrib_round_ste "
-        + _ROUNDINGS,
+        + ROUNDINGS,
         dtypes="int64",
         # NumPy's roundings give floats in MXNet 2.
-        when=lambda node, release: release == 1 or node.operator not in _ROUNDINGS.split(),
+        when=lambda node, release: release == 1 or node.operator not in ROUNDINGS.split(),
         effect=Computes(_through_doubles),
         cure=Rewrite(
             lambda node: (
@@ -199,7 +199,7 @@ DEFECTS = [
         severity=EDGE,
         source="src/operator/numpy/np_elemwise_unary_op_basic.cc: "
         "MXNET_OPERATOR_REGISTER_NUMPY_UNARY",
-        operators=_REAL_FUNCTIONS,
+        operators=REAL_FUNCTIONS,
         dtypes="int8 uint8 int32 int64 bool",
         builds=(V1,),
         effect=(
