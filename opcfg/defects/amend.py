@@ -145,14 +145,15 @@ def _in_place_of(original: Formula | None, formula: Formula, node: Node, scene: 
             masks[:] = map(np.ma.getmask, as_list(result))
             return result
 
-        made = as_list(
-            scene.ask(formula, **{**node.attrs, **inputs}, training=training, right=right)
-        )
-        return [
+        result = scene.ask(formula, **{**node.attrs, **inputs}, training=training, right=right)
+        made = as_list(result)
+        outputs = [
             np.ma.masked_array(output, mask)
             if np.any(mask) and np.shape(output) == mask.shape
             else output
             for output, mask in zip(made, [*masks, *[np.ma.nomask] * len(made)], strict=False)
         ]
+        # Another defect's formula may take this for `right`, so it keeps the reference's form.
+        return tuple(outputs) if isinstance(result, tuple | list) else outputs[0]
 
     return Whole(compute)

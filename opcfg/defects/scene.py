@@ -24,7 +24,7 @@ class Scene:
     - `node`, `graph` and `moment`, and `scene` for the methods here;
     - `training` and `release`, as a reference does;
     - `right`: gives the reference's result, with any arguments that it is passed changed;
-    - `head`, the first head gradient, and `heads`, all of them.
+    - `head`, the first head gradient, and `head_gradients`, all of them.
 
     `kernels` holds "onednn" and "native", as far as either may have run, and `ranges` what the
     quantizer has calibrated.
@@ -74,7 +74,7 @@ class Scene:
     def heads(self) -> dict[str, Any]:
         action = self.moment.action
         heads = tuple(map(widen, action.heads)) if isinstance(action, Backward) else ()
-        return {"head": heads[0], "heads": heads} if heads else {}
+        return {"head": heads[0], "head_gradients": heads} if heads else {}
 
     def holds(self, condition: Callable[..., object] | None) -> bool:
         if condition is None:

@@ -1,5 +1,10 @@
 """The commonest kinds of reproduction. `call` is the text of the operator's arguments."""
 
+IMAGES = "x = np.sin(ramp(2, 32, 3, 5) * 500)\n"
+
+"""The start of a script that needs whole blocks of channels."""
+SQUARE = "[[2, 0], [1, 3]]"
+
 
 def gives(operator: str, call: str, right: str) -> str:
     """Fails unless the first output is `right`, which may end in options such as `rtol=1e-12`."""
@@ -32,3 +37,7 @@ def adds(operator: str, call: str) -> str:
 def writes(operator: str, call: str) -> str:
     """Fails unless `grad_req='write'` replaces what the buffer held."""
     return f'writes_gradients("{operator}", {call})'
+
+
+def fuses_rightly(setup: str, net: str, arguments: str) -> str:
+    return f"{setup}    same_when_fused({net}, {arguments})\n"

@@ -38,6 +38,12 @@ class Node:
         """The name in the newest release. `facts.operator` is the name as it was given."""
         return canonical(self.facts.operator)
 
+    def input(self, name: str) -> Source:
+        """An input that is not variadic."""
+        source = self.inputs[name]
+        assert not isinstance(source, tuple), name
+        return source
+
     @property
     def sources(self) -> list[Source]:
         return list(_flat(self.inputs.values()))

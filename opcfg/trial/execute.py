@@ -238,11 +238,16 @@ class _Machine:
     def _conversions(self, data: Data) -> Iterator[tuple[str, tuple[list[Array], list[Array]]]]:
         internals = list(self.symbol.get_internals())
         for node in graph_of(self.symbol).find(*CONVERSIONS):
-            outputs = [internal for internal in internals if internal.name == node.name]
-            inputs = list(outputs[0].get_children())
-            taps = Model(load_mxnet().sym.Group(inputs + outputs), numpy_shapes=False)
-            tensors = taps.run(self._given(data))
-            yield node.name, (tensors[: len(inputs)], tensors[len(inputs) :])
+            named = [internal for internal in internals if internal.name == node.name]
+            count = 1 if node.operator.endswith("dequantize") else 3
+            # The quantizer may give several nodes one name. The first of them taps them all.
+            for start in range(0, len(named), count):
+                outputs = named[start : start + count]
+                inputs = list(outputs[0].get_children())
+                taps = Model(load_mxnet().sym.Group(inputs + outputs), numpy_shapes=False)
+                tensors = taps.run(self._given(data))
+                name = node.name + f"_{start // count + 1}" * bool(start)
+                yield name, (tensors[: len(inputs)], tensors[len(inputs) :])
 
     def _draws(self) -> list[bytes]:
         self._reseed()

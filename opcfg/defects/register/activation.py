@@ -6,6 +6,7 @@ import numpy as np
 
 from opcfg.catalog.activation import leaky_relu
 from opcfg.catalog.templates import single
+from opcfg.defects.conditions import is_adding
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     Buffer,
@@ -17,10 +18,11 @@ from opcfg.defects.effects import (
     Raises,
     Within,
 )
+from opcfg.defects.formulas import LARGEST32, ULP32, as_float32
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V2, Defect
-from opcfg.defects.register.unary import LARGEST32, ULP32, as_float32
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import adds, gives, runs
+from opcfg.defects.scripts import adds, gives, runs, writes
+from opcfg.defects.templates import kept_beside_empty
 from opcfg.graph.graph import Source
 from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array, float_info
@@ -257,10 +259,18 @@ DEFECTS = [
         severity=EDGE,
         source="src/operator/tensor/matrix_op-inl.h: ClipGrad_",
         operators="clip",
-        when=lambda moment: moment.call.request == "add",
+        when=is_adding,
         effect=Buffer(held=0),
         cure=Rewrite(lambda node, data: same(node, data=op("_mul_scalar", data, scalar=1))),
         workaround="Clip `x * 1`, whose own gradient is added rightly.",
         script=adds("clip", "[1], a_min=0, a_max=2"),
+    ),
+    kept_beside_empty(
+        "empty-prelu-keeps-gradient",
+        "With an empty batch, the gradient of PReLU's slopes",
+        of="gamma",
+        source="src/operator/leaky_relu-inl.h: LeakyReLUGradCompute",
+        operators="LeakyReLU",
+        script=writes("LeakyReLU", 'np.ones((0, 2), "f"), [1, 1], act_type="prelu"'),
     ),
 ]

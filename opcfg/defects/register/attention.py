@@ -1,9 +1,10 @@
 """Defects of the attention operators."""
 
+from opcfg.defects.conditions import is_frozen
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Buffer, Crashes, Shows
 from opcfg.defects.record import EDGE, V2, Defect
-from opcfg.defects.register.convolution import needs_gradient, times_one
+from opcfg.defects.rewrites import times_one
 from opcfg.defects.scripts import adds, refuses, runs, writes
 from opcfg.graph.graph import Node
 from opcfg.graph.terms import Term, op, same
@@ -14,14 +15,14 @@ _SELF = "_contrib_interleaved_matmul_selfatt_qk _contrib_interleaved_matmul_self
 
 def _tied_to_second(node: Node) -> Term:
     """The first input plus zeros made from the second, so that backward needs its gradient."""
-    (name, first), (_, second) = node.inputs.items()
+    (name, _), (first, second) = node.inputs, node.sources
     zero = op("sum", op("_mul_scalar", second, scalar=0), keepdims=True)
     return same(node, **{name: op("broadcast_add", first, zero)})
 
 
-def _through_copies(node: Node) -> Term:
-    floats = {name: source for name, source in node.inputs.items() if name != "dilation"}
-    return same(node, **{name: times_one(source) for name, source in floats.items()})
+def _times_one(node: Node) -> Term:
+    floats = node.inputs.keys() - {"dilation"}
+    return same(node, **{name: times_one(node.input(name)) for name in floats})
 
 
 DEFECTS = [
@@ -33,7 +34,7 @@ DEFECTS = [
         operators="_contrib_sldwin_atten_score _contrib_sldwin_atten_context",
         effect=Buffer(held=0),
         builds=(V2,),
-        cure=Rewrite(_through_copies),
+        cure=Rewrite(_times_one),
         workaround="Multiply the inputs by 1 first.",
         script=adds(
             "_contrib_sldwin_atten_score",
@@ -48,7 +49,7 @@ DEFECTS = [
         source="src/operator/contrib/transformer.cc: BackwardInterleavedMatMulSelfAttValAttCPU",
         operators="_contrib_interleaved_matmul_selfatt_valatt "
         "_contrib_interleaved_matmul_encdec_qk",
-        when=lambda graph, moment, node: not needs_gradient(graph, moment, node.sources[0]),
+        when=lambda scene, node: is_frozen(scene, next(iter(node.inputs))),
         effect=Buffer(held=1, new=0),
         cure=Rewrite(_tied_to_second),
         workaround="Ask for both gradients, or add 0 times the second input's sum to the first.",

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.casts import cast
+from opcfg.defects.conditions import is_one_of
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     BACKWARD,
@@ -17,70 +18,21 @@ from opcfg.defects.effects import (
     Raises,
     Within,
 )
+from opcfg.defects.formulas import ULP32, as_float32, filled_like, of_pair, summed_to
 from opcfg.defects.record import EDGE, SERIOUS, V2, Defect
-from opcfg.defects.register.unary import (
-    REAL_FUNCTIONS,
-    ROUNDINGS,
-    ULP32,
-    as_float32,
-    in_float32,
-    is_one_of,
-)
+from opcfg.defects.rewrites import in_float32
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import gives, has_gradient, runs_backward
-from opcfg.graph.graph import Graph, Node, Source
+from opcfg.defects.scripts import gives, has_gradient, runs_backward, writes
+from opcfg.defects.templates import POWERS, REAL_FUNCTIONS, ROUNDINGS, kept_beside_empty
+from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Infer, WriteInto
 from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array, float_info, is_float, narrow, widen
-from opcfg.spec.args import Link, call_by_name
 
 _NUMPY_MODS = (
     "_npi_mod _npi_mod_scalar _npi_rmod_scalar _npi_fmod _npi_fmod_scalar _npi_rfmod_scalar"
 )
 _MODS = f"_mod broadcast_mod _mod_scalar _rmod_scalar {_NUMPY_MODS}"
-POWERS = (
-    "_power broadcast_power _power_scalar _rpower_scalar _npi_power _npi_power_scalar "
-    "_npi_rpower_scalar"
-)
-
-
-def of_pair(formula: Formula) -> Formula:
-    """For a formula of the operands `a` and `b`, whatever the operator calls them.
-
-    It may also take `node`, `right`, `head`, `got`, and the `dtype` of the right result.
-    """
-
-    def by_name(
-        scene: Scene,
-        right: Formula,
-        lhs: Any = None,
-        rhs: Any = None,
-        x1: Any = None,
-        x2: Any = None,
-        data: Any = None,
-        scalar: Any = None,
-        head: Any = None,
-        got: Any = None,
-    ) -> Any:
-        node = scene.node
-        pair = [value for value in (lhs, rhs, x1, x2, data, scalar) if value is not None]
-        is_swapped = node.operator.removeprefix("_npi").startswith("_r")
-        a, b = np.broadcast_arrays(*pair[:: -1 if is_swapped else 1])
-        names = {"a": a, "b": b, "node": node, "right": right, "head": head, "got": got}
-        return call_by_name(formula, {**names, "dtype": scene.dtype_of(Link(node.name))})
-
-    return by_name
-
-
-def summed_to(shape: tuple[int, ...], values: Array) -> Array:
-    """Undoes a broadcast, as a gradient does."""
-    values = np.sum(values, tuple(range(values.ndim - len(shape))))
-    return np.sum(values, tuple(i for i, size in enumerate(shape) if size == 1), keepdims=True)
-
-
-def filled_like(data: Source, scalar: float) -> Term:
-    """A scalar operand as an array."""
-    return op("_plus_scalar", op("zeros_like", data), scalar=scalar, is_int=scalar % 1 == 0)
 
 
 def _working(dtype: str) -> str:
@@ -450,5 +402,15 @@ DEFECTS = [
         effect=Crashes("SIGSEGV", at=BACKWARD),
         workaround="Skip empty batches.",
         script=runs_backward("broadcast_add", 'np.ones((2, 0, 5), "f"), np.ones((2, 1, 5), "f")'),
+    ),
+    kept_beside_empty(
+        "empty-broadcast-keeps-gradient",
+        "The gradient of an operand that is broadcast to an empty shape",
+        source="src/operator/tensor/elemwise_binary_broadcast_op.h: BinaryBroadcastBackwardUseIn",
+        operators="broadcast_mul broadcast_div broadcast_maximum broadcast_minimum broadcast_mod "
+        "broadcast_power broadcast_hypot _npi_add _npi_subtract _npi_multiply _npi_true_divide "
+        "_npi_mod _npi_fmod _npi_power _npi_fmax _npi_fmin _npi_copysign _npi_arctan2 _npi_hypot "
+        "_npi_logaddexp _npi_ldexp",
+        script=writes("broadcast_mul", 'np.ones((0, 2), "f"), [[1, 1]]'),
     ),
 ]

@@ -5,8 +5,8 @@ import numpy as np
 from opcfg.catalog.casts import quantized_type
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import Buffer, Computes, Corrupts, Formula, Raises
+from opcfg.defects.formulas import as_float32
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, Defect
-from opcfg.defects.register.unary import as_float32
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, runs
 from opcfg.graph.graph import Node

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from opcfg.defects.conditions import is_adding
 from opcfg.defects.cures import Otherwise, Rewrite
 from opcfg.defects.effects import BACKWARD, Buffer, Garbage, Raises
 from opcfg.defects.record import EDGE, SERIOUS, V2, Defect
@@ -96,7 +97,7 @@ DEFECTS = [
         "of `a` held as well. In `foreach` that leaks into the gradients of earlier steps.",
         severity=EDGE,
         operators="_foreach elemwise_add",
-        when=lambda moment: moment.call.request == "add",
+        when=is_adding,
         effect=(
             Garbage(at=BACKWARD, when=lambda node: any(map(_sums_of_variables, node.subgraphs))),
             # The second gradient is copied from the first one's buffer, and both held the same.

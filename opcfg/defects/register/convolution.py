@@ -1,4 +1,4 @@
-"""Defects of convolution and its transpose, and of gradients beside an empty operand."""
+"""Defects of convolution and its transpose."""
 
 import math
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from opcfg.catalog.convolution import col2im
 from opcfg.catalog.templates import along
 from opcfg.catalog.windows import Sizes, or_default
+from opcfg.defects.conditions import is_frozen, may_be_blocked
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
@@ -22,49 +23,15 @@ from opcfg.defects.effects import (
     Raises,
 )
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
+from opcfg.defects.rewrites import times_one
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import runs, writes
-from opcfg.graph.graph import Graph, Node, Source
-from opcfg.graph.program import Moment
+from opcfg.defects.scripts import IMAGES, runs, writes
+from opcfg.defects.templates import kept_beside_empty
+from opcfg.graph.graph import Node, Source
 from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array
 from opcfg.spec import DROP
-from opcfg.spec.layouts import BLOCKED, BLOCKED_VIEW, VIEW
-
-IMAGES = "x = np.sin(ramp(2, 32, 3, 5) * 500)\n"
-_MAKE_BLOCKS = ("Convolution", "Deconvolution")
-_KEEP_BLOCKS = (
-    *("Activation", "LeakyReLU", "BatchNorm", "_contrib_BatchNormWithReLU", "LRN", "Pooling"),
-    *("Concat", "elemwise_add", "add_n", "_npi_add", "_copy"),
-)
-
-
-def may_be_blocked(scene: Scene, source: Any) -> bool:
-    """Whether a value can be in oneDNN's own layout, which starts at a convolution."""
-    maker = scene.graph.producer(source)
-    if maker is None:
-        return scene.moment.program.memory == BLOCKED
-    return maker.operator in _MAKE_BLOCKS or (
-        maker.operator in _KEEP_BLOCKS and any(may_be_blocked(scene, s) for s in maker.sources)
-    )
-
-
-def head_may_be_blocked(scene: Scene, node: Node) -> bool:
-    """The same for the gradient that comes back to a node."""
-    return (scene.graph.is_output(node) and scene.moment.program.memory == BLOCKED) or any(
-        user.operator in _MAKE_BLOCKS
-        or (user.operator in _KEEP_BLOCKS and head_may_be_blocked(scene, user))
-        for user in scene.graph.users(node)
-    )
-
-
-def needs_gradient(graph: Graph, moment: Moment, source: Any) -> bool:
-    return not graph.cut([source]).tensors.keys().isdisjoint(moment.call.wanted)
-
-
-def times_one(value: Operand) -> Term:
-    """A copy whose value and gradient have the plain layout, and which honours `grad_req`."""
-    return op("_mul_scalar", value, scalar=1)
+from opcfg.spec.layouts import BLOCKED_VIEW, VIEW
 
 
 def _pack(columns: Array, size: Sizes, stride: Sizes, dilate: Sizes, pad: Sizes) -> Array:
@@ -179,23 +146,6 @@ def _dense_kernel(scene: Scene, node: Node, weight: Source, kernel: Sizes, dilat
             shape[axis] -= gap - 1
             spread = op("slice_axis", spread, axis=axis, begin=0, end=shape[axis])
     return same(node, weight=spread, kernel=tuple(shape[2:]), dilate=DROP)
-
-
-def _has_empty_operand(scene: Scene, node: Node) -> bool:
-    return any(scene.values(source).size == 0 for source in node.sources)
-
-
-def _kept_beside_empty(name: str, what: str, of: str = "", **fields: Any) -> Defect:
-    return Defect(
-        name,
-        f"{what} is not written. The buffer keeps the previous step's values, where it should "
-        "be zero.",
-        severity=EDGE,
-        when=_has_empty_operand,
-        effect=Buffer(held=1, new=0, of=of),
-        workaround="Skip empty batches, or zero the gradients first.",
-        **fields,
-    )
 
 
 _ONES = 'np.ones((2, 4, 3, 3), "f")'
@@ -317,7 +267,7 @@ DEFECTS = [
         operators="Deconvolution",
         kernel="onednn",
         when=lambda scene, node, training: (
-            not training and may_be_blocked(scene, node.inputs["weight"])
+            not training and may_be_blocked(scene, node.input("weight"))
         ),
         effect=Raises(r"get_desc\(\) == IOLogicalSwapDesc"),
         cpu="with AVX2 at least",
@@ -335,7 +285,7 @@ DEFECTS = [
         kernel="onednn",
         memory=f"{VIEW} {BLOCKED_VIEW}",
         when=lambda graph, node, training: (
-            not training and graph.producer(node.inputs["weight"]) is None
+            not training and graph.producer(node.input("weight")) is None
         ),
         effect=Raises("Check failed: !is_view"),
         cpu="with AVX2 at least",
@@ -355,7 +305,7 @@ DEFECTS = [
         operators="Deconvolution",
         kernel="onednn",
         memory=f"{VIEW} {BLOCKED_VIEW}",
-        when=lambda graph, node: graph.producer(node.inputs["weight"]) is None,
+        when=lambda graph, node: graph.producer(node.input("weight")) is None,
         effect=Raises("Check failed: !is_view"),
         cure=Setting(native=True),
         workaround="Copy the slice beforehand, or switch oneDNN off.",
@@ -373,9 +323,8 @@ DEFECTS = [
         source="src/ndarray/ndarray.cc: NDArray::UpdateDNNLMemDesc",
         operators="Deconvolution",
         kernel="onednn",
-        when=lambda graph, moment, node: (
-            graph.producer(node.inputs["weight"])
-            and needs_gradient(graph, moment, node.inputs["weight"])
+        when=lambda scene, graph, node: (
+            graph.producer(node.input("weight")) and not is_frozen(scene, "weight")
         ),
         effect=(
             Crashes("SIGSEGV", at=BACKWARD),
@@ -406,7 +355,7 @@ DEFECTS = [
         effect=Crashes("SIGFPE", at=INFERENCE),
         script=runs("Deconvolution", f"{_ONES}, {_ONES}, kernel=(3, 3), num_filter=4, num_group=0"),
     ),
-    _kept_beside_empty(
+    kept_beside_empty(
         "empty-batch-keeps-gradient",
         "With an empty batch, the gradient of a native convolution's weights",
         of="weight",
@@ -417,39 +366,5 @@ DEFECTS = [
             "Convolution",
             "np.ones((0, 1, 2)), np.ones((1, 1, 2)), np.ones(1), kernel=2, num_filter=1",
         ),
-    ),
-    _kept_beside_empty(
-        "empty-broadcast-keeps-gradient",
-        "The gradient of an operand that is broadcast to an empty shape",
-        source="src/operator/tensor/elemwise_binary_broadcast_op.h: BinaryBroadcastBackwardUseIn",
-        operators="broadcast_mul broadcast_div broadcast_maximum broadcast_minimum broadcast_mod "
-        "broadcast_power broadcast_hypot _npi_add _npi_subtract _npi_multiply _npi_true_divide "
-        "_npi_mod _npi_fmod _npi_power _npi_fmax _npi_fmin _npi_copysign _npi_arctan2 _npi_hypot "
-        "_npi_logaddexp _npi_ldexp",
-        script=writes("broadcast_mul", 'np.ones((0, 2), "f"), [[1, 1]]'),
-    ),
-    _kept_beside_empty(
-        "empty-tensordot-keeps-gradient",
-        "With one empty factor, the gradient of the other",
-        source="src/operator/numpy/np_tensordot_op-inl.h: TensordotBackwardImpl",
-        operators="_npi_tensordot _npi_tensordot_int_axes _npi_dot",
-        script=writes("_npi_tensordot_int_axes", 'np.ones((0, 2), "f"), ramp(2, 3), axes=1'),
-    ),
-    _kept_beside_empty(
-        "empty-prelu-keeps-gradient",
-        "With an empty batch, the gradient of PReLU's slopes",
-        of="gamma",
-        source="src/operator/leaky_relu-inl.h: LeakyReLUGradCompute",
-        operators="LeakyReLU",
-        script=writes("LeakyReLU", 'np.ones((0, 2), "f"), [1, 1], act_type="prelu"'),
-    ),
-    _kept_beside_empty(
-        "empty-instance-norm-keeps-gradient",
-        "With an empty batch, the gradient of gamma and of beta",
-        of="gamma beta",
-        source="src/operator/instance_norm-inl.h: InstanceNormBackward",
-        operators="InstanceNorm",
-        builds=(V2,),
-        script=writes("InstanceNorm", 'np.ones((0, 1, 2), "f"), [1], [0]'),
     ),
 ]

@@ -1,9 +1,7 @@
 """Defects of oneDNN's graph passes, and of the fused operators that they make."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
-from itertools import count
 
 import numpy as np
 
@@ -17,243 +15,61 @@ from opcfg.defects.effects import (
     Raises,
     Rewires,
 )
+from opcfg.defects.passes.chains import (
+    ACTIVATIONS,
+    SUMS,
+    around,
+    chain_of,
+    has_fused_kernel,
+    is_in,
+    is_post_op,
+)
+from opcfg.defects.passes.walk import (
+    edges,
+    has_option,
+    in_order,
+    is_from,
+    operands,
+    redirected,
+    stripped,
+)
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
+from opcfg.defects.rewrites import BARRIER, barrier, fenced, fenced_off
 from opcfg.defects.scene import Scene
+from opcfg.defects.scripts import fuses_rightly
+from opcfg.defects.templates import FROM_FUSING, PASSES
 from opcfg.graph.graph import Array, Graph, Node, Source
-from opcfg.graph.program import Call, Fuse, Hybridize, Moment, RunOther
-from opcfg.graph.terms import Operand, Term, op, same
+from opcfg.graph.program import Call, Fuse, Hybridize, Moment
+from opcfg.graph.terms import Term, op, same
 from opcfg.spec.args import Link
-from opcfg.spec.case import Facts
-
-PASSES = "src/operator/subgraph/dnnl"
-FROM_FUSING = (Fuse, *INFERENCE)
-"""A graph that a pass has miswired fails in a later pass, or else when it is first used."""
-BARRIER = "`Reshape(shape=(-2,))`"
-
-_SUMS = ("elemwise_add", "_npi_add")
-_FUNCTIONS = "square sqrt exp abs _npi_square _npi_sqrt _npi_exp _npi_absolute"
-_ACTIVATIONS = f"Activation LeakyReLU clip {_FUNCTIONS}"
-
-
-def barrier(value: Operand) -> Term:
-    """An identity that no pass removes or fuses. MXNet 1's passes remove `identity` itself."""
-    return op("Reshape", value, shape=(-2,))
-
-
-def fenced(node: Node, *arguments: str) -> Term:
-    """The node, kept apart from whatever makes these inputs."""
-    return same(node, **{name: barrier(node.inputs[name]) for name in arguments})
-
-
-def fenced_off(graph: Graph, node: Node) -> Graph:
-    """The graph with a barrier on every edge that leads from the node to another."""
-    fences: dict[Source, Node] = {}
-    for source in graph.results_of([node.name]):
-        stem = f"{node.name}_barrier{source.port}"
-        name = next(n for n in (stem + "_" * k for k in count()) if n not in graph.by_name)
-        fences[source] = Node(name, Facts("Reshape"), {"shape": (-2,)}, {"0": source})
-    nodes = []
-    for other in graph.nodes:
-        inputs = other.bind(lambda s: Link(fences[s].name) if s in fences else s)
-        nodes.append(replace(other, inputs=inputs))
-        if other.name == node.name:
-            nodes += fences.values()
-    return replace(graph, nodes=tuple(nodes))
-
-
-def redirected(graph: Graph, members: Collection[str], to: Source) -> Graph:
-    """All that lies outside `members`, and used one of them, gets the value `to` instead."""
-
-    def source(old: Source) -> Source:
-        return to if isinstance(old, Link) and old.node in members else old
-
-    nodes = [n if n.name in members else replace(n, inputs=n.bind(source)) for n in graph.nodes]
-    graph = replace(graph, nodes=tuple(nodes), outputs=tuple(map(source, graph.outputs)))
-    # A user of an early member may now depend on a later one.
-    return replace(graph, nodes=tuple(in_order(graph)))
-
-
-def _is_from(source: object, node: Node) -> bool:
-    return isinstance(source, Link) and source.node == node.name
-
-
-def _is_removable(node: Node) -> bool:
-    if node.operator == "Dropout":
-        return bool(node.attrs.get("mode", "training") == "training")
-    return node.operator == ("_copy" if node.release == 1 else "_npi_copy")
-
-
-@lru_cache(maxsize=8)
-def stripped(graph: Graph) -> Graph:
-    """What the first pass leaves to the others: each operator has swallowed one identity."""
-    merged: dict[Source, Source] = {}
-    taken: set[str] = set()
-    nodes = []
-    for node in graph.nodes:
-        before = graph.producer(node.sources[0]) if _is_removable(node) else None
-        if before and before.name not in taken:
-            taken |= {before.name, node.name}
-            merged[Link(node.name)] = node.sources[0]
-        else:
-            nodes.append(replace(node, inputs=node.bind(lambda s: merged.get(s, s))))
-    outputs = graph.outputs or (graph.output(0),)
-    return replace(graph, nodes=tuple(nodes), outputs=tuple(merged.get(s, s) for s in outputs))
-
-
-def operands(node: Node) -> list[Source]:
-    """In MXNet's order, whichever way round `lhs` and `rhs` were stated."""
-    return node.sources[::-1] if [*node.inputs] == ["rhs", "lhs"] else node.sources
-
-
-@lru_cache(maxsize=8)
-def edges(graph: Graph) -> list[tuple[str | None, Source]]:
-    """Each user (None for an output) with its source, as a depth-first walk finishes them.
-
-    The passes sort a fused node's inputs and outputs in this order.
-    """
-    order, seen = [], set()
-    stack: list[tuple[str | None, Source, bool]] = [(None, s, False) for s in graph.outputs[::-1]]
-    while stack:
-        user, source, is_finished = stack.pop()
-        node = graph.producer(source)
-        if is_finished or node is None or node.name in seen:
-            order.append((user, source))
-        else:
-            seen.add(node.name)
-            stack.append((user, source, True))
-            stack += [(node.name, operand, False) for operand in operands(node)[::-1]]
-    return order
-
-
-def in_order(graph: Graph) -> list[Node]:
-    """The nodes in depth-first post-order, which is the order in which the passes take them."""
-    names = dict.fromkeys(source.node for _, source in edges(graph) if isinstance(source, Link))
-    return [graph.by_name[name] for name in names]
-
-
-def readers(graph: Graph, node: Node) -> list[Node]:
-    """The node's users, once each."""
-    return list({user.name: user for user in graph.users(node)}.values())
-
-
-def uses(graph: Graph, node: Node) -> list[tuple[str | None, Source]]:
-    return [(user, source) for user, source in edges(graph) if _is_from(source, node)]
-
-
-def _is_post_op(node: Node, head: Node, int8: bool) -> bool:
-    """Whether oneDNN applies this function inside a convolution or a dense layer."""
-    is_dense, kind = head.operator == "FullyConnected", node.attrs.get("act_type", "leaky")
-    if node.operator == "Activation":
-        return bool(kind == "relu" if int8 else kind != "softsign")
-    if node.operator == "LeakyReLU":
-        return kind in ("leaky", "gelu") or (is_dense and kind == "elu")
-    if node.operator == "clip":
-        return bool(node.attrs.get("a_min") == 0)
-    if node.release == 1 and node.operator.startswith("_npi_"):
-        return False
-    return is_dense and node.operator in (("abs", "_npi_absolute") if int8 else _FUNCTIONS.split())
-
-
-def _is_relu(node: Node) -> bool:
-    return node.operator == "relu" or (
-        node.operator == "Activation" and node.attrs.get("act_type") == "relu"
-    )
-
-
-def _has_fused_kernel(scene: Scene, head: Node) -> bool:
-    """The passes for convolutions and dense layers look at dtypes, if they are told them."""
-    is_layer = head.operator == "FullyConnected" or (
-        head.operator == "Convolution" and len(head.attrs["kernel"]) in (2, 3)
-    )
-    if not is_layer:
-        return False
-    is_blind = has_option(scene.moment, "skip_infer")
-    return is_blind or scene.dtype_of(head.inputs["data"]) in ("float32", "bfloat16")
-
-
-def _chain_from(scene: Scene, head: Node) -> list[Node]:
-    """A layer, and then the nodes that are fused into it."""
-    graph, int8, is_2 = stripped(scene.graph), scene.moment.int8 is not None, head.release > 1
-    if head.operator == "Convolution":
-        sums = _SUMS if is_2 else _SUMS[:1]
-        stages = [
-            lambda node: node.operator == "BatchNorm",
-            lambda node: node.operator in sums,
-            lambda node: _is_post_op(node, head, int8),
-        ]
-    else:
-        stages = [
-            lambda node: _is_post_op(node, head, int8),
-            lambda node: is_2 and node.operator == "elemwise_add",
-        ]
-    chain = [head]
-    for fits in stages:
-        after = readers(graph, chain[-1])
-        if len(after) == 1 and fits(after[0]):
-            chain += after
-    return chain
-
-
-def _chain(scene: Scene) -> list[Node]:
-    """All that is fused with the scene's node, in order. It is empty if the node is left alone."""
-
-    def chains() -> dict[str, list[Node]]:
-        graph, found = stripped(scene.graph), dict[str, list[Node]]()
-        # One pass after the other, and none takes what an earlier one has taken.
-        for head in sorted(in_order(graph), key=lambda node: node.operator != "Convolution"):
-            if _has_fused_kernel(scene, head):
-                chain = _chain_from(scene, head)
-                free = next((n for n, node in enumerate(chain) if node.name in found), None)
-                found |= {node.name: chain[:free] for node in chain[:free]}
-        for head in graph.find("BatchNorm"):
-            after = readers(graph, head)
-            is_free = head.release > 1 and not scene.moment.int8 and head.name not in found
-            if is_free and len(after) == 1 and _is_relu(after[0]):
-                found |= {node.name: [head, *after] for node in (head, *after)}
-        return found
-
-    key = "fused chains", scene.moment.fusion, scene.moment.quantization
-    return scene.answers.kept(key, chains).get(scene.node.name, [])
-
-
-def _is_in(scene: Scene, layer: str) -> bool:
-    """Whether the node is part of a fused node that starts with this operator."""
-    return any(head.operator == layer for head in _chain(scene)[:1])
-
-
-def _around(scene: Scene) -> tuple[list[Node], list[Node]]:
-    """The members of its fused node that come before the scene's node, and after it."""
-    chain = _chain(scene)
-    place = next((n for n, node in enumerate(chain) if node.name == scene.node.name), 0)
-    return chain[:place], chain[place + 1 :]
 
 
 def _is_swallowed(scene: Scene) -> bool:
-    return bool(_around(scene)[1]) and stripped(scene.graph).is_output(scene.node)
+    return bool(around(scene)[1]) and stripped(scene.graph).is_output(scene.node)
 
 
 def _last_computed(scene: Scene) -> int:
     """A fused node ends with the first of its members whose result the walk sees leave it."""
-    names = [node.name for node in _chain(scene)]
+    names = [node.name for node in chain_of(scene)]
     leaving = (s for user, s in edges(stripped(scene.graph)) if user not in names)
     return next(names.index(s.node) for s in leaving if isinstance(s, Link) and s.node in names)
 
 
 def _loses_inputs(scene: Scene) -> bool:
     """Whether the members that are dropped have inputs of their own, which are then left over."""
-    chain = _chain(scene)
+    chain = chain_of(scene)
     had: set[Source] = {Link(node.name) for node in chain}
     if has_option(scene.moment, "dedup_subgraph"):
         had.update(chain[0].sources)
     dropped = chain[_last_computed(scene) + 1 :]
-    return _is_in(scene, "Convolution") and any({*node.sources} - had for node in dropped)
+    return is_in(scene, "Convolution") and any({*node.sources} - had for node in dropped)
 
 
 def _one_result_for_all(scene: Scene, graph: Graph) -> Graph:
-    chain = _chain(scene)
+    chain = chain_of(scene)
     last = Link(chain[_last_computed(scene)].name)
     graph = stripped(graph)
-    if _is_in(scene, "FullyConnected") and chain[-1].operator in _SUMS:
+    if is_in(scene, "FullyConnected") and chain[-1].operator in SUMS:
         # A later pass takes in the sum, whatever the first has dropped.
         if last.node == chain[0].name:
             graph = redirected(graph, [node.name for node in chain[:-1]], last)
@@ -265,9 +81,9 @@ def _earlier_and_all_users(scene: Scene) -> tuple[int, int]:
     """If a dense layer would take in this function: its place among the users, and their count."""
     graph = stripped(scene.graph)
     layer = graph.producer(graph.by_name[scene.node.name].sources[0])
-    if not (layer and layer.operator == "FullyConnected" and _has_fused_kernel(scene, layer)):
+    if not (layer and layer.operator == "FullyConnected" and has_fused_kernel(scene, layer)):
         return 0, 0
-    if not _is_post_op(scene.node, layer, scene.moment.int8 is not None):
+    if not is_post_op(scene.node, layer, scene.moment.int8 is not None):
         return 0, 0
     users = {user.name for user in graph.users(layer)}
     names = [node.name for node in in_order(graph) if node.name in users]
@@ -298,27 +114,21 @@ def _adds_to_itself(scene: Scene) -> bool:
 
 def _reorders_variables(scene: Scene, node: Node) -> bool:
     """The pass moves the convolution to the left, and with it its variables up the list."""
-    if not _is_in(scene, "Convolution") or _adds_to_itself(scene):
+    if not is_in(scene, "Convolution") or _adds_to_itself(scene):
         return False
     graph, (lhs, rhs) = stripped(scene.graph), _sum_operands(scene)
     swapped = graph.with_node(replace(node, inputs={"lhs": rhs, "rhs": lhs}))
     before, after = (
         [*dict.fromkeys(s for _, s in edges(g) if isinstance(s, str))] for g in (graph, swapped)
     )
-    return _is_from(rhs, _around(scene)[0][-1]) and before != after
-
-
-def has_option(moment: Moment, name: str) -> bool:
-    fusing = moment.action if isinstance(moment.action, RunOther) else moment.fusion
-    subgraph = fusing and fusing.subgraph
-    return bool(subgraph and subgraph.options.get(name))
+    return is_from(rhs, around(scene)[0][-1]) and before != after
 
 
 def _adds_own_input(scene: Scene, moment: Moment) -> bool:
     return (
         has_option(moment, "dedup_subgraph")
-        and _is_in(scene, "Convolution")
-        and _chain(scene)[0].inputs["data"] in _sum_operands(scene)
+        and is_in(scene, "Convolution")
+        and chain_of(scene)[0].input("data") in _sum_operands(scene)
     )
 
 
@@ -326,7 +136,7 @@ def _forgets_attributes(
     scene: Scene, moment: Moment, eps: float = 1e-3, axis: int = 1, fix_gamma: bool = True
 ) -> bool:
     is_default = (eps, axis, fix_gamma) == (1e-3, 1, True)
-    return moment.reloaded and not is_default and _is_in(scene, "BatchNorm")
+    return moment.reloaded and not is_default and is_in(scene, "BatchNorm")
 
 
 def _caching_call(scene: Scene) -> Call:
@@ -347,15 +157,15 @@ def _caching_call(scene: Scene) -> Call:
 def _has_cached_weights(scene: Scene, moment: Moment) -> bool:
     return (
         moment.block.static_shape
-        and bool(_chain(scene))
-        and not _is_in(scene, "BatchNorm")
+        and bool(chain_of(scene))
+        and not is_in(scene, "BatchNorm")
         and _caching_call(scene).data is not moment.call.data
     )
 
 
 def _cached_weights(scene: Scene, node: Node) -> dict[str, Array]:
     call = _caching_call(scene)
-    return {name: scene.values(s, call) for name, s in node.inputs.items() if name != "data"}
+    return {name: scene.values(node.input(name), call) for name in node.inputs.keys() - {"data"}}
 
 
 def _product_by_matmul(
@@ -372,7 +182,7 @@ def _product_in_any_dtype(scene: Scene, node: Node, lhs: Source, rhs: Source) ->
     if scene.dtype == "float64":
         transposes = {k: v for k, v in node.attrs.items() if k.startswith("transpose")}
         return op("_linalg_gemm2", lhs, rhs, **transposes)
-    wide = {name: op("amp_cast", s, dtype="float32") for name, s in node.inputs.items()}
+    wide = node.bind(lambda source: op("amp_cast", source, dtype="float32"))
     return op("amp_cast", same(node, **wide), dtype=scene.dtype)
 
 
@@ -395,10 +205,6 @@ _BN = """
 _IMAGE, _MATRIX = "data=(2, 4, 3, 3)", "data=(2, 4)"
 
 
-def fuses_rightly(setup: str, net: str, arguments: str) -> str:
-    return f"{setup}    same_when_fused({net}, {arguments})\n"
-
-
 DEFECTS = [
     Defect(
         "fusion-swallows-output",
@@ -406,13 +212,13 @@ DEFECTS = [
         "One of the two outputs then holds the other's values, or the pass raises. After "
         "BatchNorm and ReLU, one holds the mean.",
         severity=SERIOUS,
-        operators=f"Convolution FullyConnected BatchNorm elemwise_add _npi_add {_ACTIVATIONS}",
+        operators=f"Convolution FullyConnected BatchNorm elemwise_add _npi_add {ACTIVATIONS}",
         fused=True,
         when=_is_swallowed,
         effect=(
             Rewires(
                 _one_result_for_all,
-                when=lambda scene: not _is_in(scene, "BatchNorm") and not _loses_inputs(scene),
+                when=lambda scene: not is_in(scene, "BatchNorm") and not _loses_inputs(scene),
             ),
             Raises(
                 r"Cannot find arg|idx_g\.input_nodes\(\)\.size\(\)",
@@ -420,7 +226,7 @@ DEFECTS = [
                 when=_loses_inputs,
             ),
             # The second result is read from the operator's hidden output for the mean.
-            Garbage(at=INFERENCE, when=lambda scene: _is_in(scene, "BatchNorm")),
+            Garbage(at=INFERENCE, when=lambda scene: is_in(scene, "BatchNorm")),
         ),
         source="src/operator/subgraph/build_subgraph.cc: CreateSimpleGraph",
         cure=Rewrite(fenced_off),
@@ -434,7 +240,7 @@ DEFECTS = [
         "If a dense layer has several consumers and the last is an activation, that activation "
         "is dropped: its users get the dense layer's own result.",
         severity=SERIOUS,
-        operators=_ACTIVATIONS,
+        operators=ACTIVATIONS,
         fused=True,
         when=lambda scene: _earlier_and_all_users(scene)[0] > 0,
         effect=(
@@ -459,7 +265,7 @@ DEFECTS = [
         severity=EDGE,
         operators="BatchNorm",
         fused=True,
-        when=lambda scene, data, axis: axis % data.ndim != 1 and _is_in(scene, "Convolution"),
+        when=lambda scene, data, axis: axis % data.ndim != 1 and is_in(scene, "Convolution"),
         effect=(
             Computes(given={"axis": 1}, when=lambda data, gamma: len(gamma) == data.shape[1]),
             Raises(
@@ -482,7 +288,7 @@ DEFECTS = [
         severity=EDGE,
         operators="BatchNorm",
         fused=True,
-        when=lambda scene, output_mean_var: output_mean_var and _is_in(scene, "Convolution"),
+        when=lambda scene, output_mean_var: output_mean_var and is_in(scene, "Convolution"),
         effect=Computes(lambda right: (right()[0],) * 3),
         source=f"{PASSES}/dnnl_conv_property.h: SgDNNLConvProperty::ConnectSubgraphOutputs",
         cure=Rewrite(lambda node: fenced(node, "data")),
@@ -515,7 +321,7 @@ DEFECTS = [
         severity=EDGE,
         operators="elemwise_add _npi_add",
         fused=True,
-        when=lambda scene: _is_in(scene, "Convolution") and _adds_to_itself(scene),
+        when=lambda scene: is_in(scene, "Convolution") and _adds_to_itself(scene),
         effect=Raises("Error in operator sg_.*_conv.*Shape inconsistent", at=FROM_FUSING),
         source=f"{PASSES}/dnnl_conv_property.h: SgDNNLConvProperty::ConnectSubgraphInputs",
         cure=Rewrite(lambda node: fenced(node, "lhs", "rhs")),
@@ -529,7 +335,7 @@ DEFECTS = [
         severity=SERIOUS,
         operators="_npi_add",
         fused=True,
-        when=lambda scene, lhs, rhs: _is_in(scene, "Convolution") and lhs.shape != rhs.shape,
+        when=lambda scene, lhs, rhs: is_in(scene, "Convolution") and lhs.shape != rhs.shape,
         effect=Raises("could not create a descriptor"),
         builds=(V2,),
         source=f"{PASSES}/dnnl_conv_property.h: SgDNNLConvSelector::SelectOutput",
@@ -548,7 +354,7 @@ DEFECTS = [
         severity=EDGE,
         operators="elemwise_add",
         fused=True,
-        when=lambda scene: _is_in(scene, "FullyConnected") and _adds_to_itself(scene),
+        when=lambda scene: is_in(scene, "FullyConnected") and _adds_to_itself(scene),
         effect=Corrupts(at=FROM_FUSING),
         builds=(V2,),
         source=f"{PASSES}/dnnl_fc_sum_fuse.h: SgDNNLFCSumFuseProperty::ConnectSubgraphInputs",
@@ -610,7 +416,7 @@ DEFECTS = [
         operators="BatchNorm",
         fused=True,
         dtypes="float16 float64",
-        when=lambda scene: _is_in(scene, "BatchNorm"),
+        when=lambda scene: is_in(scene, "BatchNorm"),
         effect=Raises("only supports oneDNN Backend"),
         builds=(V2,),
         source=f"{PASSES}/dnnl_bn_relu_property.h: SgDNNLBNReLUSelector::Select",
@@ -690,7 +496,7 @@ DEFECTS = [
         operators="Activation",
         fused=True,
         when=lambda scene, data, act_type: (
-            act_type == "relu" and np.isneginf(data).any() and _is_in(scene, "Convolution")
+            act_type == "relu" and np.isneginf(data).any() and is_in(scene, "Convolution")
         ),
         # Negative values are multiplied by a slope of 0.
         effect=Computes(lambda right, data: np.where(data == -np.inf, np.nan, right())),
@@ -711,7 +517,7 @@ DEFECTS = [
         severity=EDGE,
         operators="clip exp _npi_exp",
         fused=True,
-        when=lambda scene, node: _chain(scene) and np.isnan(scene.values(node.sources[0])).any(),
+        when=lambda scene, node: chain_of(scene) and np.isnan(scene.values(node.sources[0])).any(),
         effect=(
             Computes(
                 lambda right, data: np.where(np.isnan(data), 0, right()),

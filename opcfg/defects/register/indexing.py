@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.indexing import Bounds, places_named
+from opcfg.defects.conditions import is_adding, may_be_blocked
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     BACKWARD,
@@ -19,45 +20,15 @@ from opcfg.defects.effects import (
     Raises,
 )
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
-from opcfg.defects.register.shapes import COPY_FIRST, through_copies
+from opcfg.defects.rewrites import COPY_FIRST, from_the_front, in_float32, through_copies
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import adds, has_gradient, runs, runs_backward
+from opcfg.defects.scripts import IMAGES, adds, has_gradient, runs, runs_backward
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.program import Call, Infer
 from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array
-from opcfg.spec.layouts import BLOCKED
 
-IMAGES = "x = np.sin(ramp(2, 32, 3, 5) * 500)\n"
-"""The start of a script that needs whole blocks of channels."""
 _GATHERS = ("gather_nd", "_npi_advanced_indexing_multiple")
-
-
-def may_be_blocked(scene: Scene, source: Source) -> bool:
-    """oneDNN's own layout starts at a convolution, and many operators hand it on."""
-    graph = scene.graph
-    maker = graph.producer(source)
-    if maker is None:
-        return scene.moment.program.memory == BLOCKED
-    convolutions = graph.find("Convolution", "Deconvolution")
-    return any(maker.name in graph.downstream(node) for node in convolutions)
-
-
-def from_the_front(scene: Scene, data: Source, indices: Source) -> Term:
-    """Each row of `indices` modulo the size of the axis of `data` that it indexes."""
-    rows, *others = scene.values(indices).shape
-    sizes = op("slice_axis", op("shape_array", data), axis=0, begin=0, end=rows)
-    column = op("Reshape", sizes, shape=(rows, *[1] * len(others)))
-    wrapped = op("broadcast_mod", indices, op("Cast", column, dtype=scene.dtype_of(indices)))
-    return op("BlockGrad", wrapped)
-
-
-def _in_float32(scene: Scene, node: Node) -> Term:
-    def widened(source: Source) -> Operand:
-        is_narrow = scene.dtype_of(source) == "bfloat16"
-        return op("Cast", source, dtype="float32") if is_narrow else source
-
-    return op("Cast", same(node, **node.bind(widened)), dtype="bfloat16")
 
 
 def _has_a_scalar(scene: Scene, node: Node, right: Callable[[], Array]) -> bool:
@@ -131,12 +102,13 @@ def _is_the_start_of_a_block(scene: Scene) -> bool:
     return kept.start % 8 == 0 and len(kept) < 16 and len(kept) % 8 > 0
 
 
-def _sliced_in_turn(scene: Scene, data: Source, begin: Bounds, end: Bounds) -> Operand:
+def _sliced_in_turn(scene: Scene, data: Source, begin: Bounds, end: Bounds) -> Term:
     shape = scene.values(data).shape
     sliced: Operand = data
     for axis, (first, last) in enumerate(zip(begin, end, strict=True)):
         last = None if last is None or last >= shape[axis] else last
         sliced = op("slice_axis", sliced, axis=axis, begin=first or 0, end=last)
+    assert isinstance(sliced, Term)
     return sliced
 
 
@@ -151,7 +123,7 @@ def _adds_too_few(name: str, operator: str, mask: str, **fields: Any) -> Defect:
         effect=Buffer(
             new=lambda data: np.arange(data.size).reshape(data.shape) < len(data),
             of="data",
-            when=lambda moment: moment.call.request == "add",
+            when=is_adding,
         ),
         cure=through_copies("data"),
         workaround=COPY_FIRST,
@@ -192,7 +164,7 @@ DEFECTS = [
         when=_has_a_scalar,
         effect=Raises("doesn't support 0 dimensions", at=(*FORWARD, *BACKWARD)),
         source="src/operator/nn/dnnl/dnnl_base.cc: FallBackCompute",
-        cure=Rewrite(_in_float32),
+        cure=Rewrite(in_float32),
         workaround="Cast the inputs to float32, and the result back.",
         script=runs_backward("_npi_copy", 'call("Cast", 1, dtype="bfloat16")'),
     ),
@@ -209,7 +181,7 @@ DEFECTS = [
         ),
         source="3rdparty/mshadow/mshadow/base.h: dtype_string",
         builds=(V2,),
-        cure=Rewrite(_in_float32),
+        cure=Rewrite(in_float32),
         workaround="Cast the inputs to float32, and the result back.",
         script=runs_backward("gather_nd", "bfloat16([1, 2]), np.int32([[0]]), only=0"),
     ),
@@ -366,7 +338,7 @@ DEFECTS = [
         "advanced-indexing-spoils-add",
         "_npi_advanced_indexing",
         "np.array([True, True])",
-        when=lambda scene, node: scene.dtype_of(node.inputs["indices"]) == "bool",
+        when=lambda scene, node: scene.dtype_of(node.input("indices")) == "bool",
         source="src/operator/numpy/np_indexing_op.cc: AdvancedIndexingOpBackward",
         builds=(V2,),
     ),
@@ -376,7 +348,7 @@ DEFECTS = [
         severity=SERIOUS,
         operators="slice",
         kernel="onednn",
-        when=lambda scene, node: may_be_blocked(scene, node.inputs["data"]),
+        when=lambda scene, node: may_be_blocked(scene, node.input("data")),
         effect=Raises("could not construct a sub-memory", when=_cuts_a_block),
         source="src/operator/nn/dnnl/dnnl_slice.cc: DNNLSliceFwd",
         cpu="with AVX2 and without AVX-512",
@@ -391,7 +363,7 @@ DEFECTS = [
         severity=SERIOUS,
         operators="slice",
         kernel="onednn",
-        when=lambda scene, node: may_be_blocked(scene, node.inputs["data"]),
+        when=lambda scene, node: may_be_blocked(scene, node.input("data")),
         effect=Crashes("SIGFPE", when=_is_the_start_of_a_block),
         builds=(V1,),
         cpu="with AVX2 and without AVX-512",

@@ -85,7 +85,7 @@ DEFECTS = [
         "twice its value.",
         severity=SERIOUS,
         operators="_contrib_quantized_conv",
-        when=lambda scene, node: scene.dtype_of(node.inputs["data"]) == "uint8",
+        when=lambda scene, node: scene.dtype_of(node.input("data")) == "uint8",
         effect=Computes(_range_of_signed_data),
         source="src/operator/quantization/dnnl/dnnl_quantized_conv.cc: DNNLQuantizedConvForward",
         workaround="Use the fused convolution.",

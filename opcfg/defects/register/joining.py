@@ -1,11 +1,11 @@
 """Defects of the operators that join tensors or split them."""
 
+from opcfg.defects.conditions import may_be_blocked
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Buffer, Garbage, Raises, Shows
 from opcfg.defects.record import EDGE, SERIOUS, V2, Defect
-from opcfg.defects.register.indexing import IMAGES, may_be_blocked
-from opcfg.defects.register.shapes import COPY_FIRST, through_copies
-from opcfg.defects.scripts import adds, refuses
+from opcfg.defects.rewrites import COPY_FIRST, through_copies
+from opcfg.defects.scripts import IMAGES, adds, refuses
 from opcfg.graph.graph import Source
 from opcfg.graph.program import WriteInto
 from opcfg.graph.terms import Term, op

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from opcfg.defects.conditions import is_adding, outgrows_scratch
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     BACKWARD,
@@ -15,23 +16,16 @@ from opcfg.defects.effects import (
     Raises,
 )
 from opcfg.defects.record import EDGE, SERIOUS, V1, Defect
-from opcfg.defects.register.reduction import BEHIND_COPIES, COPY_FIRST, is_adding
-from opcfg.defects.register.statistics import OVERWRITES
+from opcfg.defects.rewrites import COPY_FIRST, through_copies
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import adds, gives, has_gradient, runs, runs_backward
+from opcfg.defects.scripts import SQUARE, adds, gives, has_gradient, runs, runs_backward
+from opcfg.defects.templates import OVERWRITES
 from opcfg.graph.graph import Source
 from opcfg.graph.terms import Term, op, same
 from opcfg.numerics.arrays import Array
 
-SQUARE = "[[2, 0], [1, 3]]"
 _FROBENIUS, _NUCLEAR = 1, 2
 """Values of `flag`."""
-
-
-def outgrows_scratch(scene: Scene) -> bool:
-    """Scratch memory is asked for once for each gradient, and a larger request frees the last."""
-    first, *others = (scene.values(source).size for source in scene.node.sources)
-    return max(others, default=0) > first
 
 
 def _count_from_infinity(data: Array, axis: Any, keepdims: bool = False) -> Array:
@@ -139,7 +133,7 @@ DEFECTS = [
             is_adding(moment) and (ord != 1 or len(axis or ()) == 2)
         ),
         effect=Garbage(at=BACKWARD),
-        cure=BEHIND_COPIES,
+        cure=through_copies(),
         workaround=COPY_FIRST,
         script=adds("_npi_norm", "ramp(2, 3), ord=2, axis=(1,), flag=-1"),
     ),
@@ -176,7 +170,7 @@ DEFECTS = [
         source="src/operator/numpy/linalg/np_solve-inl.h: LaOpBackwardSolve",
         when=is_adding,
         effect=Buffer(held=0),
-        cure=BEHIND_COPIES,
+        cure=through_copies(),
         workaround=COPY_FIRST,
         script=adds("_npi_solve", f"{SQUARE}, {SQUARE}"),
     ),
@@ -188,7 +182,7 @@ DEFECTS = [
         source="src/operator/numpy/linalg/np_tensorinv-inl.h: TensorinvOpBackward",
         when=is_adding,
         effect=Buffer(held=0),
-        cure=BEHIND_COPIES,
+        cure=through_copies(),
         workaround=COPY_FIRST,
         script=adds("_npi_tensorinv", f"{SQUARE}, ind=1"),
     ),
@@ -201,7 +195,7 @@ DEFECTS = [
         source="src/operator/tensor/la_op.h: LaOpBackward, LaOpBackwSyevd",
         when=is_adding,
         effect=(Garbage(at=BACKWARD), Corrupts(at=BACKWARD, when=outgrows_scratch)),
-        cure=BEHIND_COPIES,
+        cure=through_copies(),
         workaround=COPY_FIRST,
         script=adds("_linalg_inverse", SQUARE),
     ),
@@ -215,7 +209,7 @@ DEFECTS = [
         builds=(V1,),
         when=is_adding,
         effect=Corrupts(at=BACKWARD),
-        cure=BEHIND_COPIES,
+        cure=through_copies(),
         workaround=COPY_FIRST,
         script="""
             for size in np.repeat(range(2, 60), 4):  # Growing, so that scratch memory keeps moving.

@@ -6,6 +6,7 @@ import numpy as np
 
 from opcfg.catalog.indexing import pick
 from opcfg.catalog.softmax import log_softmax
+from opcfg.defects.conditions import is_adding
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
@@ -18,6 +19,7 @@ from opcfg.defects.effects import (
     Within,
 )
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, Defect
+from opcfg.defects.rewrites import COPY_FIRST, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, has_gradient, runs_backward
 from opcfg.graph.graph import Graph, Node, Source
@@ -26,13 +28,7 @@ from opcfg.graph.terms import Term, op, same
 from opcfg.numerics.arrays import Array, epsilon
 
 REGRESSIONS = "LinearRegressionOutput MAERegressionOutput LogisticRegressionOutput"
-THROUGH_COPY = Rewrite(lambda node, data: same(node, data=op("identity", data)))
-USE_COPY = "Pass the data through `identity`, whose gradient does add."
 LEAST_PROBABILITY = float(np.float32(1e-8))
-
-
-def _is_adding(moment: Moment) -> bool:
-    return moment.call.request == "add"
 
 
 def _regression_scale(label: Array, grad_scale: float = 1) -> np.float64:
@@ -77,7 +73,7 @@ def _summed_in_float32(data: Source, label: Source) -> Term:
 
 
 def _has_frozen_rate(graph: Graph, node: Node, moment: Moment) -> bool:
-    rate = node.inputs["lda"]
+    rate = node.input("lda")
     assert not isinstance(rate, tuple)
     return graph.cut([rate]).tensors.keys().isdisjoint(moment.call.wanted)
 
@@ -153,15 +149,15 @@ DEFECTS = [
         severity=EDGE,
         operators=REGRESSIONS,
         source="src/operator/regression_output-inl.h: RegressionBackward",
-        when=_is_adding,
+        when=is_adding,
         # (1 + s) * (held + gradient / s), for the scale s.
         effect=Buffer(
             of="data",
             held=lambda scene: 1 + scene.ask(_regression_scale),
             new=lambda scene: 1 + 1 / scene.ask(_regression_scale),
         ),
-        cure=THROUGH_COPY,
-        workaround=USE_COPY,
+        cure=through_copies("data"),
+        workaround=COPY_FIRST,
         script=adds("LinearRegressionOutput", "[[1, 2]], [[0, 0]], only=0"),
     ),
     Defect(
@@ -201,10 +197,10 @@ DEFECTS = [
         severity=EDGE,
         operators="SoftmaxOutput",
         source="src/operator/softmax_output-inl.h: SoftmaxOutputOp::Backward",
-        when=_is_adding,
+        when=is_adding,
         effect=Buffer(of="data", held=0),
-        cure=THROUGH_COPY,
-        workaround=USE_COPY,
+        cure=through_copies("data"),
+        workaround=COPY_FIRST,
         script=adds("SoftmaxOutput", "[[1, 2]], [0], only=0"),
     ),
     Defect(
@@ -213,10 +209,10 @@ DEFECTS = [
         severity=EDGE,
         operators="SVMOutput",
         source="src/operator/svm_output-inl.h: SVMOutputOp::Backward",
-        when=_is_adding,
+        when=is_adding,
         effect=Buffer(of="data", held=0),
-        cure=THROUGH_COPY,
-        workaround=USE_COPY,
+        cure=through_copies("data"),
+        workaround=COPY_FIRST,
         script=adds("SVMOutput", "[[1, 2]], [0], only=0"),
     ),
     Defect(
@@ -288,7 +284,7 @@ DEFECTS = [
         severity=EDGE,
         operators="_contrib_hawkesll",
         source="src/operator/contrib/hawkes_ll-inl.h: HawkesLLBackward",
-        when=_is_adding,
+        when=is_adding,
         effect=Garbage(at=BACKWARD),
         cure=Rewrite(lambda node, lda: same(node, lda=op("identity", lda))),
         workaround="Pass `lda` through `identity`, whose gradient does add.",

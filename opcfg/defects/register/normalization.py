@@ -9,6 +9,7 @@ import numpy as np
 
 from opcfg.catalog.normalization import local_response_norm
 from opcfg.catalog.templates import along, single
+from opcfg.defects.conditions import head_may_be_blocked, may_be_blocked
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
@@ -22,16 +23,12 @@ from opcfg.defects.effects import (
     Shows,
     Within,
 )
+from opcfg.defects.formulas import rounded, running_sum
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
-from opcfg.defects.register.convolution import (
-    IMAGES,
-    head_may_be_blocked,
-    may_be_blocked,
-    times_one,
-)
-from opcfg.defects.register.pooling import in_float32, rounded, running_sum
+from opcfg.defects.rewrites import in_float32, times_one
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import gives, refuses, runs, runs_backward
+from opcfg.defects.scripts import IMAGES, gives, refuses, runs, runs_backward, writes
+from opcfg.defects.templates import kept_beside_empty
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.program import Call
 from opcfg.graph.terms import Term, op, replaced, same
@@ -204,7 +201,7 @@ DEFECTS = [
         kernel="onednn",
         when=lambda scene, node, data, axis=1: (
             (axis != 1 or data.ndim != 4)
-            and (may_be_blocked(scene, node.inputs["data"]) or head_may_be_blocked(scene, node))
+            and (may_be_blocked(scene, node.input("data")) or head_may_be_blocked(scene, node))
         ),
         effect=Raises("Check failed: !is_view", at=BACKWARD),
         cpu="with AVX2 at least",
@@ -408,5 +405,14 @@ DEFECTS = [
         when=lambda nsize: nsize % 2 == 0,
         effect=Shows(Symptom.ACCEPTED),
         script=refuses("LRN", f"{_ONES}, nsize=2"),
+    ),
+    kept_beside_empty(
+        "empty-instance-norm-keeps-gradient",
+        "With an empty batch, the gradient of gamma and of beta",
+        of="gamma beta",
+        source="src/operator/instance_norm-inl.h: InstanceNormBackward",
+        operators="InstanceNorm",
+        builds=(V2,),
+        script=writes("InstanceNorm", 'np.ones((0, 1, 2), "f"), [1], [0]'),
     ),
 ]

@@ -8,9 +8,10 @@ from opcfg.catalog.optimizers import apply, centred_rmsprop, clipped
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Computes
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
+from opcfg.defects.rewrites import through_copies
 from opcfg.defects.scripts import gives
 from opcfg.graph.graph import Node
-from opcfg.graph.terms import op, same
+from opcfg.graph.terms import same
 from opcfg.numerics.arrays import Array
 
 CLIPPING = """
@@ -21,7 +22,6 @@ CLIPPING = """
 """
 NEARLY_ZERO = float(np.finfo(float).tiny)
 """A limit that the reference clips to, and that leaves nothing of a gradient but its sign."""
-COPY_GRADIENT = Rewrite(lambda node, grad: same(node, grad=op("identity", grad)))
 
 
 def _scaled(grad: Array, rescale_grad: Array, clip_gradient: float = -1) -> Array:
@@ -88,7 +88,7 @@ DEFECTS = [
         operators="_adamw_update",
         source="src/operator/contrib/adamw-inl.h: AdamWUpdate::Forward",
         effect=Computes(updates={"grad": _scaled}),
-        cure=COPY_GRADIENT,
+        cure=through_copies("grad"),
         workaround="Pass a copy of the gradient.",
         script="""
             grad = array([1])
@@ -104,7 +104,7 @@ DEFECTS = [
         source="src/operator/contrib/adabelief-inl.h: AdaBeliefUpdate::Forward",
         builds=(V2,),
         effect=Computes(updates={"grad": _decayed}),
-        cure=COPY_GRADIENT,
+        cure=through_copies("grad"),
         workaround="Pass a copy of the gradient.",
         script="""
             grad = array([1])

@@ -7,8 +7,8 @@ import numpy as np
 
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Computes
+from opcfg.defects.formulas import rounded
 from opcfg.defects.record import EDGE, V1, V2, Defect
-from opcfg.defects.register.reduction import rounded
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives
 from opcfg.graph.graph import Node

@@ -9,34 +9,15 @@ from opcfg.catalog.templates import single
 from opcfg.catalog.windows import Sizes, is_channels_last
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import BACKWARD, INFERENCE, Computes, Garbage, Raises
+from opcfg.defects.formulas import running_sum
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
+from opcfg.defects.rewrites import in_float32
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, runs, runs_backward
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.terms import Term, op, same
-from opcfg.numerics.arrays import Array, float_info, narrow, widen
+from opcfg.numerics.arrays import Array, float_info
 from opcfg.spec import DROP
-
-
-def in_float32(scene: Scene, node: Node, data: Source) -> Term:
-    return op("Cast", same(node, data=op("Cast", data, dtype="float32")), dtype=scene.dtype)
-
-
-def rounded(values: Array, dtype: str) -> Array:
-    """To 16 bits as mshadow does it: float16 to nearest, and bfloat16 towards zero."""
-    if dtype == "bfloat16":
-        values = (np.asarray(values, "float32").view("uint32") & 0xFFFF0000).view("float32")
-    return widen(narrow(values, dtype))
-
-
-def running_sum(terms: Array, dtype: str) -> Array:
-    """The sum over the last axis, rounded to a 16-bit `dtype` after each term."""
-    if dtype == "float16" and terms.shape[-1]:
-        return widen(np.cumsum(narrow(terms, dtype), -1, dtype)[..., -1])
-    total = np.zeros(terms.shape[:-1])
-    for term in np.moveaxis(terms, -1, 0):
-        total = rounded(total + term, dtype)
-    return total
 
 
 def _adaptive_in_half(scene: Scene, data: Array, output_size: Sizes = (1,)) -> Array:

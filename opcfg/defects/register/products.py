@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from opcfg.defects.conditions import is_adding, is_frozen, outgrows_scratch
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     BACKWARD,
@@ -14,11 +15,10 @@ from opcfg.defects.effects import (
     Raises,
 )
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
-from opcfg.defects.register.linalg import SQUARE, outgrows_scratch
-from opcfg.defects.register.reduction import BEHIND_COPIES, COPY_FIRST, is_adding
-from opcfg.defects.register.statistics import is_frozen
+from opcfg.defects.rewrites import COPY_FIRST, through_copies
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import adds, has_gradient, runs, runs_backward, writes
+from opcfg.defects.scripts import SQUARE, adds, has_gradient, runs, runs_backward, writes
+from opcfg.defects.templates import kept_beside_empty
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import WriteInto
 from opcfg.graph.terms import Operand, Term, op, same
@@ -96,7 +96,8 @@ def _uses_tensordot(node: Node, a: Any = None, b: Any = None, optimize: int = 0)
 
 
 def _cross_of_equal_ranks(node: Node, scene: Scene, a: Source, b: Source, axisb: int = -1) -> Term:
-    rank, raised = scene.values(b).ndim, b
+    raised: Operand = b
+    rank = scene.values(b).ndim
     for _ in range(scene.values(a).ndim - rank):
         raised = op("expand_dims", raised, axis=0)
     return same(node, b=raised, axisb=axisb % rank - rank)
@@ -227,7 +228,7 @@ DEFECTS = [
         builds=(V1,),
         when=is_adding,
         effect=Garbage(at=BACKWARD, when=_uses_tensordot),
-        cure=BEHIND_COPIES,
+        cure=through_copies(),
         workaround=COPY_FIRST,
         script=adds(
             "_npi_tensordot", "ramp(2, 3), ramp(2, 4), a_axes_summed=(0,), b_axes_summed=(0,)"
@@ -242,7 +243,7 @@ DEFECTS = [
         source="src/operator/tensor/la_op.h: LaOpGemmBackward",
         when=is_adding,
         effect=(Garbage(at=BACKWARD), Corrupts(at=BACKWARD, when=outgrows_scratch)),
-        cure=BEHIND_COPIES,
+        cure=through_copies(),
         workaround=COPY_FIRST,
         script=adds("_linalg_gemm2", f"{SQUARE}, {SQUARE}"),
     ),
@@ -285,5 +286,13 @@ DEFECTS = [
         ),
         workaround="Use `-cross(b, a)`.",
         script=writes("_npi_cross", "[1, 2], [3, 4], only=1"),
+    ),
+    kept_beside_empty(
+        "empty-tensordot-keeps-gradient",
+        "With one empty factor, the gradient of the other",
+        source="src/operator/numpy/np_tensordot_op-inl.h: TensordotBackwardImpl",
+        operators="_npi_tensordot _npi_tensordot_int_axes _npi_dot _npi_einsum",
+        when=lambda node, optimize=0: node.operator != "_npi_einsum" or optimize,
+        script=writes("_npi_tensordot_int_axes", 'np.ones((0, 2), "f"), ramp(2, 3), axes=1'),
     ),
 ]

@@ -9,6 +9,24 @@ import numpy as np
 from opcfg.backend.probes import cpu_saturates
 from opcfg.defects.cures import FRESH_PROCESS, LEAVE_IN_FLOAT, Setting
 from opcfg.defects.effects import Computes, Corrupts, Crashes, Garbage, Hangs, Raises, Shows
+from opcfg.defects.passes.int8 import (
+    activated_layer,
+    convolution_of,
+    convolution_sum_of,
+    dense_of,
+    folded_weight,
+    fused_from,
+    has_int8_form,
+    head_of,
+    is_dynamic,
+    is_relu,
+    is_unsigned,
+    largest_of,
+    producer_of,
+    times_returned,
+    top_of,
+    users_of,
+)
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Graph, Node, Source
@@ -21,188 +39,51 @@ from opcfg.spec.int8_variants import QUANTIZABLE
 
 Right = Callable[..., Any]
 
-_KEEP_TYPE = ("Flatten", "Pooling", "Reshape", "transpose", "_npi_transpose", "_npx_reshape")
 _DYNAMIC_PARAMS = {"MXNET_ONEDNN_QFC_DYNAMIC_PARAMS": "1", "MXNET_MKLDNN_QFC_DYNAMIC_PARAMS": "1"}
-
-
-# What the passes make of a graph
-
-
-def _is_dynamic(moment: Moment) -> bool:
-    return moment.int8 is not None and not moment.int8.is_calibrated
-
-
-def _is_removed(node: Node) -> bool:
-    """Whether it is an identity that the first pass takes out."""
-    if node.operator == "Dropout":
-        return bool(node.attrs.get("mode", "training") == "training")
-    return node.operator == ("_copy" if node.release == 1 else "_npi_copy")
-
-
-def _producer(graph: Graph, source: object) -> Node | None:
-    node = graph.producer(source)
-    return _producer(graph, node.sources[0]) if node and _is_removed(node) else node
-
-
-def _users(graph: Graph, node: Node) -> list[Node]:
-    groups = (_users(graph, user) if _is_removed(user) else [user] for user in graph.users(node))
-    return [user for group in groups for user in group]
-
-
-def _fused_from(graph: Graph, source: object, operator: str) -> Node | None:
-    """The node that makes `source`, if it is this operator and has no other user."""
-    node = _producer(graph, source)
-    return node if node and node.operator == operator and len(_users(graph, node)) == 1 else None
-
-
-def _convolution(graph: Graph, source: object) -> Node | None:
-    """The convolution that makes `source`, alone or with a BatchNorm."""
-    norm = _fused_from(graph, source, "BatchNorm")
-    layer = _fused_from(graph, norm.inputs["data"] if norm else source, "Convolution")
-    return layer if layer and len(layer.attrs["kernel"]) > 1 else None
-
-
-def _convolution_sum(graph: Graph, source: object) -> Node | None:
-    """The convolution that is fused with the sum that makes `source`."""
-    total = _fused_from(graph, source, "elemwise_add") or _fused_from(graph, source, "_npi_add")
-    layers = (_convolution(graph, operand) for operand in (total.sources if total else ()))
-    return next(filter(None, layers), None)
-
-
-def _dense(graph: Graph, source: object) -> Node | None:
-    return _fused_from(graph, source, "FullyConnected")
-
-
-def _is_relu(node: Node) -> bool:
-    return node.operator == "Activation" and node.attrs["act_type"] == "relu"
-
-
-def _is_dense_post_op(node: Node) -> bool:
-    if node.operator == "LeakyReLU":
-        return node.attrs.get("act_type", "leaky") in ("leaky", "gelu", "elu")
-    if node.operator == "clip":
-        return bool(node.attrs["a_min"] == 0)
-    is_absolute = node.operator == "abs" or (node.operator == "_npi_absolute" and node.release > 1)
-    return is_absolute or _is_relu(node)
-
-
-def _activated_layer(graph: Graph, node: Node) -> Node | None:
-    """The layer that this activation is fused into."""
-    if not _is_dense_post_op(node):
-        return None
-    source = node.sources[0]
-    if node.operator == "clip":
-        return _dense(graph, source) or _convolution(graph, source)
-    if node.operator in ("abs", "_npi_absolute") or node.attrs.get("act_type") == "elu":
-        return _dense(graph, source)
-    return _dense(graph, source) or _convolution(graph, source) or _convolution_sum(graph, source)
-
-
-def _head(graph: Graph, node: Node) -> Node:
-    """The layer whose result stands for the node's once the graph is fused, or else the node."""
-    before = _producer(graph, node.sources[0]) if node.sources else None
-    if before and before.operator == "FullyConnected" and _is_dense_post_op(node):
-        return before  # With other users too, the pass may drop the activation.
-    if node.operator == "BatchNorm":
-        return _fused_from(graph, node.inputs["data"], "Convolution") or node
-    if node.operator == "elemwise_add" or (node.operator == "_npi_add" and node.release > 1):
-        return next(filter(None, (_convolution(graph, s) for s in node.sources)), node)
-    return _activated_layer(graph, node) or node
-
-
-def _times_returned(graph: Graph, head: Node) -> int:
-    made = (_producer(graph, source) for source in graph.outputs or [graph.output(0)])
-    return sum(_head(graph, node) is head for node in made if node)
-
-
-def _has_int8_form(node: Node) -> bool:
-    return _is_relu(node) if node.operator == "Activation" else node.operator in QUANTIZABLE
-
-
-def _is_unsigned(scene: Scene, source: Source) -> bool:
-    """Whether a quantized node gets this value as uint8."""
-    setting, graph = scene.moment.int8, scene.graph
-    assert setting
-    node = _producer(graph, source)
-    if node and node.operator in _KEEP_TYPE and setting.mode == "full":
-        return _is_unsigned(scene, node.sources[0])
-    if node and setting.is_calibrated:  # A fused layer chooses its own type.
-        if node.sources and _activated_layer(graph, node):
-            return node.operator != "LeakyReLU"
-        if node.operator in ("Convolution", "FullyConnected") or _convolution(graph, source):
-            return False
-    if setting.dtype == "auto" and setting.is_calibrated:
-        return bool(scene.values(source).min() >= 0)
-    return setting.dtype == "uint8"
-
-
-def _largest(scene: Scene, source: Source, call: Call | None = None) -> float:
-    return float(np.abs(scene.values(source, call)).max())
-
-
-def _top(scene: Scene, node: Node) -> float:
-    """The end of the calibrated range of a node's result."""
-    ends = scene.range_of(Link(node.name))
-    assert ends
-    return reach(ends)
-
-
-def _folded_weight(scene: Scene, layer: Node) -> tuple[Array, Array]:
-    """The weights, and what a BatchNorm that is fused with the layer multiplies each filter by."""
-    weight, users = scene.values(layer.inputs["weight"]), _users(scene.graph, layer)
-    factor = np.ones(len(weight))
-    if layer.operator == "Convolution" and [user.operator for user in users] == ["BatchNorm"]:
-        attrs, inputs = users[0].attrs, users[0].bind(scene.values)
-        gamma = 1 if attrs.get("fix_gamma", True) else inputs["gamma"]
-        factor = gamma / np.sqrt(inputs["moving_var"] + attrs.get("eps", 1e-3))
-    return weight, factor.reshape(-1, *[1] * (weight.ndim - 1))
-
-
-# Patterns and formulas
 
 
 def _keeps_first_scale(moment: Moment) -> bool:
     variables = dict(moment.program.environment.variables)
     is_watched = any(variables.get(name) == value for name, value in _DYNAMIC_PARAMS.items())
     is_later = moment.block.static_shape and len(moment.calls) > 1
-    return _is_dynamic(moment) and is_later and not is_watched
+    return is_dynamic(moment) and is_later and not is_watched
 
 
 def _with_first_scale(scene: Scene, node: Node, moment: Moment, right: Right, data: Array) -> Any:
     """The data is rounded on its own range, and read on the range of the first call."""
-    source = node.inputs["data"]
-    return right(data=data * _largest(scene, source, moment.calls[0]) / _largest(scene, source))
+    source = node.input("data")
+    return right(data=data * largest_of(scene, source, moment.calls[0]) / largest_of(scene, source))
 
 
 def _on_raw_sums(scene: Scene, node: Node, right: Right, data: Array) -> Array:
     """f(k x) / k, where k is the scale of the data times that of the weights."""
-    layer = _activated_layer(scene.graph, node)
+    layer = activated_layer(scene.graph, node)
     assert layer
-    source = layer.inputs["data"]
-    steps = 255 if _is_unsigned(scene, source) else 127
-    weight, factor = _folded_weight(scene, layer)
+    source = layer.input("data")
+    steps = 255 if is_unsigned(scene, source) else 127
+    weight, factor = folded_weight(scene, layer)
     is_stuck = layer.operator == "FullyConnected" and _keeps_first_scale(scene.moment)
-    largest = _largest(scene, source, scene.moment.calls[0] if is_stuck else None)
+    largest = largest_of(scene, source, scene.moment.calls[0] if is_stuck else None)
     scale = steps / largest * 127 / np.abs(weight * factor).max()
     return np.asarray(right(data=data * scale) / scale)
 
 
 def _drops_clip(graph: Graph, node: Node) -> bool:
-    layer = _activated_layer(graph, node)
+    layer = activated_layer(graph, node)
     is_convolution = layer is not None and layer.operator == "Convolution"
     return node.release == 1 and node.operator == "clip" and is_convolution
 
 
 def _scaled_by_group(scene: Scene, node: Node, right: Right, num_group: int) -> Any:
     """Each filter of group g is rounded on the scale of filter g, and read on its own."""
-    weight, factor = _folded_weight(scene, node)
+    weight, factor = folded_weight(scene, node)
     weight = weight * factor
     own = STEPS["int8"] / np.abs(weight).max(axis=tuple(range(1, weight.ndim)), keepdims=True)
     used = np.repeat(own[:num_group], len(weight) // num_group, axis=0)
     # Without VNNI, oneDNN's direct kernel halves the weights for signed data before it rounds
     # them. It takes groups whose channels and filters are multiples of 4.
     is_direct = weight.shape[1] % 4 == 0 and len(weight) // num_group % 4 == 0
-    is_signed = not _is_unsigned(scene, node.inputs["data"])
+    is_signed = not is_unsigned(scene, node.input("data"))
     half = 0.5 if is_direct and is_signed and cpu_saturates() else 1
     return right(weight=to_integers(weight, used * half) / (own * half * factor))
 
@@ -211,7 +92,7 @@ def _is_own_kernel(graph: Graph, node: Node, moment: Moment) -> bool:
     """Whether a BatchNorm runs as `_contrib_quantized_batch_norm`."""
     if node.operator != "BatchNorm":
         return True
-    return bool(moment.int8) and not _convolution(graph, node.inputs["data"])
+    return bool(moment.int8) and not convolution_of(graph, node.input("data"))
 
 
 def _addend(node: Node, graph: Graph, layer_of: Callable[..., Node | None]) -> Source | None:
@@ -222,7 +103,7 @@ def _addend(node: Node, graph: Graph, layer_of: Callable[..., Node | None]) -> S
 
 def _has_unsigned_addend(scene: Scene, total: Node, layer_of: Callable[..., Node | None]) -> bool:
     addend = _addend(total, scene.graph, layer_of)
-    return addend is not None and _is_unsigned(scene, addend)
+    return addend is not None and is_unsigned(scene, addend)
 
 
 def _as_int8(values: Array, step: float) -> Array:
@@ -240,12 +121,12 @@ def _doubled(values: Array, top: float) -> Array:
 
 def _is_dense_sum(graph: Graph, node: Node, moment: Moment) -> bool:
     """Only a calibrated sum is fused into a dense layer."""
-    return not _is_dynamic(moment) and _addend(node, graph, _dense) is not None
+    return not is_dynamic(moment) and _addend(node, graph, dense_of) is not None
 
 
 def _top_of_dense(scene: Scene, total: Node) -> float:
-    layers = (_dense(scene.graph, operand) for operand in total.sources)
-    return _top(scene, next(filter(None, layers)))
+    layers = (dense_of(scene.graph, operand) for operand in total.sources)
+    return top_of(scene, next(filter(None, layers)))
 
 
 def _dense_sum_as_int8(scene: Scene, node: Node, right: Right) -> Array:
@@ -264,29 +145,29 @@ def _read_as_channels_last(right: Right) -> Array:
 
 def _ends_unsigned_sum(scene: Scene, graph: Graph, node: Node) -> bool:
     """A convolution, a sum and perhaps a leaky ReLU, with a uint8 addend and an int8 result."""
-    if node.operator == "LeakyReLU" and _activated_layer(graph, node):
-        total = _fused_from(graph, node.sources[0], "elemwise_add")
+    if node.operator == "LeakyReLU" and activated_layer(graph, node):
+        total = fused_from(graph, node.sources[0], "elemwise_add")
     else:
-        is_last = not any(_activated_layer(graph, user) for user in _users(graph, node))
+        is_last = not any(activated_layer(graph, user) for user in users_of(graph, node))
         total = node if node.operator == "elemwise_add" and is_last else None
-    return total is not None and _has_unsigned_addend(scene, total, _convolution)
+    return total is not None and _has_unsigned_addend(scene, total, convolution_of)
 
 
 def _stored_as_uint8(scene: Scene, node: Node, right: Right) -> Array:
-    return _as_int8(right(), _top(scene, node) / STEPS["int8"])
+    return _as_int8(right(), top_of(scene, node) / STEPS["int8"])
 
 
 def _ends_signed_sum(scene: Scene, graph: Graph, node: Node) -> bool:
     """A convolution, a sum and a ReLU, with an int8 addend and a uint8 result."""
-    if not (_is_relu(node) and _convolution_sum(graph, node.sources[0])):
+    if not (is_relu(node) and convolution_sum_of(graph, node.sources[0])):
         return False
-    total = _producer(graph, node.sources[0])
-    return total is not None and not _has_unsigned_addend(scene, total, _convolution)
+    total = producer_of(graph, node.sources[0])
+    return total is not None and not _has_unsigned_addend(scene, total, convolution_of)
 
 
 def _is_unfused_relu_of_unsigned(scene: Scene, graph: Graph, node: Node) -> bool:
-    is_alone = _is_relu(node) and not _activated_layer(graph, node)
-    return is_alone and _is_unsigned(scene, node.sources[0])
+    is_alone = is_relu(node) and not activated_layer(graph, node)
+    return is_alone and is_unsigned(scene, node.sources[0])
 
 
 def _is_channels_last(scene: Scene, source: Source) -> bool:
@@ -301,18 +182,18 @@ def _relu_as_int8(scene: Scene, node: Node, data: Array) -> Array:
     if _is_channels_last(scene, source):
         return np.asarray(2 * np.maximum(data, 0))
     ends = scene.range_of(source)
-    return _doubled(data, reach(ends) if ends else _largest(scene, source))
+    return _doubled(data, reach(ends) if ends else largest_of(scene, source))
 
 
 def _wraps_on_unknown_range(scene: Scene, node: Node, moment: Moment) -> bool:
     (source,) = node.sources
-    return _is_dynamic(moment) and isinstance(source, Link) and not _is_channels_last(scene, source)
+    return is_dynamic(moment) and isinstance(source, Link) and not _is_channels_last(scene, source)
 
 
 def _is_attention(graph: Graph, source: Source) -> bool:
     """Whether an operand of `batch_dot` is a part of a projection, cut into heads."""
     for operator in ("SwapAxis", "_npx_reshape", "_split_v2"):
-        node = _producer(graph, source)
+        node = producer_of(graph, source)
         if node is None or node.operator != operator:
             return False
         source = node.sources[0]
@@ -329,24 +210,24 @@ def _is_misnamed(graph: Graph, node: Node) -> bool:
     """Whether the pass and the collector's hook have different names for one of its tensors."""
     if node.operator == "elemwise_mul":
         return True
-    is_quantized = node.operator != "Activation" or _is_relu(node)
-    return is_quantized and _producer(graph, node.sources[0]) is None
+    is_quantized = node.operator != "Activation" or is_relu(node)
+    return is_quantized and producer_of(graph, node.sources[0]) is None
 
 
 def _is_returned_and_used_in_float(graph: Graph, node: Node) -> bool:
-    if not (_has_int8_form(node) and _times_returned(graph, node)):
+    if not (has_int8_form(node) and times_returned(graph, node)):
         return False
-    members = (member for member in graph.nodes if _head(graph, member) is node)
-    users = (_head(graph, user) for member in members for user in _users(graph, member))
-    return any(not _has_int8_form(user) for user in users)
+    members = (member for member in graph.nodes if head_of(graph, member) is node)
+    users = (head_of(graph, user) for member in members for user in users_of(graph, member))
+    return any(not has_int8_form(user) for user in users)
 
 
 def _shares_requantize(graph: Graph, node: Node, moment: Moment) -> bool:
     """Whether the layer takes in a `dequantize` although its `requantize` has other users."""
-    if _is_dynamic(moment) or (node.release == 1 and node.operator != "FullyConnected"):
+    if is_dynamic(moment) or (node.release == 1 and node.operator != "FullyConnected"):
         return False
-    kinds = {_has_int8_form(user) for user in _users(graph, node)}
-    return _times_returned(graph, node) > 1 or (node.release == 1 and kinds == {True, False})
+    kinds = {has_int8_form(user) for user in users_of(graph, node)}
+    return times_returned(graph, node) > 1 or (node.release == 1 and kinds == {True, False})
 
 
 def _similar(net: str, how: str) -> str:
@@ -376,7 +257,7 @@ DEFECTS = [
         severity=EDGE,
         operators="FullyConnected",
         int8=True,
-        when=lambda moment: _is_dynamic(moment) and moment.int8.granularity == "channel-wise",
+        when=lambda moment: is_dynamic(moment) and moment.int8.granularity == "channel-wise",
         effect=(Crashes("SIGSEGV"), Raises("Type inconsistent")),
         cure=LEAVE_IN_FLOAT,
         workaround="Calibrate, or exclude the layer.",
@@ -406,9 +287,9 @@ DEFECTS = [
         operators="clip LeakyReLU",
         int8=True,
         when=lambda graph, node, moment, act_type="leaky": (
-            _is_dynamic(moment)
+            is_dynamic(moment)
             and (node.operator == "clip" or act_type != "leaky")
-            and _activated_layer(graph, node)
+            and activated_layer(graph, node)
             and not _drops_clip(graph, node)
         ),
         effect=Computes(_on_raw_sums),
@@ -425,7 +306,7 @@ DEFECTS = [
         severity=SERIOUS,
         operators="clip",
         int8=True,
-        when=lambda graph, node, moment: _is_dynamic(moment) and _drops_clip(graph, node),
+        when=lambda graph, node, moment: is_dynamic(moment) and _drops_clip(graph, node),
         effect=Computes(lambda data: data),
         source=_CONV_KERNEL_1,
         builds=(V1,),
@@ -441,7 +322,7 @@ DEFECTS = [
         operators="elemwise_add",
         int8=True,
         when=lambda scene, node, moment: (
-            not _is_dynamic(moment) and _has_unsigned_addend(scene, node, _dense)
+            not is_dynamic(moment) and _has_unsigned_addend(scene, node, dense_of)
         ),
         effect=Computes(_dense_sum_as_int8),
         source=_DENSE_KERNEL,
@@ -497,7 +378,7 @@ DEFECTS = [
         operators="Convolution",
         int8=True,
         when=lambda moment, num_group, num_filter: (
-            1 < num_group < num_filter and not _is_dynamic(moment)
+            1 < num_group < num_filter and not is_dynamic(moment)
         ),
         effect=Computes(_scaled_by_group),
         source="src/operator/subgraph/dnnl/dnnl_common.h: ConvertWeightBias2DNNL",
@@ -617,7 +498,7 @@ DEFECTS = [
         severity=SERIOUS,
         operators="batch_dot",
         int8=True,
-        when=lambda scene, node: _is_unsigned(scene, node.inputs["rhs"]),
+        when=lambda scene, node: is_unsigned(scene, node.input("rhs")),
         effect=Raises("could not create a descriptor for a matmul"),
         source="src/operator/subgraph/dnnl/dnnl_batch_dot.cc: DNNLBatchDotType",
         builds=(V2,),
@@ -635,7 +516,7 @@ DEFECTS = [
         severity=SERIOUS,
         operators="batch_dot",
         int8=True,
-        when=lambda graph, node, moment: not (_is_dynamic(moment) or _is_scores(graph, node)),
+        when=lambda graph, node, moment: not (is_dynamic(moment) or _is_scores(graph, node)),
         # The scale is that of whichever such product the process ran first.
         effect=Garbage(),
         source="src/operator/nn/dnnl/dnnl_batch_dot.cc: DNNLBatchDotFwd::GetCached",
@@ -672,7 +553,7 @@ DEFECTS = [
         severity=SERIOUS,
         operators="elemwise_mul",
         int8=True,
-        when=lambda scene, node: any(_is_unsigned(scene, source) for source in node.sources),
+        when=lambda scene, node: any(is_unsigned(scene, source) for source in node.sources),
         effect=Raises("data type do not match specified type.Expected: unsigned char"),
         source="src/operator/quantization/quantized_elemwise_mul.cc: QuantizedElemwiseMulOpType",
         cure=LEAVE_IN_FLOAT,
@@ -712,12 +593,12 @@ DEFECTS = [
         severity=SERIOUS,
         operators="elemwise_add Activation LeakyReLU",
         int8=True,
-        when=lambda moment: not _is_dynamic(moment),
+        when=lambda moment: not is_dynamic(moment),
         effect=(
             Computes(_stored_as_uint8, when=_ends_unsigned_sum),
             Computes(
                 lambda right, scene, node: np.minimum(
-                    right(), _top(scene, node) * 127 / STEPS["uint8"]
+                    right(), top_of(scene, node) * 127 / STEPS["uint8"]
                 ),
                 when=_ends_signed_sum,
             ),
@@ -737,7 +618,7 @@ DEFECTS = [
         operators="LeakyReLU",
         int8=True,
         when=lambda graph, node, act_type: (
-            act_type == "gelu" and _convolution_sum(graph, node.sources[0])
+            act_type == "gelu" and convolution_sum_of(graph, node.sources[0])
         ),
         effect=Raises(r"postsum_act_param\.alg"),
         source=_CONV_KERNEL_1,
@@ -754,7 +635,7 @@ DEFECTS = [
         severity=EDGE,
         operators="_contrib_interleaved_matmul_selfatt_valatt",
         int8=True,
-        when=lambda scene, node: [_is_unsigned(scene, s) for s in node.sources] != [False, True],
+        when=lambda scene, node: [is_unsigned(scene, s) for s in node.sources] != [False, True],
         effect=Raises("selfatt_valatt.*Type inconsistent"),
         source="src/operator/subgraph/mkldnn/mkldnn_transformer.cc: SgMKLDNNSelfAttValAttInferType",
         builds=(V1,),
@@ -773,7 +654,7 @@ DEFECTS = [
         severity=SERIOUS,
         operators="_contrib_interleaved_matmul_selfatt_qk batch_dot",
         int8=True,
-        when=lambda graph, node, moment: _is_dynamic(moment) and _is_scores(graph, node),
+        when=lambda graph, node, moment: is_dynamic(moment) and _is_scores(graph, node),
         effect=Computes(lambda right: 0 * right()),
         source="src/operator/subgraph/dnnl/dnnl_transformer.cc: SgDNNLSelfAttQKOp::Initialize",
         cure=LEAVE_IN_FLOAT,

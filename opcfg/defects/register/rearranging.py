@@ -8,7 +8,7 @@ import numpy as np
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Buffer, Computes, ComputesGradient, Corrupts, Crashes, Raises
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
-from opcfg.defects.register.shapes import COPY_FIRST, through_copies
+from opcfg.defects.rewrites import COPY_FIRST, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, has_gradient, runs
 from opcfg.graph.graph import Node, Source

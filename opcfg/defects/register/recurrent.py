@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.recurrent import GATES, unpacked
+from opcfg.defects.conditions import is_frozen
 from opcfg.defects.cures import Otherwise, Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
@@ -61,7 +62,7 @@ def _writes_onto_needed(node: Node, moment: Moment) -> bool:
 
 def _kept_weights(scene: Scene, node: Node, moment: Moment) -> dict[str, Array]:
     """Those of the first call since the shapes last changed, when the state was made."""
-    data, weights = node.sources[0], node.inputs["parameters"]
+    data, weights = node.sources[0], node.input("parameters")
     assert not isinstance(weights, tuple)
     shape = scene.values(data).shape
     *_, first = takewhile(lambda call: scene.values(data, call).shape == shape, moment.calls[::-1])
@@ -77,7 +78,7 @@ def _relu_in_float32(values: Array) -> Array:
 
 
 def _gradient_from_own_output(
-    heads: tuple[Array, ...],
+    head_gradients: tuple[Array, ...],
     data: Array,
     parameters: Array,
     state: Array,
@@ -102,7 +103,8 @@ def _gradient_from_own_output(
                 hidden = out[time, :, way] = np.tanh(total) if mode == "rnn_tanh" else total.clip(0)
         layers.append(out.reshape(*data.shape[:2], -1))
 
-    above, weights, offsets = heads[0], list[Array](), list[Array]()
+    above, *of_states = head_gradients
+    weights, offsets = list[Array](), list[Array]()
     for layer in reversed(range(num_layers)):
         out, below = layers[layer + 1], np.zeros(layers[layer].shape)
         slopes = 1 - out**2 if mode == "rnn_tanh" else out > 0
@@ -110,7 +112,7 @@ def _gradient_from_own_output(
         for way in reversed(range(ways)):
             n, own = layer * ways + way, slice(way * state_size, (way + 1) * state_size)
             feed, keep, *_ = cells[n]
-            carried, deltas = heads[1][n] if heads[1:] else 0, np.zeros(before[n].shape)
+            carried, deltas = of_states[0][n] if of_states else 0, np.zeros(before[n].shape)
             for time in reversed(times[way]):
                 deltas[time] = (above[time, :, own] + carried) * slopes[time, :, own]
                 carried = deltas[time] @ keep
@@ -119,12 +121,6 @@ def _gradient_from_own_output(
             offsets[:0] = [deltas.sum((0, 1))] * 2
         above = below
     return np.concatenate(weights + offsets)
-
-
-def _is_frozen(scene: Scene, argument: str) -> bool:
-    source = scene.node.inputs[argument]
-    assert not isinstance(source, tuple)
-    return scene.graph.cut([source]).tensors.keys().isdisjoint(scene.moment.call.wanted)
 
 
 def _below_top_layer(
@@ -275,7 +271,7 @@ DEFECTS = [
         source="src/operator/rnn_impl.h: VanillaRNNBackwardSingleLayer, GruBackwardSingleLayer",
         when=lambda scene, mode: mode != "lstm" and "native" in scene.kernels,
         effect=Computes(
-            _without_feedback, at=BACKWARD, when=lambda scene: _is_frozen(scene, "parameters")
+            _without_feedback, at=BACKWARD, when=lambda scene: is_frozen(scene, "parameters")
         ),
         workaround="Ask for the gradient of the weights too, or use float32 with oneDNN on.",
         script=has_gradient(
@@ -296,7 +292,7 @@ DEFECTS = [
         effect=GradientOnlyAt(
             _below_top_layer,
             of="parameters state state_cell",
-            when=lambda scene: _is_frozen(scene, "data"),
+            when=lambda scene: is_frozen(scene, "data"),
         ),
         workaround="Call `attach_grad` on the data too, or use float32 with oneDNN on.",
         script="""

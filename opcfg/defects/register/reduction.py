@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.reduction import Axes
+from opcfg.defects.conditions import is_adding, may_be_blocked, operand, reduced_axes, term_count
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     BACKWARD,
@@ -17,57 +17,17 @@ from opcfg.defects.effects import (
     OnlyAt,
     Raises,
 )
+from opcfg.defects.formulas import rounded
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
+from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, has_gradient, runs, runs_backward
-from opcfg.graph.graph import Node
-from opcfg.graph.program import Moment
-from opcfg.graph.terms import Term, op, same
+from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array
 from opcfg.spec import DROP
 
-BEHIND_COPIES = Rewrite(lambda node: same(node, **node.bind(lambda x: op("identity", x))))
-"""The operator's backward then gets buffers of its own to write, and the copies' do the adding."""
-COPY_FIRST = "Pass each input through `identity`, or use `grad_req='write'`."
-
 _EMPTY = 'np.ones((0, 3), "f")'
 _SIZE_MISMATCH = r"Shape size mismatch 0|\(0 vs\. \d+\) : new and old shape do not match"
-
-
-def is_adding(moment: Moment) -> bool:
-    return moment.call.request == "add"
-
-
-def operand(scene: Scene) -> Array:
-    """The first input, which classic operators call `data` and NumPy's `a`."""
-    return scene.values(scene.node.sources[0])
-
-
-def reduced_axes(scene: Scene) -> tuple[int, ...]:
-    attrs, ndim = scene.node.attrs, operand(scene).ndim
-    axis: Axes = attrs.get("axis", attrs.get("axes"))
-    if axis is None or (axis == () and not scene.node.operator.startswith("_np")):
-        return tuple(range(ndim))
-    named = {int(place) % max(ndim, 1) for place in np.atleast_1d(axis)}
-    return tuple(i for i in range(ndim) if (i in named) != bool(attrs.get("exclude")))
-
-
-def term_count(scene: Scene) -> int:
-    """How many elements each result is made from."""
-    return int(np.prod([operand(scene).shape[axis] for axis in reduced_axes(scene)]))
-
-
-def rounded(values: Any, dtype: str) -> Array:
-    """As MXNet stores the float32 result of an operation: bfloat16 drops the low 16 bits."""
-    single = np.asarray(values, np.float32)
-    if dtype == "bfloat16":
-        return np.asarray(single.view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
-    return single.astype(dtype).astype(np.float32)
-
-
-def in_float32(node: Node, scene: Scene) -> Term:
-    widened = same(node, **node.bind(lambda x: op("Cast", x, dtype="float32")))
-    return op("Cast", widened, dtype=node.attrs.get("dtype") or scene.dtype)
 
 
 def _terms(values: Array, scene: Scene) -> Array:
@@ -148,13 +108,6 @@ def _to_each_window_maximum(
 
 def _nan_for_infinity(got: Array, expected: Array) -> Array:
     return np.isnan(got) & np.isinf(expected)
-
-
-def _may_be_blocked(scene: Scene) -> bool:
-    upstream = scene.graph.cut(scene.node.sources)
-    return scene.moment.program.memory == "blocked" or bool(
-        upstream.find("Convolution", "Deconvolution")
-    )
 
 
 DEFECTS = [
@@ -347,7 +300,7 @@ DEFECTS = [
         "src/operator/numpy/np_broadcast_reduce_op.h: NumpyReduceAxesBackwardUseNone",
         when=lambda moment, scene: is_adding(moment) and term_count(scene) > 1,
         effect=Buffer(held=lambda scene: 1 / term_count(scene)),
-        cure=BEHIND_COPIES,
+        cure=through_copies(),
         workaround=COPY_FIRST,
         script='close(gradients("mean", [1, 2], request="add", before=5)[0], [5.5, 5.5])',
     ),
@@ -365,7 +318,7 @@ DEFECTS = [
             not keepdims
             and a.ndim - 1 in reduced_axes(scene)
             and term_count(scene) < a.size
-            and _may_be_blocked(scene)
+            and may_be_blocked(scene, scene.node.sources[0])
         ),
         effect=Crashes("SIGSEGV"),
         cure=Rewrite(

@@ -6,6 +6,7 @@ import numpy as np
 
 from opcfg.catalog.sampling import resized
 from opcfg.catalog.templates import finite_only
+from opcfg.defects.conditions import is_adding
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import INFERENCE, Buffer, Computes, GradientWithin, Raises, Within
 from opcfg.defects.record import EDGE, PRECISION, Defect
@@ -114,7 +115,7 @@ DEFECTS = [
         severity=EDGE,
         operators="SpatialTransformer",
         source="src/operator/spatial_transformer-inl.h: SpatialTransformerOp::Backward",
-        when=lambda moment: moment.call.request == "add",
+        when=is_adding,
         effect=Buffer(held=0),
         cure=Rewrite(
             lambda node, data, loc: same(node, data=op("identity", data), loc=op("identity", loc))
@@ -132,7 +133,7 @@ DEFECTS = [
         severity=EDGE,
         operators="_npx_deformable_convolution _contrib_DeformableConvolution",
         source="src/operator/deformable_convolution-inl.h: DeformableConvolutionOp::Backward",
-        when=lambda moment: moment.call.request == "add",
+        when=is_adding,
         effect=Buffer(of="data offset", held=0),
         cure=Rewrite(
             lambda node, data, offset: same(

@@ -4,9 +4,10 @@ import numpy as np
 
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import ComputesGradient, GradientOnlyAt, Raises
+from opcfg.defects.formulas import filled_like, of_pair, summed_to
 from opcfg.defects.record import EDGE, SERIOUS, V2, Defect
-from opcfg.defects.register.binary import POWERS, filled_like, of_pair, summed_to
 from opcfg.defects.scripts import has_gradient, runs_backward
+from opcfg.defects.templates import POWERS
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import Call
 from opcfg.graph.terms import Term, op

@@ -5,7 +5,7 @@ import numpy as np
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Buffer, Computes, Corrupts, Crashes, Raises
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
-from opcfg.defects.register.indexing import from_the_front
+from opcfg.defects.rewrites import from_the_front
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, runs, writes
 from opcfg.graph.graph import Node, Source

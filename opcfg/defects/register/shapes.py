@@ -8,24 +8,10 @@ from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import ANYWHERE, INFERENCE, Buffer, Corrupts, Crashes, Raises, Shows
 from opcfg.defects.record import EDGE, V1, V2, Defect
 from opcfg.defects.scripts import adds, refuses, runs
-from opcfg.graph.graph import Node
 from opcfg.graph.program import Infer
-from opcfg.graph.terms import Term, op, same
+from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.symptoms import Symptom
-
-COPY_FIRST = "Pass the input through `identity` first."
-"""In words, what `through_copies` does."""
-
-
-def through_copies(*names: str) -> Rewrite:
-    """The copy's backward pass honours `grad_req`, and the node gets a buffer of its own."""
-
-    def copied(node: Node) -> Term:
-        inputs = node.bind(lambda source: op("_copy", source))
-        return same(node, **{name: inputs[name] for name in names})
-
-    return Rewrite(copied)
 
 
 def _has_other_size(data: Array, shape: Sequence[int]) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 
 from opcfg.catalog.softmax import softmax
 from opcfg.catalog.templates import along
+from opcfg.defects.conditions import is_adding, may_be_blocked
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
@@ -18,11 +19,11 @@ from opcfg.defects.effects import (
     OnlyAt,
     Within,
 )
+from opcfg.defects.formulas import rounded, running_sum
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
-from opcfg.defects.register.convolution import IMAGES, may_be_blocked, times_one
-from opcfg.defects.register.pooling import rounded, running_sum
+from opcfg.defects.rewrites import times_one
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import gives, runs, runs_backward
+from opcfg.defects.scripts import IMAGES, gives, runs, runs_backward
 from opcfg.graph.graph import Node
 from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array
@@ -33,7 +34,7 @@ _LOG_ERROR = 2.0**-18
 
 
 def _has_blocked_rows(scene: Scene, node: Node, data: Array, axis: int = -1) -> bool:
-    return axis in (-1, data.ndim - 1) and may_be_blocked(scene, node.inputs["data"])
+    return axis in (-1, data.ndim - 1) and may_be_blocked(scene, node.input("data"))
 
 
 def _over_a_huge_sum(node: Node, data: Array, got: Array, expected: Array) -> Array:
@@ -182,7 +183,7 @@ DEFECTS = [
         severity=EDGE,
         source="src/operator/nn/softmax-inl.h: MaskedSoftmaxGrad",
         operators="masked_softmax",
-        when=lambda moment: moment.call.request == "add",
+        when=is_adding,
         effect=Buffer(held=lambda data, mask: np.broadcast_to(mask, data.shape) * 1.0, of="data"),
         builds=(V2,),
         script="""

@@ -7,32 +7,19 @@ import numpy as np
 
 from opcfg.catalog.reduction import Axes
 from opcfg.catalog.templates import truncated_divide
+from opcfg.defects.conditions import is_adding, is_frozen, operand, term_count
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import FORWARD, Buffer, Computes, ComputesGradient, OnlyAt, Raises
+from opcfg.defects.formulas import rounded
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, Defect
-from opcfg.defects.register.reduction import (
-    BEHIND_COPIES,
-    COPY_FIRST,
-    in_float32,
-    is_adding,
-    operand,
-    rounded,
-    term_count,
-)
+from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, has_gradient, runs, writes
+from opcfg.defects.templates import OVERWRITES
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import WriteInto
 from opcfg.graph.terms import Term, op, same
 from opcfg.numerics.arrays import Array, epsilon, is_float, narrow, widen
-
-OVERWRITES = "Under `grad_req='add'`, the gradient overwrites the buffer."
-
-
-def is_frozen(scene: Scene, name: str) -> bool:
-    """Whether backward has no use for the gradient of this input."""
-    source: Any = scene.node.inputs[name]
-    return scene.graph.cut([source]).tensors.keys().isdisjoint(scene.moment.call.wanted)
 
 
 def _variance_from_means(
@@ -47,8 +34,10 @@ def _variance_from_means(
     centred = op("_npi_subtract", a, op("_npi_mean", a, axis=axis, keepdims=True))
     result = op("_npi_mean", op("_npi_square", centred), axis=axis, keepdims=keepdims)
     if ddof:
-        count = np.float64(term_count(scene))
-        result = op("_mul_scalar", result, scalar=float(count / max(count - ddof, 0)))
+        count = term_count(scene)
+        result = op(
+            "_mul_scalar", result, scalar=count / (count - ddof) if count > ddof else np.inf
+        )
     result = op("_npi_sqrt", result) if node.operator == "_npi_std" else result
     return op("Cast", result, dtype=dtype) if dtype else result
 
@@ -114,7 +103,7 @@ def _finite_in_float32(right: Callable[..., Array], data: Any) -> Array:
 
 def _close_by_formula(
     a: Array, b: Array, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True
-) -> Array:
+) -> np.bool_:
     both_nan = np.isnan(a) & np.isnan(b) & equal_nan
     return np.all((a == b) | (np.abs(a - b) <= atol + rtol * np.abs(b)) | both_nan)
 
@@ -226,7 +215,7 @@ DEFECTS = [
         source="src/operator/numpy/np_cumsum-inl.h: cumsum_backward",
         when=is_adding,
         effect=Buffer(held=0),
-        cure=BEHIND_COPIES,
+        cure=through_copies(),
         workaround=COPY_FIRST,
         script=adds("_npi_cumsum", "[1, 2]"),
     ),
@@ -274,7 +263,7 @@ DEFECTS = [
         source="src/operator/numpy/np_diff-inl.h: diff_backward",
         when=lambda moment, a, n=1, axis=-1: is_adding(moment) and n < a.shape[axis],
         effect=Buffer(held=0),
-        cure=BEHIND_COPIES,
+        cure=through_copies(),
         workaround=COPY_FIRST,
         script=adds("_npi_diff", "[1, 2]"),
     ),
@@ -317,7 +306,7 @@ DEFECTS = [
         source="src/operator/nn/moments-inl.h: MomentsBackwardImpl",
         when=lambda moment, scene: is_adding(moment) and term_count(scene) > 1,
         effect=Buffer(held=lambda scene: 1 / term_count(scene)),
-        cure=BEHIND_COPIES,
+        cure=through_copies(),
         workaround=COPY_FIRST,
         script=adds("moments", "[1, 2], axes=(0,)"),
     ),

@@ -8,6 +8,7 @@ import scipy
 from opcfg.catalog.casts import cast
 from opcfg.catalog.templates import single, truncated_divide
 from opcfg.catalog.unary import round_half_down, smallest_float
+from opcfg.defects.conditions import is_one_of
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     Computes,
@@ -18,43 +19,20 @@ from opcfg.defects.effects import (
     Raises,
     Within,
 )
+from opcfg.defects.formulas import LARGEST32, ULP32, as_float32
 from opcfg.defects.record import EDGE, PRECISION, V1, Defect
+from opcfg.defects.rewrites import in_float32
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives
+from opcfg.defects.templates import REAL_FUNCTIONS, ROUNDINGS
 from opcfg.graph.graph import Node
 from opcfg.graph.program import Infer, WriteInto
-from opcfg.graph.terms import Term, op, same
-from opcfg.numerics.arrays import Array, epsilon, float_info
+from opcfg.graph.terms import op, same
+from opcfg.numerics.arrays import Array, epsilon
 from opcfg.numerics.reference import Between
-from opcfg.spec.args import Link
-
-ULP32 = epsilon("float32")
-LARGEST32 = float(float_info("float32").max)
 
 _PI = np.float32(np.pi)
 _ROOT_PI = float(np.sqrt(_PI))
-ROUNDINGS = "_npi_ceil _npi_floor _npi_trunc _npi_fix _npi_rint"
-REAL_FUNCTIONS = (
-    "_npi_exp _npi_expm1 _npi_log _npi_log2 _npi_log10 _npi_log1p _npi_sqrt _npi_cbrt _npi_sin "
-    "_npi_cos _npi_tan _npi_arcsin _npi_arccos _npi_arctan _npi_sinh _npi_cosh _npi_tanh "
-    "_npi_arcsinh _npi_arccosh _npi_arctanh _npi_degrees _npi_radians"
-)
-
-
-def is_one_of(operators: str) -> Formula:
-    return lambda node: node.operator in operators.split()
-
-
-def as_float32(values: Any) -> Array:
-    """Rounded to float32, and widened again."""
-    return np.asarray(values).astype(np.float32).astype(np.float64)
-
-
-def in_float32(node: Node, scene: Scene) -> Term:
-    """The node on float32 copies of its bfloat16 inputs."""
-    result = same(node, **node.bind(lambda source: op("Cast", source, dtype="float32")))
-    is_bfloat16 = scene.dtype_of(Link(node.name)) == "bfloat16"
-    return op("Cast", result, dtype="bfloat16") if is_bfloat16 else result
 
 
 def without_nan(right: Formula) -> Array:

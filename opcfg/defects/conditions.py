@@ -1,0 +1,78 @@
+"""Conditions that the patterns of several families share."""
+
+from typing import Any
+
+import numpy as np
+
+from opcfg.catalog.reduction import Axes
+from opcfg.defects.effects import Formula
+from opcfg.defects.scene import Scene
+from opcfg.graph.graph import Node
+from opcfg.graph.program import Moment
+from opcfg.numerics.arrays import Array
+from opcfg.spec.layouts import BLOCKED
+
+_MAKE_BLOCKS = ("Convolution", "Deconvolution")
+
+_KEEP_BLOCKS = (
+    *("Activation", "LeakyReLU", "BatchNorm", "_contrib_BatchNormWithReLU", "LRN", "Pooling"),
+    *("Concat", "elemwise_add", "add_n", "_npi_add", "_copy"),
+)
+
+
+def is_one_of(operators: str) -> Formula:
+    return lambda node: node.operator in operators.split()
+
+
+def is_adding(moment: Moment) -> bool:
+    return moment.call.request == "add"
+
+
+def is_frozen(scene: Scene, name: str) -> bool:
+    """Whether backward has no use for the gradient of this input."""
+    variables = scene.graph.cut([scene.node.input(name)]).tensors
+    return variables.keys().isdisjoint(scene.moment.call.wanted)
+
+
+def may_be_blocked(scene: Scene, source: Any) -> bool:
+    """Whether a value can be in oneDNN's own layout, which starts at a convolution."""
+    maker = scene.graph.producer(source)
+    if maker is None:
+        return scene.moment.program.memory == BLOCKED
+    return maker.operator in _MAKE_BLOCKS or (
+        maker.operator in _KEEP_BLOCKS and any(may_be_blocked(scene, s) for s in maker.sources)
+    )
+
+
+def head_may_be_blocked(scene: Scene, node: Node) -> bool:
+    """The same for the gradient that comes back to a node."""
+    return (scene.graph.is_output(node) and scene.moment.program.memory == BLOCKED) or any(
+        user.operator in _MAKE_BLOCKS
+        or (user.operator in _KEEP_BLOCKS and head_may_be_blocked(scene, user))
+        for user in scene.graph.users(node)
+    )
+
+
+def operand(scene: Scene) -> Array:
+    """The first input, which classic operators call `data` and NumPy's `a`."""
+    return scene.values(scene.node.sources[0])
+
+
+def reduced_axes(scene: Scene) -> tuple[int, ...]:
+    attrs, ndim = scene.node.attrs, operand(scene).ndim
+    axis: Axes = attrs.get("axis", attrs.get("axes"))
+    if axis is None or (axis == () and not scene.node.operator.startswith("_np")):
+        return tuple(range(ndim))
+    named = {int(place) % max(ndim, 1) for place in np.atleast_1d(axis)}
+    return tuple(i for i in range(ndim) if (i in named) != bool(attrs.get("exclude")))
+
+
+def term_count(scene: Scene) -> int:
+    """How many elements each result is made from."""
+    return int(np.prod([operand(scene).shape[axis] for axis in reduced_axes(scene)]))
+
+
+def outgrows_scratch(scene: Scene) -> bool:
+    """Scratch memory is asked for once for each gradient, and a larger request frees the last."""
+    first, *others = (scene.values(source).size for source in scene.node.sources)
+    return max(others, default=0) > first

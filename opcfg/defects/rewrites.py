@@ -1,0 +1,78 @@
+"""Rewrites that cure defects of several families."""
+
+from dataclasses import replace
+from itertools import count
+
+from opcfg.defects.cures import Rewrite
+from opcfg.defects.scene import Scene
+from opcfg.graph.graph import Graph, Node, Source
+from opcfg.graph.terms import Operand, Term, op, same
+from opcfg.spec.args import Link
+from opcfg.spec.case import Facts
+from opcfg.spec.dtypes import HALVES
+
+BARRIER = "`Reshape(shape=(-2,))`"
+
+
+COPY_FIRST = "Pass each input through `identity` first."
+"""In words, what `through_copies` does."""
+
+
+def through_copies(*names: str) -> Rewrite:
+    """Of these inputs, or of all. A copy honours `grad_req`, and gives the node its own buffer."""
+
+    def copied(node: Node) -> Term:
+        inputs = node.bind(lambda source: op("_copy", source))
+        return same(node, **{name: inputs[name] for name in names or inputs})
+
+    return Rewrite(copied)
+
+
+def in_float32(node: Node, scene: Scene) -> Term:
+    """The node on float32 copies of its 16-bit inputs."""
+
+    def widened(source: Source) -> Operand:
+        return op("Cast", source, dtype="float32") if scene.dtype_of(source) in HALVES else source
+
+    result, dtype = same(node, **node.bind(widened)), scene.dtype_of(Link(node.name))
+    return op("Cast", result, dtype=dtype) if dtype in HALVES else result
+
+
+def times_one(value: Operand) -> Term:
+    """A copy whose value and gradient have the plain layout, and which honours `grad_req`."""
+    return op("_mul_scalar", value, scalar=1)
+
+
+def barrier(value: Operand) -> Term:
+    """An identity that no pass removes or fuses. MXNet 1's passes remove `identity` itself."""
+    return op("Reshape", value, shape=(-2,))
+
+
+def fenced(node: Node, *arguments: str) -> Term:
+    """The node, kept apart from whatever makes these inputs."""
+    return same(node, **{name: barrier(node.input(name)) for name in arguments})
+
+
+def fenced_off(graph: Graph, node: Node) -> Graph:
+    """The graph with a barrier on every edge that leads from the node to another."""
+    fences: dict[Source, Node] = {}
+    for source in graph.results_of([node.name]):
+        stem = f"{node.name}_barrier{source.port}"
+        name = next(n for n in (stem + "_" * k for k in count()) if n not in graph.by_name)
+        fences[source] = Node(name, Facts("Reshape"), {"shape": (-2,)}, {"0": source})
+    nodes = []
+    for other in graph.nodes:
+        inputs = other.bind(lambda s: Link(fences[s].name) if s in fences else s)
+        nodes.append(replace(other, inputs=inputs))
+        if other.name == node.name:
+            nodes += fences.values()
+    return replace(graph, nodes=tuple(nodes))
+
+
+def from_the_front(scene: Scene, data: Source, indices: Source) -> Term:
+    """Each row of `indices` modulo the size of the axis of `data` that it indexes."""
+    rows, *others = scene.values(indices).shape
+    sizes = op("slice_axis", op("shape_array", data), axis=0, begin=0, end=rows)
+    column = op("Reshape", sizes, shape=(rows, *[1] * len(others)))
+    wrapped = op("broadcast_mod", indices, op("Cast", column, dtype=scene.dtype_of(indices)))
+    return op("BlockGrad", wrapped)

@@ -1,0 +1,51 @@
+"""Parts of records that several families share."""
+
+from typing import Any
+
+from opcfg.defects.effects import INFERENCE, Actions, Buffer, Formula
+from opcfg.defects.record import EDGE, Defect
+from opcfg.defects.scene import Scene
+from opcfg.graph.graph import Node
+from opcfg.graph.program import Fuse
+
+OVERWRITES = "Under `grad_req='add'`, the gradient overwrites the buffer."
+
+
+PASSES = "src/operator/subgraph/dnnl"
+
+FROM_FUSING: Actions = (Fuse, *INFERENCE)
+"""A graph that a pass has miswired fails in a later pass, or else when it is first used."""
+
+
+POWERS = (
+    "_power broadcast_power _power_scalar _rpower_scalar _npi_power _npi_power_scalar "
+    "_npi_rpower_scalar"
+)
+
+
+ROUNDINGS = "_npi_ceil _npi_floor _npi_trunc _npi_fix _npi_rint"
+
+REAL_FUNCTIONS = (
+    "_npi_exp _npi_expm1 _npi_log _npi_log2 _npi_log10 _npi_log1p _npi_sqrt _npi_cbrt _npi_sin "
+    "_npi_cos _npi_tan _npi_arcsin _npi_arccos _npi_arctan _npi_sinh _npi_cosh _npi_tanh "
+    "_npi_arcsinh _npi_arccosh _npi_arctanh _npi_degrees _npi_radians"
+)
+
+
+def _has_empty_operand(scene: Scene, node: Node) -> bool:
+    return any(scene.values(source).size == 0 for source in node.sources)
+
+
+def kept_beside_empty(
+    name: str, what: str, of: str = "", when: Formula | None = None, **fields: Any
+) -> Defect:
+    return Defect(
+        name,
+        f"{what} is not written. The buffer keeps the previous step's values, where it should "
+        "be zero.",
+        severity=EDGE,
+        when=_has_empty_operand,
+        effect=Buffer(held=1, new=0, of=of, when=when),
+        workaround="Skip empty batches, or zero the gradients first.",
+        **fields,
+    )
