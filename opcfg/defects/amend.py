@@ -147,7 +147,7 @@ def _in_place_of(original: Formula | None, formula: Formula, node: Node, scene: 
 
         result = scene.ask(formula, **{**node.attrs, **inputs}, training=training, right=right)
         made = as_list(result)
-        outputs = [
+        outputs: list[Any] = [
             np.ma.masked_array(output, mask)
             if np.any(mask) and np.shape(output) == mask.shape
             else output
