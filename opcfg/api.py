@@ -38,7 +38,8 @@ def run(
 ) -> Report:
     """Checks the cases in worker processes, on all cores unless `workers` says otherwise.
 
-    `timeout` is in seconds for each check. Without `known`, registered defects count as failures.
+    `timeout` is in seconds for each action of a check. Without `known`, registered defects count
+    as failures.
     """
     report = run_jobs(plan(cases, checks, seed), seed, workers, timeout, known)
     if report.interrupted:

@@ -22,7 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--opcfg-full", action="store_true", help="Every general input.")
     group.addoption("--opcfg-no-known", action="store_true", help="Fail on registered defects.")
     group.addoption("--opcfg-seed", type=int, default=0, metavar="N", help="Seeds the data.")
-    group.addoption("--opcfg-timeout", type=float, default=30, metavar="S", help="For each check.")
+    group.addoption("--opcfg-timeout", type=float, default=30, metavar="S", help="For each action.")
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -36,6 +36,16 @@ def cpu_saturates() -> bool:
     return bool(to_numpy(total[0]).item() != 2 * 255 * 127)
 
 
+@cache
+def uses_avx512() -> bool:
+    """Whether oneDNN does, in a process that logs its primitives."""
+    nd = load_mxnet().nd
+    data, weight = (to_mxnet(np.ones((16, 16, 3, 3), np.float32)) for _ in range(2))
+    with Trace() as trace:
+        to_numpy(nd.Convolution(data, weight, kernel=(3, 3), num_filter=16, no_bias=True))
+        return any("avx512" in primitive.implementation for primitive in trace.primitives())
+
+
 def environment() -> dict[str, str]:
     """Names the build and the CPU. oneDNN tells its ISA once, so this needs a fresh process."""
     with Trace() as trace:

@@ -49,7 +49,8 @@ Workers = Annotated[
     ),
 ]
 Timeout = Annotated[
-    float, typer.Option(min=0.001, max=86_400, metavar="S", help="Seconds for each check.")
+    float,
+    typer.Option(min=0.001, max=86_400, metavar="S", help="Seconds for each action."),
 ]
 Configs = Annotated[
     list[Path] | None,

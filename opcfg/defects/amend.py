@@ -45,6 +45,8 @@ def amended(scope: Scope, acting: Acting) -> Scope:
         total = Leeway()
         for effect, scene in acting:
             if reaches(effect, scene, value):
+                # An output's error follows the inputs that the other defects leave to the node.
+                scene = replace(scene, answers=answers) if value.part is Part.OUTPUT else scene
                 total = _widened(total, effect, scene, _names(scene, value, got, expected))
         return total
 

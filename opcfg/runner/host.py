@@ -12,6 +12,7 @@ import resource
 import signal
 import sys
 import tempfile
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,6 +28,8 @@ from opcfg.spec.errors import OpcfgError
 from opcfg.trial import progress
 
 _PR_SET_PDEATHSIG = 1
+_POLL = 0.1
+"""Seconds between looks at how far a check has come."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +109,7 @@ def _supervise(batch: Batch, parent: Connection, log: IO[bytes]) -> None:
     died = False
     try:
         # The parent speaks out of turn only by going away.
-        while (ready := wait([results, parent], batch.timeout)) and parent not in ready:
+        while (ready := _wait([results, parent], batch.timeout)) and parent not in ready:
             try:
                 message = results.recv_bytes()
             except (EOFError, OSError):
@@ -120,6 +123,17 @@ def _supervise(batch: Batch, parent: Connection, log: IO[bytes]) -> None:
         _, status = os.waitpid(child, 0)
         results.close()
     parent.send(_post_mortem(status, log) if died else Hung(batch.timeout, progress.reached()))
+
+
+def _wait(connections: list[Connection], timeout: float) -> list[Any]:
+    """Each action gets the whole timeout, so that a long check on a slow machine is no hang."""
+    place, since = progress.reached(), time.monotonic()
+    while not (ready := wait(connections, min(timeout, _POLL))):
+        if progress.reached() != place:
+            place, since = progress.reached(), time.monotonic()
+        elif time.monotonic() - since >= timeout:
+            break
+    return ready
 
 
 def _post_mortem(status: int, log: IO[bytes]) -> Died:

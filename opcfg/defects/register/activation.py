@@ -49,6 +49,8 @@ def _softplus(data: Operand) -> Term:
 def _spelled_out(data: Source, act_type: str = "log_sigmoid") -> Term:
     if act_type == "softrelu":
         return _softplus(data)
+    if act_type == "mish":
+        return op("elemwise_mul", data, op("tanh", _softplus(data)))
     return op("negative", _softplus(op("negative", data)))
 
 
@@ -108,17 +110,18 @@ DEFECTS = [
     ),
     Defect(
         "softplus-cancellation",
-        "Far from zero, softrelu and log_sigmoid are off by an ulp of the input, so a result near "
-        "0 can have the wrong sign.",
+        "Far from zero, softrelu, log_sigmoid and mish are off by an ulp of the input, so a "
+        "result near 0 can have the wrong sign, or no right digit.",
         severity=PRECISION,
         operators="Activation",
         kernel="onednn",
-        when=lambda act_type: act_type in ("softrelu", "log_sigmoid"),
-        # The result is a sum of two terms as large as x, each good to half an ulp.
+        when=lambda act_type: act_type in ("softrelu", "log_sigmoid", "mish"),
+        # The result is a sum of two terms as large as x, each good to half an ulp. Mish is
+        # x times a function of 1 + exp(x), which is good to half an ulp of 1.
         effect=Within(lambda data: ULP32 * np.abs(data)),
         cure=Rewrite(_spelled_out),
-        workaround="Write softrelu as `maximum(x, 0) + log1p(exp(-abs(x)))`, and log_sigmoid as "
-        "`-softrelu(-x)`.",
+        workaround="Write softrelu as `maximum(x, 0) + log1p(exp(-abs(x)))`, log_sigmoid as "
+        "`-softrelu(-x)`, and mish as `x * tanh(softrelu(x))`.",
         script="""
             x = np.linspace(-80, -20, 999, dtype="f")
             close(call("Activation", x, act_type="softrelu"), 0 * x, atol=1e-6)

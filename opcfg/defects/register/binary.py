@@ -29,6 +29,7 @@ from opcfg.graph.program import Infer, WriteInto
 from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array, float_info, is_float, narrow, widen
 
+_QUOTIENTS = "_npi_true_divide _npi_true_divide_scalar _npi_rtrue_divide_scalar"
 _NUMPY_MODS = (
     "_npi_mod _npi_mod_scalar _npi_rmod_scalar _npi_fmod _npi_fmod_scalar _npi_rfmod_scalar"
 )
@@ -141,12 +142,12 @@ DEFECTS = [
         "its like are inferred as float16. Backward of such a quotient aborts the process.",
         severity=EDGE,
         source="src/common/utils.h: is_float",
-        operators=f"_npi_true_divide _npi_mean {REAL_FUNCTIONS} {ROUNDINGS}",
+        operators=f"{_QUOTIENTS} _npi_mean {REAL_FUNCTIONS} {ROUNDINGS}",
         dtypes="bfloat16",
         when=lambda dtype=None: dtype is None,
         builds=(V2,),
         effect=(
-            Computes(dtype="float32", when=is_one_of("_npi_true_divide _npi_mean")),
+            Computes(dtype="float32", when=is_one_of(f"{_QUOTIENTS} _npi_mean")),
             # These have no bfloat16 kernel, so their dtype shows only in inference.
             Computes(dtype="float16", at=(Infer,), when=lambda node: "x" in node.inputs),
             Raises("Provided = bfloat16, inferred type = float32", at=(WriteInto,)),

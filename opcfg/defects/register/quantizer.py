@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.backend.probes import cpu_saturates
+from opcfg.backend.probes import cpu_saturates, uses_avx512
 from opcfg.defects.cures import FRESH_PROCESS, LEAVE_IN_FLOAT, Setting
 from opcfg.defects.effects import Computes, Corrupts, Crashes, Garbage, Hangs, Raises, Shows
 from opcfg.defects.passes.int8 import (
@@ -81,10 +81,11 @@ def _scaled_by_group(scene: Scene, node: Node, right: Right, num_group: int) -> 
     own = STEPS["int8"] / np.abs(weight).max(axis=tuple(range(1, weight.ndim)), keepdims=True)
     used = np.repeat(own[:num_group], len(weight) // num_group, axis=0)
     # Without VNNI, oneDNN's direct kernel halves the weights for signed data before it rounds
-    # them. It takes groups whose channels and filters are multiples of 4.
+    # them. It takes groups whose channels and filters are multiples of 4. With AVX-512, the
+    # kernel for the other groups halves them too.
     is_direct = weight.shape[1] % 4 == 0 and len(weight) // num_group % 4 == 0
     is_signed = not is_unsigned(scene, node.input("data"))
-    half = 0.5 if is_direct and is_signed and cpu_saturates() else 1
+    half = 0.5 if is_signed and cpu_saturates() and (is_direct or uses_avx512()) else 1
     return right(weight=to_integers(weight, used * half) / (own * half * factor))
 
 
@@ -258,7 +259,7 @@ DEFECTS = [
         operators="FullyConnected",
         int8=True,
         when=lambda moment: is_dynamic(moment) and moment.int8.granularity == "channel-wise",
-        effect=(Crashes("SIGSEGV"), Raises("Type inconsistent")),
+        effect=(Crashes("SIGSEGV", at=(Call, TapConversions)), Raises("Type inconsistent")),
         cure=LEAVE_IN_FLOAT,
         workaround="Calibrate, or exclude the layer.",
         script=_similar(
