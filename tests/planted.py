@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 from opcfg import POINTWISE, Op, normal
 from opcfg.defects.record import EDGE, Defect
@@ -18,6 +19,8 @@ def register(mx):
             y = in_data[0].asnumpy() ** 2
             if self.does == "arm":
                 armed.append(True)
+            if self.does == "dawdle":
+                time.sleep(0.5)
             if self.does == "raise":
                 raise RuntimeError("planted")
             if self.does == "crash":

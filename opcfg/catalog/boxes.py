@@ -97,7 +97,8 @@ def suppress(
     out = np.full(data.shape, -1.0)
     for image in np.ndindex(*data.shape[:-2]):
         found = data[image][np.argsort(-data[image][:, 1])]
-        is_valid = (found[:, 1] > valid_thresh) & ((id_index < 0) | (found[:, 0] != background_id))
+        is_background = (np.rint(found[:, 0]) == background_id) & (id_index >= 0)
+        is_valid = (found[:, 1] > valid_thresh) & ~is_background
         found = found[is_valid][: topk if topk > 0 else None]
         corners = to_corners(found[:, 2:]) if in_format == "center" else found[:, 2:]
         classes = 0 if force_suppress or id_index < 0 else np.rint(found[:, 0])

@@ -187,4 +187,4 @@ def _observed(trial: Trial, has_findings: bool) -> dict[str, Any]:
     return observed
 
 
-_JOINED = ("primitives", "mutated", "refuses_out", "skipped")
+_JOINED = ("primitives", "mutated", "refuses_out", "skipped", "unprobed")

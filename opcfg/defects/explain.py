@@ -29,6 +29,7 @@ from opcfg.numerics.reference import ReferenceFailed
 from opcfg.numerics.symptoms import Symptom
 from opcfg.trial.assess import assess
 from opcfg.trial.finding import ACTION, Finding, Part, Value
+from opcfg.trial.scope import Scope
 from opcfg.trial.step import Step
 
 _AT_ONCE = 3
@@ -163,11 +164,16 @@ class Explainer:
         if names not in self._wrong:
             acting = [(m.effect, m.scene) for name in names for m in self._matches[name]]
             try:
-                self._wrong[names] = assess(amended(self._step.scope, acting)).wrong
+                self._wrong[names] = self._not_right(amended(self._step.scope, acting))
             except Exception as error:
                 self._wrong[names] = None
                 self.errors.append(f"{', '.join(names)}: {error!r}")
         return self._wrong[names]
+
+    def _not_right(self, scope: Scope) -> set[Value]:
+        """A wrong formula with steps has no derivative, and so cannot explain a gradient."""
+        found, has_formula = assess(scope), scope.answers is not self._step.scope.answers
+        return found.wrong | (found.uncompared if has_formula else set())
 
     def _by_cure(self, finding: Finding) -> Iterator[Excuse]:
         for name, matched in self._matches.items():

@@ -76,3 +76,9 @@ def summed_to(shape: tuple[int, ...], values: Array) -> Array:
 def filled_like(data: Source, scalar: float) -> Term:
     """A scalar operand as an array."""
     return op("_plus_scalar", op("zeros_like", data), scalar=scalar, is_int=scalar % 1 == 0)
+
+
+def for_each(parameter: Array, sample: Array) -> Array:
+    """A distribution's parameter, repeated for each of its samples."""
+    padded = parameter.reshape(parameter.shape + (1,) * (sample.ndim - parameter.ndim))
+    return np.broadcast_to(padded, sample.shape)

@@ -80,6 +80,8 @@ def differentiate(
 
     centre = outputs(point)
     defined = np.isfinite(centre)
+    # An output without a weight adds nothing to a gradient, whatever its value.
+    is_whole = bool(np.all(defined | (head == 0)))
     blur = _NOISE * (np.abs(centre) + typical(centre)) * np.abs(head)
     least_step = _STEP * (typical(point) or 1.0) / 16
     largest = max(float(np.abs(values).max(initial=0)) for values in data.values())
@@ -92,7 +94,7 @@ def differentiate(
         right = (after[moved] - centre[moved]) * head[moved] / step
         left = (centre[moved] - before[moved]) * head[moved] / step
         # Past the edge of the domain, or where the element's own output has no value, all is fair.
-        if not (np.isfinite([left, right]).all() and (moved.size or defined.all())):
+        if not (np.isfinite([left, right]).all() and (moved.size or is_whole)):
             continue
         sizes, gaps = np.minimum(np.abs(left), np.abs(right)), np.abs(right - left)
         is_smooth = gaps < _SMOOTH * (sizes + np.abs(head[moved]))
@@ -110,7 +112,8 @@ def differentiate(
             # At an inflection both differences err the same way, by half as much as this.
             bend = is_steep * float(np.abs(sum(outer) - left - right).sum()) / 20
             slopes += outer
-        steepest = max(steepest, float(sizes.max(initial=0)))
+        if place != _SUMMED:  # There, a sum's slope grows with its length.
+            steepest = max(steepest, float(sizes.max(initial=0)))
         low, high = np.nanmin(slopes, axis=0).sum(), np.nanmax(slopes, axis=0).sum()
         # As for a result, what rounding the input does to the slope is fair.
         magnitude = sizes.sum() + gaps[is_smooth].sum() / _STEP
@@ -121,6 +124,8 @@ def differentiate(
         probes.append(Probe(place, direction, low, high, magnitude, noise + bend))
     singles = [probe.magnitude for probe in probes if isinstance(probe.place, tuple)]
     scale = typical(np.array(singles)) + typical(head) + steepest
+    if not is_whole:  # A dense direction would take in the elements that have no derivative.
+        probes = [probe for probe in probes if isinstance(probe.place, tuple)]
     return Derivative(probes, scale, max(head.size, 1) / max(point.size, 1), not defined.all())
 
 
@@ -161,7 +166,7 @@ def compare_gradient(
         got = widen(gradient) - offset
     worst = Comparison(ratio=0.0)
     for probe in derivative.probes:
-        if not isinstance(probe.place, tuple) and (worst.symptom or derivative.is_partial):
+        if not isinstance(probe.place, tuple) and worst.symptom:
             break  # One wrong element says more than a sum.
         value = _along(probe, got)
         may_overflow = 4 * derivative.scale > float(float_info(dtype).max)

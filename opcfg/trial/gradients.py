@@ -37,6 +37,9 @@ def assess_gradients(scope: Scope, found: Assessment) -> None:
                     outcome, Symptom.UNWRITTEN, "what the buffer held is still there"
                 )
         found.note(value, outcome)
+        if outcome.ratio is None and not outcome.symptom:
+            found.uncompared.add(value)
+            found.observed.setdefault("unprobed", []).append(name)
 
 
 def _signed_heads(scope: Scope, action: Backward) -> list[Array]:
@@ -72,6 +75,8 @@ def _compare(scope: Scope, name: str, got: Array, heads: list[Array], leeway: Le
             outcome = compare(got, Expected(right, got.dtype.name, allowed), f"gradient of {name}")
             if outcome.symptom:
                 return outcome
+        if not (derivative.probes or skipped.all()):
+            return Comparison()
         unscaled = np.asarray(widen(got) / leeway.new)
         return compare_gradient(
             unscaled, offset / leeway.new, derivative, dtype, name, leeway.slack

@@ -67,10 +67,14 @@ class Scope:
 
 @dataclass
 class Assessment:
-    """`observed` holds what is worth reporting but has no verdict."""
+    """`observed` holds what is worth reporting but has no verdict.
+
+    uncompared: the gradients for which no probe found a derivative.
+    """
 
     comparisons: list[tuple[Value, Comparison]] = field(default_factory=list)
     observed: dict[str, Any] = field(default_factory=dict)
+    uncompared: set[Value] = field(default_factory=set)
 
     def note(self, value: Value, comparison: Comparison) -> bool:
         """Records a comparison, and says whether it held."""

@@ -76,3 +76,10 @@ def test_a_float64_slope_at_a_cusp_of_the_slope_is_valid():
     derivative = differentiate(graph, "x", [np.ones(1)], False, np.random.default_rng(0))
     assert not compare_gradient(np.ones(1), 0, derivative, "float64", "x").symptom
     assert compare_gradient(np.ones(1) + 1e-7, 0, derivative, "float64", "x").symptom
+
+
+def test_the_length_of_a_sum_does_not_loosen_the_bound_of_its_gradient():
+    gradient = np.ones(20_000)
+    assert accepts(lambda x: x.sum(keepdims=True), gradient, gradient)
+    gradient[-1] = 1.01
+    assert not accepts(lambda x: x.sum(keepdims=True), np.ones(20_000), gradient)

@@ -118,3 +118,8 @@ def test_fingerprints_do_not_depend_on_the_seed(worker):
     one, other = (next(Judge(()).results(worker, [Job(case, "gradient", s)])) for s in (0, 1))
     assert one.message != other.message
     assert [f.fingerprint for f in one.findings] == [f.fingerprint for f in other.findings]
+
+
+def test_a_check_that_outlasts_the_timeout_is_no_hang_while_its_actions_end():
+    with Worker(timeout=5) as worker:
+        assert verdict(worker, planted.entry("slow", "dawdle"), "state").status == "passed"

@@ -145,7 +145,6 @@ DEFECTS = [
         operators=f"{_QUOTIENTS} _npi_mean {REAL_FUNCTIONS} {ROUNDINGS}",
         dtypes="bfloat16",
         when=lambda dtype=None: dtype is None,
-        builds=(V2,),
         effect=(
             Computes(dtype="float32", when=is_one_of(f"{_QUOTIENTS} _npi_mean")),
             # These have no bfloat16 kernel, so their dtype shows only in inference.
@@ -157,8 +156,9 @@ DEFECTS = [
         cure=Rewrite(in_float32),
         workaround="Compute in float32, and cast the result.",
         script="""
-            x = call("Cast", [1, 2], dtype="bfloat16")
-            assert call("_npi_mean", x, axis=()).dtype == x.dtype
+            x = mx.sym.amp_cast(mx.sym.var("x"), dtype=bfloat16([1]).dtype)
+            _, (dtype,), _ = x.as_np_ndarray().mean().infer_type(x="float32")
+            assert dtype != np.float32
         """,
     ),
     Defect(

@@ -173,8 +173,10 @@ DEFECTS = [
         "These have no bfloat16 kernel, and abort the process where they should raise: the code "
         "that words the error fails on that dtype.",
         severity=EDGE,
-        operators="gather_nd _npi_advanced_indexing_multiple InstanceNorm SoftmaxActivation",
+        operators="gather_nd _npi_advanced_indexing_multiple InstanceNorm SoftmaxActivation LRN",
         dtypes="bfloat16",
+        when=lambda scene, node: node.operator != "LRN" or "native" in scene.kernels,
+        aliases=("lrn-bfloat16-aborts",),
         effect=(
             Crashes("SIGABRT", at=BACKWARD, when=lambda node: node.operator in _GATHERS),
             Crashes("SIGABRT", when=lambda node: node.operator not in _GATHERS),

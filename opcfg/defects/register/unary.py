@@ -1,5 +1,6 @@
 """Defects of the functions of one element."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from opcfg.defects.effects import (
     Raises,
     Within,
 )
-from opcfg.defects.formulas import LARGEST32, ULP32, as_float32
+from opcfg.defects.formulas import LARGEST32, ULP32, as_float32, for_each
 from opcfg.defects.record import EDGE, PRECISION, V1, Defect
 from opcfg.defects.rewrites import in_float32
 from opcfg.defects.scene import Scene
@@ -97,6 +98,30 @@ def _digamma_error(data: Array) -> Array:
     """psi(x) is log(s) plus a series, with s below |x| + 11. In float32, rounding s moves the
     logarithm by up to an ulp of 1, and the logarithm itself is good to an ulp."""
     return ULP32 * (1 + np.log(np.abs(data) + 11))
+
+
+def _density_gradient_error(
+    node: Node,
+    right: Callable[..., Array],
+    head: Array,
+    sample: Array,
+    alpha: Array | None = None,
+    k: Array | None = None,
+    is_log: bool = False,
+) -> Array:
+    """digamma(x) is off by eps * (1 + log(s)), where s is x raised past 10 in steps of 1.
+
+    Each sample adds at most two of them, times its head gradient and its density.
+    """
+    shape = k if alpha is None else alpha
+    assert shape is not None
+    is_inverse = "generalized" in node.operator  # There k = 1 / alpha, so |dk / dalpha| = k^2.
+    shape = 1 / shape if is_inverse else shape
+    largest = 11 + shape.sum() + sample.max()
+    weights = np.abs(head if is_log else head * right())
+    rows = shape.ndim - node.operator.endswith("dirichlet")
+    total = for_each(weights.sum(tuple(range(rows, weights.ndim))), shape)
+    return 2 * epsilon("float32") * (1 + np.log(largest)) * total * (shape**2 if is_inverse else 1)
 
 
 DEFECTS = [
@@ -234,12 +259,13 @@ DEFECTS = [
     ),
     Defect(
         "digamma-in-float32",
-        "In float64, `digamma` and the gradients of `gamma` and `gammaln` have only float32's "
-        "precision and range.",
+        "In float64, `digamma` has only float32's precision and range, and so have the gradients "
+        "of `gamma`, of `gammaln` and of a density's shape parameter.",
         severity=PRECISION,
-        aliases=("gamma-gradient-in-float32",),
+        aliases=("gamma-gradient-in-float32", "density-gradient-in-float32"),
         source="src/operator/special_functions-inl.h: cephes::psi",
-        operators="digamma gamma gammaln",
+        operators="digamma gamma gammaln _random_pdf_gamma _random_pdf_dirichlet "
+        "_random_pdf_negative_binomial _random_pdf_generalized_negative_binomial",
         dtypes="float64",
         effect=(
             Within(_digamma_error, when=is_one_of("digamma")),
@@ -254,6 +280,7 @@ DEFECTS = [
                 lambda head, data: np.abs(head * scipy.special.gamma(data)) * _digamma_error(data),
                 when=is_one_of("gamma"),
             ),
+            GradientWithin(_density_gradient_error, of="alpha k"),
         ),
         script="""
             x = array(np.array([1.5]))
