@@ -34,6 +34,7 @@ def test_k_and_xdist(pytester):
 def test_a_crash_fails_one_item_and_lf_reruns_it(pytester):
     pytester.makepyfile(entries=ENTRIES)
     args = ["--opcfg", "crash/base", "--opcfg", "dot/plain", "--opcfg-check", "forward"]
+    args.append("--opcfg-no-known")
     ran = pytester.runpytest_subprocess(*args, "--opcfg-config", "entries.py")
     ran.assert_outcomes(passed=1, failed=1)
     ran.stdout.fnmatch_lines(["*SIGSEGV*", "*rerun: opcfg run crash/base*"])

@@ -23,13 +23,17 @@ class Plant:
 
 @dataclass(frozen=True)
 class Injection:
-    """`was_known`: without the fault the result is `known`, and not `passed`."""
+    """`was_known`: without the fault the result is `known`, and not `passed`.
+
+    `defects`: those that the result has with the fault.
+    """
 
     id: str
     check: str
     fault: str
     caught: bool
     was_known: bool
+    defects: tuple[str, ...]
 
 
 class Planter:

@@ -82,3 +82,7 @@ def for_each(parameter: Array, sample: Array) -> Array:
     """A distribution's parameter, repeated for each of its samples."""
     padded = parameter.reshape(parameter.shape + (1,) * (sample.ndim - parameter.ndim))
     return np.broadcast_to(padded, sample.shape)
+
+
+def in_zero_vector(got: Array, data: Array, axis: Any = None) -> Array:
+    return np.asarray(np.isnan(got) & ~data.any(axis, keepdims=True))

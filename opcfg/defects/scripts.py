@@ -1,8 +1,8 @@
 """The commonest kinds of reproduction. `call` is the text of the operator's arguments."""
 
 IMAGES = "x = np.sin(ramp(2, 32, 3, 5) * 500)\n"
-
 """The start of a script that needs whole blocks of channels."""
+
 SQUARE = "[[2, 0], [1, 3]]"
 
 
@@ -41,3 +41,7 @@ def writes(operator: str, call: str) -> str:
 
 def fuses_rightly(setup: str, net: str, arguments: str) -> str:
     return f"{setup}    same_when_fused({net}, {arguments})\n"
+
+
+def quantizes_rightly(net: str, arguments: str) -> str:
+    return f"net = {net}\nsimilar_in_int8(net, {arguments})"

@@ -73,8 +73,8 @@ def serve(parent: Connection) -> None:
     """Answers each batch with one message for each call that it ran, then an empty one."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
-        # MXNet would spend a second on scikit-learn, for a class that no check uses.
-        with _hidden("sklearn"):
+        # MXNet would spend half of its import on these, for helpers that no check uses.
+        with _hidden("sklearn"), _hidden("scipy.stats"):
             load_mxnet()
     except OpcfgError as error:
         parent.send(Raised(str(error)))

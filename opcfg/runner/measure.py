@@ -27,10 +27,8 @@ def audit(
         for verdict in judge.verdicts(worker, batch, plants):
             was_known = verdict.result.status is Status.KNOWN
             yield [
-                Injection(
-                    result.id, result.check, plant.fault, result.status.is_unexpected, was_known
-                )
-                for plant, result in verdict.planted.items()
+                Injection(r.id, r.check, plant.fault, r.status.is_unexpected, was_known, r.defects)
+                for plant, r in verdict.planted.items()
             ]
 
     return run_tasks([partial(task, batch) for batch in batches(jobs)], workers, timeout)

@@ -124,7 +124,8 @@ def shrink(worker: Worker, job: Job, finding: Finding, seconds: float) -> Failin
 
 def _found(worker: Worker, search: _Search) -> Failing | None:
     outcome = outlast(worker, search)
-    return outcome if isinstance(outcome, Failing) else None
+    # The job that comes back has been pickled, so its functions have forgotten their files.
+    return replace(outcome, job=search.job) if isinstance(outcome, Failing) else None
 
 
 def _among(failing: Failing, programs: Iterable[Program]) -> Iterator[_Search]:

@@ -1,31 +1,54 @@
-"""The whole default run, and what it must and must not find."""
+"""A sample of the default run, and what it must and must not find. `tools/run` does the whole."""
 
 import shlex
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
-from support import IS_MXNET1, RELEASE
+from support import IS_MXNET1, RELEASE, verdict
 
 import opcfg
-from opcfg.defects.register import REGISTER
+from opcfg.api import run_jobs
+from opcfg.defects.cures import FRESH_PROCESS
+from opcfg.defects.effects import Crashes
+from opcfg.defects.register import BY_NAME, REGISTER
 from opcfg.op_cfg.builtin_table import ATTENTION, FUSED, PLAIN
-from opcfg.runner.jobs import Job, plan
+from opcfg.runner.jobs import in_shard, plan
 from opcfg.runner.measure import audit
 from opcfg.runner.verdicts import Judge
 from opcfg.runner.worker import Worker
 
 pytestmark = pytest.mark.xdist_group("catalog")
 
+ROWS = Path(__file__).with_name("witnesses.tsv").read_text().splitlines()
+WITNESSES = {tuple(row.split("\t")[1:]) for row in ROWS}
+
 
 @pytest.fixture(scope="module")
-def report():
-    cases = list(opcfg.builtin().cases())
-    plain = opcfg.run(case for case in cases if not case.memory)
+def jobs():
+    """Each defect's witnesses, each entry's first case, each declared fusion, and a 24th of all."""
+    everything = plan(opcfg.builtin().cases())
+    assert {(job.case.id, job.check) for job in everything} >= WITNESSES
+    firsts = {job.case.entry: job.case.id for job in reversed(everything)}
+    sampled = {job.case.id for job in in_shard(everything, 1, 24)}
+    return [
+        job
+        for job in everything
+        if (job.case.id, job.check) in WITNESSES
+        or job.case.id in sampled
+        or (job.case.id == firsts[job.case.entry] and job.check in ("forward", "gradient"))
+        or (job.check == "fusion" and job.case.relatives)
+    ]
+
+
+@pytest.fixture(scope="module")
+def report(jobs):
+    plain = run_jobs([job for job in jobs if not job.case.memory], 0, None, 120, known=True)
     with pytest.MonkeyPatch.context() as patch:
         # The CPU decides which layout a convolution leaves, and so which defects it can show.
         patch.setenv("DNNL_MAX_CPU_ISA", "AVX2")
-        laid_out = opcfg.run(case for case in cases if case.memory)
+        laid_out = run_jobs([job for job in jobs if job.case.memory], 0, None, 120, known=True)
     return replace(plain, results=plain.results + laid_out.results)
 
 
@@ -44,7 +67,7 @@ def test_most_results_are_passes(report):
     assert counts["passed"] > 0.75 * len(report.results)
 
 
-def test_the_default_run_meets_most_defects_of_the_build(report):
+def test_the_sample_meets_most_defects_of_the_build(report):
     met = {name for result in report.results for name in result.defects}
     due = {defect.name for defect in REGISTER if RELEASE in defect.builds and not defect.cpu}
     assert len(due - met) < 0.1 * len(due), due - met
@@ -56,37 +79,49 @@ def test_inputs_in_onednns_layout_meet_their_defects(report):
     assert due <= met
 
 
-def test_each_cure_removes_its_defect_from_a_case_that_has_it(report, monkeypatch):
-    monkeypatch.setenv("DNNL_MAX_CPU_ISA", "AVX2")
-    own = {name: result for result in report.results[::-1] for name in result.defects}
+def plainest(report, jobs):
+    """For each defect, the job that meets it with the fewest others."""
+    by_key = {(job.case.id, job.check): job for job in jobs}
+    results = sorted(report.results, key=lambda r: (len(r.defects), len(r.id)), reverse=True)
+    return {name: by_key[r.id, r.check] for r in results for name in r.defects}
+
+
+def test_each_cure_removes_its_defect_from_a_case_that_has_it(report, jobs, monkeypatch):
     judge, left = Judge(REGISTER), {}
-    with Worker() as worker:
-        for defect in (
-            d for d in REGISTER if d.cure and d.name in own and judge.is_present(worker, d)
-        ):
-            job = Job(opcfg.builtin().case(own[defect.name].id), own[defect.name].check)
-            left[defect.name, job.case.id] = judge.left_by_cure(worker, job, defect)
-    assert len(left) > 50
+    curable = [(BY_NAME[name], job) for name, job in plainest(report, jobs).items()]
+    # A fresh process is no cure to try, since such a defect does not show in one.
+    curable = [(defect, job) for defect, job in curable if defect.cure not in (None, FRESH_PROCESS)]
+    for is_laid_out in (False, True):
+        if is_laid_out:
+            monkeypatch.setenv("DNNL_MAX_CPU_ISA", "AVX2")
+        with Worker(120) as worker:
+            for defect, job in curable:
+                if is_laid_out == bool(job.case.memory):
+                    left[defect.name, job.case.id] = judge.left_by_cure(worker, job, defect)
+    assert len(left) > 100
     assert {key: wrong for key, wrong in left.items() if wrong} == {}
 
 
-def test_garbage_a_crash_or_an_exception_is_unexpected_in_known_and_passed_results(report):
-    """A result for each defect, and a spread of those that pass."""
-    plain = [result for result in report.results if result.status in ("passed", "known")]
-    chosen = [*{name: r for r in plain for name in r.defects}.values(), *plain[::199]]
-    wanted = {(result.id, result.check) for result in chosen}
-    jobs = [job for job in plan(opcfg.builtin().cases()) if (job.case.id, job.check) in wanted]
-    planted = [
-        one for ones in audit(jobs, ["garbage", "crash", "exception"], None, 30) for one in ones
-    ]
+def test_garbage_a_crash_or_an_exception_is_unexpected_in_known_and_passed_results(report, jobs):
+    """A result for each defect, and a spread of the others."""
+    chosen = {(j.case.id, j.check) for j in (*plainest(report, jobs).values(), *jobs[::29])}
+    wanted = [job for job in jobs if (job.case.id, job.check) in chosen]
+    faults = ["garbage", "crash", "exception"]
+    planted = [one for ones in audit(wanted, faults, None, 120) for one in ones]
     assert sum(one.was_known for one in planted) > 400
-    assert [one for one in planted if not one.caught] == []
+    assert [one for one in planted if not (one.caught or is_the_defects_own_effect(one))] == []
 
 
-def test_both_kinds_of_kernel_really_run(report):
-    kernels = {r.id: r.kernel for r in report.results if r.check == "forward"}
-    assert kernels["Convolution/image/num_filter=17"] == "onednn"
-    assert kernels["Convolution/image/num_filter=17/native"] == "native"
+def is_the_defects_own_effect(planted):
+    effects = [effect for name in planted.defects for effect in BY_NAME[name].effects]
+    return planted.fault == "crash" and any(
+        isinstance(effect, Crashes) and "SIGSEGV" in effect.signals for effect in effects
+    )
+
+
+def test_both_kinds_of_kernel_really_run(worker):
+    assert verdict(worker, "Convolution/image/num_filter=17").kernel == "onednn"
+    assert verdict(worker, "Convolution/image/num_filter=17/native").kernel == "native"
 
 
 def test_every_fusion_is_proved_by_a_passing_case(report):

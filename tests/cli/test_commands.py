@@ -67,7 +67,7 @@ def test_known_defects_fail_only_on_request():
 
 
 def test_defects_lists_those_of_an_operator():
-    assert cli("defects", "clip").stdout.startswith("clip-ignores-add (")
+    assert "\nclip-ignores-add (edge" in cli("defects", "clip").stdout
 
 
 @pytest.mark.parametrize(

@@ -44,9 +44,8 @@ def test_records_are_filed_by_the_family_of_their_first_operator():
         for defect in defects:
             passes = {"quantizer"} if defect.int8 else {"fusions", "attention_fusions"}
             is_of_a_pass = defect.int8 or defect.fused
-            assert family in (passes if is_of_a_pass else homes[defect.operators.split()[0]]), (
-                defect.name
-            )
+            due = passes if is_of_a_pass else homes[defect.operators.split()[0]]
+            assert family in due, defect.name
 
 
 def test_a_printed_reproduction_stands_alone():

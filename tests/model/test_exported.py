@@ -52,9 +52,10 @@ def test_check_blames_a_crash_on_its_layer(tmp_path):
     report = export(tmp_path, layers, nothing=np.ones((0, 3))).check(shapes=[2])
     assert [(r.id, r.status) for r in report.results] == [
         ("a", "passed"),
-        ("b", "crashed"),
+        ("b", "known"),
         ("c", "unsupported"),
     ]
+    assert [finding.symptom for finding in report.results[1].findings] == ["crash"]
 
 
 def test_check_finds_a_wrong_fusion_without_parameters_or_data(tmp_path):

@@ -13,10 +13,10 @@ def expected(values, dtype="float32", allowed=0.01):
 @pytest.mark.parametrize(
     ("got", "right", "symptom"),
     [
-        (np.float32([1, 2.005]), expected([1, 2]), ""),
-        (np.float32([np.nan, -np.inf]), expected([np.nan, -np.inf]), ""),
-        (np.float32([np.inf]), expected([1e39]), ""),
-        (np.float32([7, np.nan]), expected([1, 2], allowed=np.inf), ""),
+        (np.float32([1, 2.005]), expected([1, 2]), None),
+        (np.float32([np.nan, -np.inf]), expected([np.nan, -np.inf]), None),
+        (np.float32([np.inf]), expected([1e39]), None),
+        (np.float32([7, np.nan]), expected([1, 2], allowed=np.inf), None),
         (np.float32([1, 2.02]), expected([1, 2]), "value"),
         (np.float32([3e38]), expected([np.inf]), "value"),
         (np.float32([0]), expected([np.nan]), "lost-nan"),

@@ -14,7 +14,10 @@ STORED = Report.load(SAMPLE)
 
 def test_the_stored_report_opens_whole(tmp_path):
     STORED.save(tmp_path / "r.json")
-    assert json.loads((tmp_path / "r.json").read_text()) == json.loads(SAMPLE.read_text())
+    saved = json.loads((tmp_path / "r.json").read_text())
+    for finding in (finding for result in saved["results"] for finding in result["findings"]):
+        assert (finding.pop("fingerprint"), finding.pop("defects")) == ("", [])
+    assert saved == json.loads(SAMPLE.read_text())
 
 
 @pytest.mark.parametrize(

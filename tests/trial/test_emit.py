@@ -19,7 +19,7 @@ from opcfg.trial.finding import Finding, Part, Value
 from opcfg.trial.source import EntryCode
 
 
-def scripts(case, check):
+def scripts(case, check, code):
     """For each action, a script that holds MXNet to an element that the action really gave."""
     with Trace() as trace:
         plan = plan_check(Subject(case, 0), check)
@@ -36,7 +36,7 @@ def scripts(case, check):
             last = tuple(size - 1 for size in array.shape)
             evidence = Evidence(last, widen(array)[last].item(), 1e-4)
             finding = replace(finding, symptom=Symptom.VALUE, value=value, evidence=evidence)
-        printed.append(write_script(case.id, step, finding, EntryCode.of(case)))
+        printed.append(write_script(case.id, step, finding, code))
     return printed
 
 
@@ -63,7 +63,7 @@ def scripts(case, check):
 def test_a_script_gives_what_its_program_gave(worker, case_id, check):
     case = next(opcfg.builtin().cases(case_id))
     environment = Job(case, check).environment
-    printed = worker.value_of(partial(scripts, case, check), environment)
+    printed = worker.value_of(partial(scripts, case, check, EntryCode.of(case)), environment)
     assert printed
     for script in printed:
         assert "opcfg." not in script

@@ -1,7 +1,5 @@
 """Defects of the functions of two elements, most of which their scalar forms share."""
 
-from typing import Any
-
 import numpy as np
 
 from opcfg.catalog.casts import cast
@@ -129,10 +127,6 @@ def _with_equal_shapes(node: Node, scene: Scene) -> Term:
     else:
         widened = [op("broadcast_to", x, shape=full) for x in operands]
     return same(node, **dict(zip(node.inputs, widened, strict=True)))
-
-
-def _in_zero_vector(got: Array, data: Array, axis: Any = None) -> Array:
-    return np.asarray(np.isnan(got) & ~data.any(axis, keepdims=True))
 
 
 DEFECTS = [
@@ -318,28 +312,6 @@ DEFECTS = [
         script=has_gradient("_hypot", "[0], [0]", "[0]"),
     ),
     Defect(
-        "norm-gradient-at-zero",
-        "The gradient of the 2-norm of a vector of zeros is NaN.",
-        severity=EDGE,
-        source="src/operator/tensor/broadcast_reduce_op.h: LpNormGradCompute",
-        operators="norm",
-        when=lambda right, ord=2: ord == 2 and (right() == 0).any(),
-        effect=GradientOnlyAt(_in_zero_vector),
-        debatable="There is a kink there, but the 1-norm gives 0 at its own.",
-        script=has_gradient("norm", "[0, 0]", "[0, 0]"),
-    ),
-    Defect(
-        "numpy-norm-gradient-at-zero",
-        "The gradient of `linalg.norm` of a vector of zeros is NaN, for orders above 1.",
-        severity=EDGE,
-        source="src/operator/numpy/linalg/np_norm-inl.h: nrmlp_grad",
-        operators="_npi_norm",
-        when=lambda right, axis, ord=2: len(axis) == 1 and ord > 1 and not np.all(right()),
-        effect=GradientOnlyAt(_in_zero_vector),
-        debatable="There is a kink there, but the 1-norm gives 0 at its own.",
-        script=has_gradient("_npi_norm", "[0, 0], ord=2, axis=(0,), flag=-1", "[0, 0]"),
-    ),
-    Defect(
         "sparse-column-broadcast",
         "A CSR column is not broadcast along the rows of a dense operand. The product is wrong in "
         "its first column, and 0 in the others.",
@@ -413,5 +385,19 @@ DEFECTS = [
         "_npi_mod _npi_fmod _npi_power _npi_fmax _npi_fmin _npi_copysign _npi_arctan2 _npi_hypot "
         "_npi_logaddexp _npi_ldexp",
         script=writes("broadcast_mul", 'np.ones((0, 2), "f"), [[1, 1]]'),
+    ),
+    Defect(
+        "power-gradient-at-zero",
+        "At a base of 0 the gradient is NaN, even where it is plainly 0, as for `x ** 0`.",
+        severity=EDGE,
+        source="src/operator/mshadow_op.h: power_grad, power_rgrad, rpower_grad",
+        operators=POWERS,
+        when=of_pair(lambda a: (a == 0).any()),
+        effect=GradientOnlyAt(
+            of_pair(
+                lambda a, b, got: np.isnan(got) & (summed_to(got.shape, (a == 0) & (b >= 0)) > 0)
+            )
+        ),
+        script=has_gradient("_power_scalar", "[0], scalar=0", "[0]"),
     ),
 ]

@@ -1,14 +1,18 @@
-"""Defects of the quantized layers when they are called directly."""
+"""Defects of the quantized layers, whether they are called directly or by the quantizer."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from opcfg.defects.cures import LEAVE_IN_FLOAT
 from opcfg.defects.effects import Computes, Crashes, Raises
+from opcfg.defects.passes.int8 import convolution_of
 from opcfg.defects.record import EDGE, SERIOUS, V1, Defect
-from opcfg.defects.scripts import runs
-from opcfg.graph.program import WriteInto
+from opcfg.defects.scripts import quantizes_rightly, runs
+from opcfg.graph.graph import Graph, Node
+from opcfg.graph.program import Moment, WriteInto
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import Between
 
@@ -36,6 +40,23 @@ def _range_of_signed_data(
     least, most = top * (1 - 4 * 2.0**-24), top * (1 + 4 * 2.0**-24)  # four float32 roundings
     return right()[0], Between(-most, -least), Between(least, most)
 
+
+def _is_own_kernel(graph: Graph, node: Node, moment: Moment) -> bool:
+    """Whether a BatchNorm runs as `_contrib_quantized_batch_norm`."""
+    if node.operator != "BatchNorm":
+        return True
+    return bool(moment.int8) and not convolution_of(graph, node.input("data"))
+
+
+def _quantizes_batch_norm(attributes: str) -> str:
+    net = f'mx.sym.BatchNorm(mx.sym.var("data"), {attributes}, name="bn")'
+    return quantizes_rightly(net, "data=(2, 16, 5, 4)")
+
+
+_BATCH_NORMS = "_contrib_quantized_batch_norm BatchNorm"
+_BATCH_NORM_KERNEL = (
+    "src/operator/quantization/dnnl/dnnl_quantized_batch_norm.cc: DNNLQuantizedBatchNormForward"
+)
 
 DEFECTS = [
     Defect(
@@ -111,5 +132,52 @@ DEFECTS = [
             "np.ones((1, 1, 4), np.uint8), ramp(160), *[ramp(1, 1, 4)] * 2, [63], [64], "
             'mode="lstm", state_size=4, num_layers=1',
         ),
+    ),
+    Defect(
+        "int8-batchnorm-ignores-fix-gamma",
+        "The quantized kernel multiplies by gamma although `fix_gamma` is set.",
+        severity=EDGE,
+        operators=_BATCH_NORMS,
+        when=_is_own_kernel,
+        effect=Computes(given={"fix_gamma": False}, when=lambda fix_gamma=True: fix_gamma),
+        source=_BATCH_NORM_KERNEL,
+        cure=LEAVE_IN_FLOAT,
+        workaround="Exclude the layer, or store ones as gamma.",
+        script=_quantizes_batch_norm("fix_gamma=True"),
+    ),
+    Defect(
+        "int8-batchnorm-axis",
+        "The quantized kernel normalizes along axis 1 whatever `axis` is, and raises if the two "
+        "differ in size.",
+        severity=EDGE,
+        operators=_BATCH_NORMS,
+        when=_is_own_kernel,
+        effect=(
+            Computes(
+                given={"axis": 1},
+                when=lambda data, axis: axis % data.ndim != 1 and data.shape[axis] == data.shape[1],
+            ),
+            Raises(
+                r"get_size\(\) == channel_count",
+                when=lambda data, axis: data.shape[axis] != data.shape[1],
+            ),
+        ),
+        source=_BATCH_NORM_KERNEL,
+        cure=LEAVE_IN_FLOAT,
+        workaround="Exclude the layer.",
+        script=_quantizes_batch_norm("fix_gamma=False, axis=2"),
+    ),
+    Defect(
+        "int8-batchnorm-eps-twice",
+        "The quantized kernel folds `eps` into gamma and then applies it again, which divides the "
+        "data by sqrt(1 + eps).",
+        severity=EDGE,
+        operators=_BATCH_NORMS,
+        when=_is_own_kernel,
+        effect=Computes(lambda right, data, eps=1e-3: right(data=data / math.sqrt(1 + eps))),
+        source=_BATCH_NORM_KERNEL,
+        workaround="Add `eps` to the stored moving variance, and set it to 0.",
+        aliases=("quantized-batchnorm-eps-twice",),
+        script=_quantizes_batch_norm("fix_gamma=False, eps=1"),
     ),
 ]

@@ -13,8 +13,10 @@ from opcfg.defects.effects import (
     ComputesGradient,
     Corrupts,
     Garbage,
+    GradientOnlyAt,
     Raises,
 )
+from opcfg.defects.formulas import in_zero_vector
 from opcfg.defects.record import EDGE, SERIOUS, V1, Defect
 from opcfg.defects.rewrites import COPY_FIRST, through_copies
 from opcfg.defects.scene import Scene
@@ -215,5 +217,16 @@ DEFECTS = [
             for size in np.repeat(range(2, 60), 4):  # Growing, so that scratch memory keeps moving.
                 adds_gradients("_linalg_det", np.eye(size, dtype="f") + ramp(size, size) / size)
         """,
+    ),
+    Defect(
+        "numpy-norm-gradient-at-zero",
+        "The gradient of `linalg.norm` of a vector of zeros is NaN, for orders above 1.",
+        severity=EDGE,
+        source="src/operator/numpy/linalg/np_norm-inl.h: nrmlp_grad",
+        operators="_npi_norm",
+        when=lambda right, axis, ord=2: len(axis) == 1 and ord > 1 and not np.all(right()),
+        effect=GradientOnlyAt(in_zero_vector),
+        debatable="There is a kink there, but the 1-norm gives 0 at its own.",
+        script=has_gradient("_npi_norm", "[0, 0], ord=2, axis=(0,), flag=-1", "[0, 0]"),
     ),
 ]

@@ -29,6 +29,7 @@ from opcfg.defects.passes.int8 import (
 )
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.scene import Scene
+from opcfg.defects.scripts import quantizes_rightly
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.program import Call, Moment, Quantize, TapConversions
 from opcfg.numerics.arrays import Array
@@ -87,13 +88,6 @@ def _scaled_by_group(scene: Scene, node: Node, right: Right, num_group: int) -> 
     is_signed = not is_unsigned(scene, node.input("data"))
     half = 0.5 if is_signed and cpu_saturates() and (is_direct or uses_avx512()) else 1
     return right(weight=to_integers(weight, used * half) / (own * half * factor))
-
-
-def _is_own_kernel(graph: Graph, node: Node, moment: Moment) -> bool:
-    """Whether a BatchNorm runs as `_contrib_quantized_batch_norm`."""
-    if node.operator != "BatchNorm":
-        return True
-    return bool(moment.int8) and not convolution_of(graph, node.input("data"))
 
 
 def _addend(node: Node, graph: Graph, layer_of: Callable[..., Node | None]) -> Source | None:
@@ -231,10 +225,6 @@ def _shares_requantize(graph: Graph, node: Node, moment: Moment) -> bool:
     return times_returned(graph, node) > 1 or (node.release == 1 and kinds == {True, False})
 
 
-def _similar(net: str, how: str) -> str:
-    return f"net = {net}\nsimilar_in_int8(net, {how})"
-
-
 _DATA = 'mx.sym.var("data")'
 _DENSE = f'mx.sym.FullyConnected({_DATA}, num_hidden=8, name="fc")'
 _CONV = f'mx.sym.Convolution({_DATA}, kernel=(1, 1), num_filter=16, name="conv")'
@@ -242,10 +232,6 @@ _CONV_SUM = f'mx.sym.elemwise_add({_CONV}, mx.sym.var("data1"))'
 _IMAGE = "data=(2, 16, 5, 4)"
 _UNCALIBRATED = 'calibrate=False, dtype="int8"'
 
-_BATCH_NORMS = "BatchNorm _contrib_quantized_batch_norm"
-_BATCH_NORM_KERNEL = (
-    "src/operator/quantization/dnnl/dnnl_quantized_batch_norm.cc: DNNLQuantizedBatchNormForward"
-)
 _DENSE_KERNEL = "src/operator/subgraph/dnnl/dnnl_fc.cc: SgDNNLFCOp::Forward"
 _CONV_KERNEL_1 = "src/operator/subgraph/mkldnn/mkldnn_conv.cc: SgMKLDNNConvOperator::Forward"
 _PASS = "src/operator/quantization/quantize_graph_pass.cc: QuantizeGraph"
@@ -262,7 +248,7 @@ DEFECTS = [
         effect=(Crashes("SIGSEGV", at=(Call, TapConversions)), Raises("Type inconsistent")),
         cure=LEAVE_IN_FLOAT,
         workaround="Calibrate, or exclude the layer.",
-        script=_similar(
+        script=quantizes_rightly(
             _DENSE, f'data=(4, 8), {_UNCALIBRATED}, quantize_granularity="channel-wise"'
         ),
     ),
@@ -278,7 +264,7 @@ DEFECTS = [
         source=_DENSE_KERNEL,
         cure=Setting(variables=_DYNAMIC_PARAMS),
         workaround="Set MXNET_ONEDNN_QFC_DYNAMIC_PARAMS=1 (MKLDNN on 1.9.1).",
-        script=_similar(_DENSE, f"data=(4, 8), {_UNCALIBRATED}, scales=(1, 6)"),
+        script=quantizes_rightly(_DENSE, f"data=(4, 8), {_UNCALIBRATED}, scales=(1, 6)"),
     ),
     Defect(
         "int8-activation-on-raw-sums",
@@ -298,7 +284,7 @@ DEFECTS = [
         cure=LEAVE_IN_FLOAT,
         workaround="Calibrate, or exclude the layer.",
         aliases=("int8-clip-on-raw-sums", "int8-curve-on-raw-sums"),
-        script=_similar(f"mx.sym.clip({_DENSE}, 0, 6)", f"data=(4, 8), {_UNCALIBRATED}"),
+        script=quantizes_rightly(f"mx.sym.clip({_DENSE}, 0, 6)", f"data=(4, 8), {_UNCALIBRATED}"),
     ),
     Defect(
         "int8-conv-drops-clip",
@@ -313,7 +299,9 @@ DEFECTS = [
         builds=(V1,),
         cure=LEAVE_IN_FLOAT,
         workaround="Calibrate, or exclude the layer.",
-        script=_similar(f"mx.sym.relu(-mx.sym.clip({_CONV}, 0, 6))", f"{_IMAGE}, {_UNCALIBRATED}"),
+        script=quantizes_rightly(
+            f"mx.sym.relu(-mx.sym.clip({_CONV}, 0, 6))", f"{_IMAGE}, {_UNCALIBRATED}"
+        ),
     ),
     Defect(
         "int8-dense-sum-unsigned-addend",
@@ -330,7 +318,7 @@ DEFECTS = [
         builds=(V2,),
         cure=LEAVE_IN_FLOAT,
         workaround="Exclude the sum.",
-        script=_similar(
+        script=quantizes_rightly(
             f'mx.sym.elemwise_add({_DENSE}, mx.sym.var("data1"))', 'data=(4, 8), unsigned=["data1"]'
         ),
     ),
@@ -385,57 +373,10 @@ DEFECTS = [
         source="src/operator/subgraph/dnnl/dnnl_common.h: ConvertWeightBias2DNNL",
         cure=LEAVE_IN_FLOAT,
         workaround=f"{_EXCLUDE} Depthwise convolutions with one filter for each channel are right.",
-        script=_similar(
+        script=quantizes_rightly(
             f'mx.sym.Convolution({_DATA}, kernel=(3, 3), num_filter=16, num_group=2, name="c")',
             "data=(2, 6, 5, 4)",
         ),
-    ),
-    Defect(
-        "int8-batchnorm-ignores-fix-gamma",
-        "The quantized kernel multiplies by gamma although `fix_gamma` is set.",
-        severity=EDGE,
-        operators=_BATCH_NORMS,
-        when=_is_own_kernel,
-        effect=Computes(given={"fix_gamma": False}, when=lambda fix_gamma=True: fix_gamma),
-        source=_BATCH_NORM_KERNEL,
-        cure=LEAVE_IN_FLOAT,
-        workaround="Exclude the layer, or store ones as gamma.",
-        script=_similar(f'mx.sym.BatchNorm({_DATA}, fix_gamma=True, name="bn")', _IMAGE),
-    ),
-    Defect(
-        "int8-batchnorm-axis",
-        "The quantized kernel normalizes along axis 1 whatever `axis` is, and raises if the two "
-        "differ in size.",
-        severity=EDGE,
-        operators=_BATCH_NORMS,
-        when=_is_own_kernel,
-        effect=(
-            Computes(
-                given={"axis": 1},
-                when=lambda data, axis: axis % data.ndim != 1 and data.shape[axis] == data.shape[1],
-            ),
-            Raises(
-                r"get_size\(\) == channel_count",
-                when=lambda data, axis: data.shape[axis] != data.shape[1],
-            ),
-        ),
-        source=_BATCH_NORM_KERNEL,
-        cure=LEAVE_IN_FLOAT,
-        workaround=_EXCLUDE,
-        script=_similar(f'mx.sym.BatchNorm({_DATA}, fix_gamma=False, axis=2, name="bn")', _IMAGE),
-    ),
-    Defect(
-        "int8-batchnorm-eps-twice",
-        "The quantized kernel folds `eps` into gamma and then applies it again, which divides the "
-        "data by sqrt(1 + eps).",
-        severity=EDGE,
-        operators=_BATCH_NORMS,
-        when=_is_own_kernel,
-        effect=Computes(lambda right, data, eps=1e-3: right(data=data / math.sqrt(1 + eps))),
-        source=_BATCH_NORM_KERNEL,
-        workaround="Add `eps` to the stored moving variance, and set it to 0.",
-        aliases=("quantized-batchnorm-eps-twice",),
-        script=_similar(f'mx.sym.BatchNorm({_DATA}, fix_gamma=False, eps=1, name="bn")', _IMAGE),
     ),
     Defect(
         "int8-batchnorm-statistics",
@@ -449,7 +390,7 @@ DEFECTS = [
         source=_PASS,
         cure=LEAVE_IN_FLOAT,
         workaround=_EXCLUDE,
-        script=_similar(
+        script=quantizes_rightly(
             f'mx.sym.BatchNorm({_DATA}, fix_gamma=False, output_mean_var=True, name="bn")', _IMAGE
         ),
     ),
@@ -469,7 +410,9 @@ DEFECTS = [
         source="src/operator/quantization/quantized_pooling.cc: FQuantizedOp of Pooling",
         cure=LEAVE_IN_FLOAT,
         workaround=_EXCLUDE,
-        script=_similar(f'mx.sym.Pooling({_DATA}, kernel=(2, 2), pool_type="sum")', _IMAGE),
+        script=quantizes_rightly(
+            f'mx.sym.Pooling({_DATA}, kernel=(2, 2), pool_type="sum")', _IMAGE
+        ),
     ),
     Defect(
         "int8-average-of-overhang",
@@ -487,7 +430,7 @@ DEFECTS = [
         source="src/operator/quantization/quantized_pooling.cc: QuantizedPoolingStorageType",
         cure=LEAVE_IN_FLOAT,
         workaround=_EXCLUDE,
-        script=_similar(
+        script=quantizes_rightly(
             f'mx.sym.Pooling({_DATA}, kernel=(2, 2), stride=(2, 2), pool_type="avg", '
             'pooling_convention="full")',
             _IMAGE,
@@ -505,7 +448,7 @@ DEFECTS = [
         builds=(V2,),
         cure=LEAVE_IN_FLOAT,
         workaround="Exclude the layer, or use `quantized_dtype='int8'`.",
-        script=_similar(
+        script=quantizes_rightly(
             f'mx.sym.batch_dot({_DATA}, mx.sym.var("data1"))',
             'data=(2, 3, 4), data1=(2, 4, 5), unsigned=["data1"]',
         ),
@@ -559,7 +502,7 @@ DEFECTS = [
         source="src/operator/quantization/quantized_elemwise_mul.cc: QuantizedElemwiseMulOpType",
         cure=LEAVE_IN_FLOAT,
         workaround="Exclude the layer, or use `quantized_dtype='int8'`.",
-        script=_similar(
+        script=quantizes_rightly(
             f'mx.sym.elemwise_mul({_DATA}, mx.sym.var("data1"))', 'data=(4, 8), unsigned=["data1"]'
         ),
     ),
@@ -581,7 +524,7 @@ DEFECTS = [
         source="src/operator/quantization/quantized_activation.cc: QuantizedActivationType",
         cure=LEAVE_IN_FLOAT,
         workaround="Exclude the ReLU.",
-        script=_similar(
+        script=quantizes_rightly(
             f'mx.sym.Activation(mx.sym.Pooling({_DATA}, kernel=(1, 1)), act_type="relu")',
             f'{_IMAGE}, unsigned=["data"], calibrate=False, dtype="uint8"',
         ),
@@ -610,7 +553,7 @@ DEFECTS = [
         workaround="Exclude the layer, or set MXNET_DISABLE_MKLDNN_FUSE_CONV_SUM=1 before "
         "importing MXNet.",
         aliases=("int8-conv-sum-signed-addend", "int8-conv-sum-unsigned-addend"),
-        script=_similar(f'mx.sym.Activation({_CONV_SUM}, act_type="relu")', _IMAGE),
+        script=quantizes_rightly(f'mx.sym.Activation({_CONV_SUM}, act_type="relu")', _IMAGE),
     ),
     Defect(
         "int8-conv-sum-activation",
@@ -627,7 +570,7 @@ DEFECTS = [
         cure=LEAVE_IN_FLOAT,
         workaround="Exclude the layer, or set MXNET_DISABLE_MKLDNN_FUSE_CONV_SUM=1 before "
         "importing MXNet.",
-        script=_similar(f'mx.sym.LeakyReLU({_CONV_SUM}, act_type="gelu")', _IMAGE),
+        script=quantizes_rightly(f'mx.sym.LeakyReLU({_CONV_SUM}, act_type="gelu")', _IMAGE),
     ),
     Defect(
         "int8-attention-types",
@@ -643,7 +586,7 @@ DEFECTS = [
         cure=LEAVE_IN_FLOAT,
         workaround="Exclude the layer, or calibrate with `quantized_dtype='auto'` on weights from "
         "a softmax.",
-        script=_similar(
+        script=quantizes_rightly(
             f'mx.sym.contrib.interleaved_matmul_selfatt_valatt({_DATA}, mx.sym.var("data1"), '
             "heads=2)",
             "data=(4, 1, 12), data1=(2, 4, 4)",

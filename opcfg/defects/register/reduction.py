@@ -14,10 +14,11 @@ from opcfg.defects.effects import (
     Computes,
     ComputesGradient,
     Crashes,
+    GradientOnlyAt,
     OnlyAt,
     Raises,
 )
-from opcfg.defects.formulas import rounded
+from opcfg.defects.formulas import in_zero_vector, rounded
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
 from opcfg.defects.scene import Scene
@@ -329,5 +330,16 @@ DEFECTS = [
             x = np.sin(ramp(2, 32, 3, 5) * 500)
             call("_npi_sum", blocked(x), axis=(-1,))
         """,
+    ),
+    Defect(
+        "norm-gradient-at-zero",
+        "The gradient of the 2-norm of a vector of zeros is NaN.",
+        severity=EDGE,
+        source="src/operator/tensor/broadcast_reduce_op.h: LpNormGradCompute",
+        operators="norm",
+        when=lambda right, ord=2: ord == 2 and (right() == 0).any(),
+        effect=GradientOnlyAt(in_zero_vector),
+        debatable="There is a kink there, but the 1-norm gives 0 at its own.",
+        script=has_gradient("norm", "[0, 0]", "[0, 0]"),
     ),
 ]

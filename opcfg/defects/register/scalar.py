@@ -1,13 +1,10 @@
 """Defects of the functions of an element and a number."""
 
-import numpy as np
-
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import ComputesGradient, GradientOnlyAt, Raises
-from opcfg.defects.formulas import filled_like, of_pair, summed_to
-from opcfg.defects.record import EDGE, SERIOUS, V2, Defect
+from opcfg.defects.effects import ComputesGradient, Raises
+from opcfg.defects.formulas import filled_like
+from opcfg.defects.record import SERIOUS, V2, Defect
 from opcfg.defects.scripts import has_gradient, runs_backward
-from opcfg.defects.templates import POWERS
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import Call
 from opcfg.graph.terms import Term, op
@@ -36,20 +33,6 @@ DEFECTS = [
         cure=Rewrite(_with_array),
         workaround="Pass the number as an array.",
         script=has_gradient("_npi_rarctan2_scalar", "[1], scalar=2", "[-0.4]"),
-    ),
-    Defect(
-        "power-gradient-at-zero",
-        "At a base of 0 the gradient is NaN, even where it is plainly 0, as for `x ** 0`.",
-        severity=EDGE,
-        source="src/operator/mshadow_op.h: power_grad, power_rgrad, rpower_grad",
-        operators=POWERS,
-        when=of_pair(lambda a: (a == 0).any()),
-        effect=GradientOnlyAt(
-            of_pair(
-                lambda a, b, got: np.isnan(got) & (summed_to(got.shape, (a == 0) & (b >= 0)) > 0)
-            )
-        ),
-        script=has_gradient("_power_scalar", "[0], scalar=0", "[0]"),
     ),
     Defect(
         "copysign-scalar-in-block",

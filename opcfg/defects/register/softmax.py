@@ -33,7 +33,20 @@ _LOG_ERROR = 2.0**-18
 """oneDNN's vector logarithm, a table and a short polynomial, is good to 18 bits after the point."""
 
 
-def _has_blocked_rows(scene: Scene, node: Node, data: Array, axis: int = -1) -> bool:
+def _has_blocked_rows(
+    scene: Scene,
+    node: Node,
+    data: Array,
+    axis: int = -1,
+    temperature: float | None = None,
+    dtype: str | None = None,
+    use_length: bool = False,
+) -> bool:
+    """Whether oneDNN's kernel takes the node, and may get its data in blocks of channels."""
+    takes_temperature = node.release == 2 and node.operator != "log_softmax"
+    is_native = use_length or dtype not in (None, "float32")
+    if is_native or (temperature is not None and not takes_temperature):
+        return False
     return axis in (-1, data.ndim - 1) and may_be_blocked(scene, node.input("data"))
 
 
