@@ -18,7 +18,7 @@ from opcfg.defects.register import REGISTER
 from opcfg.graph.graph import Graph
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.compare import compare_all
-from opcfg.numerics.reference import Expected, expect, in_canonical_form
+from opcfg.numerics.expected import Expected, expect, in_canonical_form
 from opcfg.report.report import Report
 from opcfg.runner.jobs import Job, batches, plan
 from opcfg.runner.pool import Task, run_tasks

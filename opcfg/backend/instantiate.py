@@ -14,7 +14,7 @@ from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.terms import body_graph
 from opcfg.numerics import fills
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.reference import expect_everywhere
+from opcfg.numerics.expected import expect_everywhere
 from opcfg.spec.args import DROP, Body, Derived, Link, is_input, parameters
 from opcfg.spec.case import SINGLE, Case, CaseNode
 from opcfg.spec.errors import OpcfgError, SpecError

@@ -1,12 +1,14 @@
 """Activation functions."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import scipy
 
 from opcfg.catalog.templates import WIDE, M, along, elementwise_shapes, single
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import undefined_where
 from opcfg.spec import DROP, EXACT, POINTWISE, UNIT_SCALE, Op, each, normal, rows
 from opcfg.spec.accuracy import Accuracy
 
@@ -19,7 +21,7 @@ def softplus(x: Array) -> Array:
 
 def gated(x: Array, gate: Array) -> Array:
     """`x * gate`, for a gate that closes faster than x falls. At -inf, 0 and NaN are both fair."""
-    return np.ma.masked_where(x == -np.inf, x * gate)
+    return undefined_where(x == -np.inf, x * gate)
 
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -28,7 +30,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "log_sigmoid": lambda x: -softplus(-x),
     "tanh": np.tanh,
     "softrelu": softplus,
-    "softsign": lambda x: np.ma.masked_where(np.isinf(x), x / (1 + np.abs(x))),
+    "softsign": lambda x: undefined_where(np.isinf(x), x / (1 + np.abs(x))),
     "mish": lambda x: gated(x, np.tanh(softplus(x))),
 }
 
@@ -53,6 +55,12 @@ def leaky_relu(
     elif gamma is not None:
         factor = along(gamma, min(1, data.ndim - 1), data.ndim) if gamma.ndim == 1 else gamma
     return np.where(data > 0, data, factor * data)
+
+
+def randomized_leaky_relu(data: Array, training: bool, **args: Any) -> tuple[Array, Array]:
+    """In training the slopes are random. The second output holds them."""
+    out = undefined_where(training and data < 0, leaky_relu(data, **args))
+    return out, np.ma.masked_all(data.shape)
 
 
 def accuracy_of(act_type: str) -> Accuracy:
@@ -107,8 +115,7 @@ ENTRIES = [
             "act_type": "rrelu",
             "lower_bound,upper_bound": rows(default=DROP, wide=(0.25, 0.75)),
         },
-        # The second output holds the random slopes of training.
-        reference=lambda data, **args: (leaky_relu(data, **args), np.ma.masked_all(data.shape)),
+        reference=randomized_leaky_relu,
         accuracy=POINTWISE,
         differentiable=False,  # its slopes are random in training
     ),

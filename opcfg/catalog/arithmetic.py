@@ -1,6 +1,5 @@
 """The functions of two elements that the binary and the scalar operators share."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import undefined_where
 from opcfg.spec import Tensor, normal, uniform
 
 base = partial(uniform, low=0.3, high=3)
@@ -47,41 +47,21 @@ def power(a: Any, b: Any) -> Array:
         return np.power(a, b)
     # An integer has no negative powers.
     a, b = np.broadcast_arrays(a, b)
-    return np.ma.masked_where(b < 0, a ** b.clip(0))
-
-
-def by_whole_quotient(function: np.ufunc) -> Callable[[Any, Any], Array]:
-    """A quotient that the coarsest float would round to a whole number may count as either."""
-
-    def reference(a: Any, b: Any) -> Array:
-        a, b = np.broadcast_arrays(a, b)
-        if np.result_type(a, b).kind != "f":
-            return np.asarray(function(a, b))
-        quotient = a / b
-        gap = np.abs(quotient - np.rint(quotient))
-        is_open = (gap > 0) & (gap < np.abs(quotient) / 256)
-        is_out_of_range = ((np.abs(quotient) < 1e-4) | (np.abs(quotient) > 6e4)) & (a * b != 0)
-        return np.ma.masked_where(is_open | is_out_of_range, function(a, b))
-
-    return reference
-
-
-mod, fmod = by_whole_quotient(np.mod), by_whole_quotient(np.fmod)
-floor_divide = by_whole_quotient(np.floor_divide)
+    return undefined_where(b < 0, a ** b.clip(0))
 
 
 def copysign(a: Any, b: Any) -> Array:
     """NaN's sign is an accident."""
     a, b = np.broadcast_arrays(a, b)
-    return np.ma.masked_where(np.isnan(b), np.copysign(a, b))
+    return undefined_where(np.isnan(b), np.copysign(a, b))
 
 
 def classic_mod(a: Any, b: Any) -> Array:
     """The classic interface does not say what a zero divisor gives."""
     a, b = np.broadcast_arrays(a, b)
-    return np.ma.masked_where(b == 0, mod(a, b))
+    return undefined_where(b == 0, np.mod(a, b))
 
 
 def ldexp(a: Any, b: Any) -> Array:
     """MXNet documents real exponents."""
-    return np.asarray(a * np.exp2(1.0 * b))
+    return a * np.exp2(1.0 * b)

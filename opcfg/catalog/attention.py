@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opcfg.catalog.templates import finite_only
 from opcfg.numerics.arrays import Array
 from opcfg.spec import ACCUMULATING, DROP, EXACT, Axis, Op, constant, derived, each, normal, rows
 
@@ -107,7 +108,7 @@ ENTRIES = [
         "_contrib_sldwin_atten_score",
         based_on=sliding,
         args={"query": normal(BATCH, 7, 2, 3), "key": normal(BATCH, 7, 2, 3)},
-        reference=lambda query, key, **how: np.ma.masked_invalid(
+        reference=lambda query, key, **how: finite_only(
             np.sum(query[..., None, :] * _windows(key, **how), -1)
         ),
     ),
@@ -115,7 +116,7 @@ ENTRIES = [
         "_contrib_sldwin_atten_context",
         based_on=sliding,
         args={"score": WINDOWED, "value": normal(2, 7, 2, 3)},
-        reference=lambda score, value, **how: np.ma.masked_invalid(
+        reference=lambda score, value, **how: finite_only(
             np.sum(score[..., None] * _windows(value, **how), -2)
         ),
     ),

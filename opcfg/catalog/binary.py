@@ -13,10 +13,7 @@ from opcfg.catalog.arithmetic import (
     composite,
     copysign,
     divisor,
-    floor_divide,
-    fmod,
     ldexp,
-    mod,
     often_equal,
     power,
     shift,
@@ -100,9 +97,9 @@ ENTRIES = [
     binary(
         "_npi_true_divide", np.true_divide, right=real_divisor, returns=floating, dtypes=dtypes.ALL
     ),
-    binary("_npi_floor_divide", floor_divide, partial(normal, scale=4), divisor),
-    binary("_npi_mod", mod, partial(normal, scale=4), divisor),
-    binary("_npi_fmod", fmod, partial(normal, scale=4), divisor),
+    binary("_npi_floor_divide", np.floor_divide, partial(normal, scale=4), divisor),
+    binary("_npi_mod", np.mod, partial(normal, scale=4), divisor),
+    binary("_npi_fmod", np.fmod, partial(normal, scale=4), divisor),
     binary("_npi_power", power, base, **POWERS),
     binary("_npi_fmax", np.fmax, accuracy=EXACT),
     binary("_npi_fmin", np.fmin, accuracy=EXACT),

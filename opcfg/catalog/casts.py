@@ -4,6 +4,7 @@ import numpy as np
 
 from opcfg.catalog.templates import WIDE, M, elementwise_shapes, single
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import undefined_where
 from opcfg.spec import DROP, EXACT, Axis, Op, dtypes, each, from_values, normal, rows, uniform
 
 
@@ -15,7 +16,7 @@ def cast(data: Array, dtype: str) -> Array:
         return data
     whole, limits = np.trunc(data), np.iinfo(dtype)
     # C leaves a float that does not fit the integer type undefined.
-    return np.ma.masked_where(~((whole >= limits.min) & (whole < limits.max + 1.0)), whole)
+    return undefined_where(~((whole >= limits.min) & (whole < limits.max + 1.0)), whole)
 
 
 def quantize(
@@ -34,7 +35,7 @@ def quantize(
     # Which way a value within float32's error of a tie goes is the kernel's choice.
     undecided = ~(np.abs(np.abs(steps % 1) - 0.5) > 1e-4)
     ends = np.ma.masked_invalid([low]), np.ma.masked_invalid([high])
-    return np.ma.masked_where(undecided, np.rint(steps)), *ends
+    return undefined_where(undecided, np.rint(steps)), *ends
 
 
 def quantized_type(out_type: str = "int8", min_calib_range: float | None = None) -> str:

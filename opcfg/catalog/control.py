@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.templates import WIDE
+from opcfg.catalog.templates import WIDE, along
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import undefined_where
 from opcfg.spec import POINTWISE, Axis, Op, constant, each, normal
 from opcfg.spec.args import Body
 
@@ -25,18 +26,19 @@ def scan(data: tuple[Array, ...]) -> tuple[Array, Array]:
     for x in sequence:
         emitted.append((x + state) * weight)
         state = np.tanh(x + state)
-    return np.array(emitted), state
+    return np.stack(emitted), state
 
 
 def loop(data: tuple[Array, ...]) -> tuple[Array, Array, Array]:
     """The rows of iterations that never ran are undefined."""
     count, limit, value, weight = data
-    emitted = np.ma.masked_all((ITERATIONS, *value.shape))
+    emitted = np.zeros((ITERATIONS, *value.shape), like=value)
     steps = min(int(limit[0] - count[0]), ITERATIONS)
     for step in range(steps):
         emitted[step] = value * weight
         value = np.tanh(value * weight)
-    return emitted, value, count + steps
+    never_ran = along(np.arange(ITERATIONS) >= steps, 0, emitted.ndim)
+    return undefined_where(never_ran, emitted), value, count + steps
 
 
 def branch(data: tuple[Array, ...]) -> Array:

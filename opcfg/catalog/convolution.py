@@ -28,7 +28,7 @@ def convolve(
     )
     data = padded(data, margin, margin)
     size = (np.array(data.shape[2:]) - gap * (np.array(kernel) - 1) - 1) // step + 1
-    out = np.zeros((len(data), num_group, filters // num_group, size.prod()))
+    out = np.zeros((len(data), num_group, filters // num_group, size.prod()), like=data)
     for tap, window in taps(kernel, step, gap, size):
         patch = data[window].reshape(len(data), num_group, weight.shape[1], size.prod())
         out += weight[(..., *tap)].reshape(num_group, filters // num_group, -1) @ patch
@@ -55,7 +55,7 @@ def deconvolve(
         margin, extra = (reach - target_shape + 1) // 2, (reach - target_shape) % 2
     filters = weight.shape[1] * num_group
     grouped = data.reshape(len(data), num_group, len(weight) // num_group, size.prod())
-    out = np.zeros((len(data), filters, *(reach + extra)))
+    out = np.zeros((len(data), filters, *(reach + extra)), like=data)
     for tap, window in taps(kernel, step, gap, size):
         matrices = weight[(..., *tap)].reshape(num_group, -1, weight.shape[1]).swapaxes(1, 2)
         out[window] += (matrices @ grouped).reshape(len(data), filters, *size)

@@ -19,6 +19,7 @@ from opcfg.catalog.boxes import (
 )
 from opcfg.catalog.softmax import softmax
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import undefined_where
 from opcfg.spec import UNIT_SCALE, Op, constant, each, normal, uniform
 
 Numbers = Sequence[float]
@@ -67,7 +68,7 @@ def detect(
         found = found[found[:, 1] >= threshold][: nms_topk if nms_topk > 0 else None]
         found[~survivors(found[:, 2:], nms_threshold, 0 if force_suppress else found[:, 0]), 0] = -1
         rows_out[: len(found)] = found
-    return np.ma.masked_where((out[..., :1] < 0) & (np.arange(6) > 0), out)
+    return undefined_where((out[..., :1] < 0) & (np.arange(6) > 0), out)
 
 
 def targets(

@@ -45,7 +45,7 @@ def counting(log_mass: Callable[..., Array]) -> Quantiles:
 
 
 def log_gamma(x: Any) -> Array:
-    return np.asarray(scipy.special.gammaln(x))
+    return scipy.special.gammaln(x)
 
 
 def log_poisson(x: Array, lam: Array) -> Array:

@@ -38,7 +38,10 @@ def _matrices(form: Callable[[Array, Array, Array], Array], text: str) -> Callab
         if 0 in shape:
             return np.zeros(shape)
         left, values, right = np.linalg.svd(rng.normal(size=shape), full_matrices=False)
-        spectrum = np.linspace(3, 1, values.shape[-1]) * rng.uniform(0.95, 1.05, values.shape)
+        count = values.shape[-1]
+        spectrum = np.linspace(3, 1, count) * (
+            1 + rng.uniform(-1, 1, values.shape) / max(20, 8 * count)
+        )
         return form(left, spectrum[..., None, :], right)
 
     return lambda *shape: Tensor(shape, fill, text, role="fixed")

@@ -1,5 +1,6 @@
 """Losses, and the operators whose gradient is not that of their output."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -69,17 +70,17 @@ def made_loss(data: Array, normalization: str, grad_scale: float, valid_thresh: 
     return data * grad_scale / {"null": 1, "batch": len(data), "valid": valid}[normalization]
 
 
-def _alignments(logs: Array, labels: Array, blank: int) -> float:
+def _alignments(logs: Array, labels: Array, blank: int) -> Array:
     """The log of the probability of all paths that spell `labels`."""
     path = np.full(2 * len(labels) + 1, blank)
     path[1::2] = labels
     may_skip = np.r_[False, False, path[2:] != path[:-2]][: len(path)]
     reached = np.where(np.arange(len(path)) < 2, logs[0, path], -np.inf)
     for step in logs[1:]:
-        moved = np.r_[-np.inf, -np.inf, reached]
+        moved = np.append([-np.inf, -np.inf], reached)
         skipped = np.where(may_skip, moved[:-2], -np.inf)
         reached = np.logaddexp(np.logaddexp(reached, moved[1:-1]), skipped) + step[path]
-    return float(np.logaddexp.reduce(reached[-2:]))
+    return functools.reduce(np.logaddexp, reached[-2:])
 
 
 def ctc(
@@ -89,7 +90,7 @@ def ctc(
     times = [len(data)] * len(label) if data_lengths is None else data_lengths.astype(int)
     counts = (label != padding).sum(1) if label_lengths is None else label_lengths.astype(int)
     logs, label = log_softmax(data), label.astype(int)
-    return -np.array(
+    return -np.stack(
         [_alignments(logs[: times[n], n], label[n, : counts[n]], blank) for n in range(len(label))]
     )
 

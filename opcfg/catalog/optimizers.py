@@ -8,6 +8,7 @@ import numpy as np
 
 from opcfg.catalog.templates import WIDE, M, Maker
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import undefined_where
 from opcfg.spec import DROP, Op, Tensor, constant, dtypes, each, normal, positive, rows
 from opcfg.spec.args import call_by_name
 
@@ -16,7 +17,7 @@ Rule = Callable[..., New]
 
 
 def clipped(values: Array, limit: float) -> Array:
-    return values.clip(-limit, limit) if limit > 0 else values
+    return np.clip(values, -limit, limit) if limit > 0 else values
 
 
 def apply(rule: Rule, args: Mapping[str, Any], decays_first: bool = False) -> New:
@@ -27,7 +28,7 @@ def apply(rule: Rule, args: Mapping[str, Any], decays_first: bool = False) -> Ne
         args.get("grad", 0) * np.squeeze(args.get("rescale_grad", 1)),
         args.get("wd", 0) * weight,
     )
-    g = clipped(np.asarray(scaled), limit)
+    g = clipped(scaled, limit)
     decayed = clipped(scaled + decay, limit) if decays_first else g + decay
     new = call_by_name(rule, {"g": g, **args, "weight": weight, "decayed": decayed})
     if args.get("lazy_update"):  # Rows that a sparse gradient lacks are left alone.
@@ -36,12 +37,13 @@ def apply(rule: Rule, args: Mapping[str, Any], decays_first: bool = False) -> Ne
             for key in new
         }
     # An infinite weight less its decay is infinite or NaN, as the terms are grouped.
-    new["weight"] = np.ma.masked_where(np.isinf(weight), new["weight"])
+    new["weight"] = undefined_where(np.isinf(weight), new["weight"])
     return {"weight32": new["weight"], **new}
 
 
 def blend(old: Array, new: Array, kept: float) -> Array:
-    return kept * old + (1 - kept) * new
+    """kept * old + (1 - kept) * new, in the form that cancels more, as some kernels have it."""
+    return np.where(np.isfinite(new), kept * (old - new) + new, kept * old + (1 - kept) * new)
 
 
 def sgd(weight: Array, decayed: Array, lr: float, mom: Any = 0, momentum: float = 0) -> New:

@@ -9,6 +9,7 @@ from opcfg.catalog.arithmetic import often_equal
 from opcfg.catalog.reduction import numpy
 from opcfg.catalog.templates import WIDE, K, N, at_least_1d
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import undefined_where
 from opcfg.spec import EXACT, Axis, Op, dtypes, each, normal, rows
 
 
@@ -17,7 +18,7 @@ def classic_place(find: Any) -> Any:
 
     def reference(data: Array, axis: int | None = None, keepdims: bool = False) -> Array:
         has_nan = np.isnan(data).any(axis, keepdims=keepdims)
-        return at_least_1d(np.ma.masked_where(has_nan, find(data, axis, keepdims=keepdims)))
+        return at_least_1d(undefined_where(has_nan, find(data, axis, keepdims=keepdims)))
 
     return reference
 
@@ -29,6 +30,14 @@ def _order(data: Array, axis: int, is_ascend: bool) -> Array:
     return np.flip(
         data.shape[axis] - 1 - np.argsort(np.flip(data, axis), axis, kind="stable"), axis
     )
+
+
+def _is_tied(ranked: Array, axis: int) -> Array:
+    is_tied = np.zeros(ranked.shape, bool)
+    same = np.moveaxis(ranked, axis, 0)[1:] == np.moveaxis(ranked, axis, 0)[:-1]
+    np.moveaxis(is_tied, axis, 0)[1:] |= same
+    np.moveaxis(is_tied, axis, 0)[:-1] |= same
+    return is_tied
 
 
 def top(
@@ -44,18 +53,15 @@ def top(
     order = _order(data, axis, is_ascend)
     ranked = np.take_along_axis(data, order, axis)
     has_nan = np.broadcast_to(np.isnan(data).any(axis, keepdims=True), data.shape)
-    is_tied = np.zeros(data.shape, bool)
-    same = np.moveaxis(ranked, axis, 0)[1:] == np.moveaxis(ranked, axis, 0)[:-1]
-    np.moveaxis(is_tied, axis, 0)[1:] |= same
-    np.moveaxis(is_tied, axis, 0)[:-1] |= same
+    is_tied = _is_tied(ranked, axis)
     first = np.arange(k if k > 0 else data.shape[axis])
     if ret_typ == "mask":
         mask, is_open = np.zeros(data.shape, int), np.zeros(data.shape, bool)
         np.put_along_axis(mask, order.take(first, axis), 1, axis)
         np.put_along_axis(is_open, order, is_tied & (ranked == ranked.take(first[-1:], axis)), axis)
-        return np.ma.masked_where(is_open | has_nan, mask).reshape(shape)
-    values = np.ma.masked_where(has_nan, ranked).take(first, axis)
-    places = np.ma.masked_where(has_nan | is_tied, order).take(first, axis)
+        return undefined_where(is_open | has_nan, mask).reshape(shape)
+    values = undefined_where(has_nan, ranked).take(first, axis)
+    places = undefined_where(has_nan | is_tied, order).take(first, axis)
     return {"value": values, "indices": places, "both": (values, places)}[ret_typ]
 
 
@@ -63,10 +69,12 @@ def untied(data: Array, head: Array, k: int = 0, ret_typ: str = "value", **how: 
     """Tied elements may take each other's gradients in any order."""
     if ret_typ in ("indices", "mask"):
         return 0 * data
-    values = top(data, how["axis"], k, "value", how["is_ascend"])
-    # To a finite difference, neighbouring floats are tied too.
-    places = top(np.round(data, 5), how["axis"], k, "indices", how["is_ascend"])
-    return np.ma.masked_where(np.ma.getmaskarray(places), values * head)
+    data, axis = (data.ravel(), 0) if how["axis"] is None else (data, how["axis"])
+    order = _order(data, axis, how["is_ascend"])
+    ranked = np.take_along_axis(data, order, axis)
+    weights = np.zeros(data.shape)
+    np.moveaxis(weights, axis, 0)[: k or None] = np.moveaxis(head, axis, 0)
+    return undefined_where(_is_tied(ranked, axis), ranked * weights)
 
 
 def top_dtypes(data: str, ret_typ: str = "indices", dtype: str = "float32") -> Any:

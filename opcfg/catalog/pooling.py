@@ -5,6 +5,7 @@ import numpy as np
 from opcfg.catalog.templates import N
 from opcfg.catalog.windows import Sizes, is_channels_last, or_default, padded, taps
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import undefined_where
 from opcfg.spec import ACCUMULATING, CONDITIONED, DROP, EXACT, Axis, Op, derived, each, normal, rows
 
 
@@ -50,7 +51,7 @@ def pool(
         out = out / (with_padding if count_include_pad else inside)
     # A window that holds no data has no value, and a cube root of 0 no gradient.
     undefined = (inside == 0) | ((out == 0) & (p_value == 3))
-    out = np.ma.masked_where(undefined, out) if undefined.any() else out
+    out = undefined_where(undefined, out) if undefined.any() else out
     return np.moveaxis(out, 1, -1) if is_channels_last(layout) else out
 
 

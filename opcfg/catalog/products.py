@@ -51,6 +51,17 @@ def khatri_rao(args: Sequence[Array]) -> Array:
     return functools.reduce(lambda a, b: (a[:, None] * b).reshape(-1, a.shape[1]), args)
 
 
+def cross(a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1) -> Array:
+    """Vectors of two elements lie in the plane z = 0. Two of those give the z component alone."""
+    (ax, ay, *az), (bx, by, *bz) = np.moveaxis(a, axisa, 0), np.moveaxis(b, axisb, 0)
+    z = ax * by - ay * bx
+    if not (az or bz):
+        return z
+    x = sum(ay * each for each in bz) - sum(each * by for each in az)
+    y = sum(each * bx for each in az) - sum(ax * each for each in bz)
+    return np.stack([x, y, z], axisc)
+
+
 def einsum(subscripts: str, *shapes: tuple[int, ...]) -> tuple[object, ...]:
     return subscripts, tuple(map(normal, shapes))
 
@@ -247,7 +258,7 @@ ENTRIES = [
             "label": {"subscripts": "ij,jk->il"},
         },
         # The order of a contraction decides between infinity and NaN.
-        reference=lambda subscripts, data: finite_only(np.asarray(np.einsum(subscripts, *data))),
+        reference=lambda subscripts, data: finite_only(np.einsum(subscripts, *data)),
     ),
     Op(
         "_npi_kron",
@@ -282,6 +293,6 @@ ENTRIES = [
         },
         variations={"axes": {"a,b,axisa,axisb,axisc": (normal(3, 4), normal(4, 3), 0, 1, 0)}},
         illegal={"length": {"b": normal(3, 4)}},
-        reference=lambda a, b, **axes: np.cross(a, b, **axes),
+        reference=cross,
     ),
 ]

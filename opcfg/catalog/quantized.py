@@ -4,6 +4,7 @@ import numpy as np
 
 from opcfg.catalog.templates import WIDE
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import Between
 from opcfg.spec import DROP, Op, Tensor, constant, derived, each, indices, link, rows, tolerance
 
 LIMIT = 4.0
@@ -13,15 +14,19 @@ def real(data: Array, min_range: Array, max_range: Array, top: float) -> Array:
     return np.asarray(data * max(abs(min_range.item()), abs(max_range.item())) / top)
 
 
-def as_int8(values: Array, limit: float | None) -> tuple[Array, Array, Array]:
+def as_int8(values: Array, limit: float | None) -> tuple[Between, Array, Array]:
     """Without a calibrated limit the range is the kernel's choice, and any that fits will do."""
     limit = limit or float(np.abs(values).max())
-    return np.clip(np.rint(values * 127 / limit), -127, 127), np.array([-limit]), np.array([limit])
+    # oneDNN maps the limit to 127.5, and may read its operands so too.
+    steps = values * 127 / limit
+    slack = np.abs(steps) / 127 + 0.5
+    ends = (np.clip(end, -128, 127) for end in (np.ceil(steps - slack), np.floor(steps + slack)))
+    return Between(*ends), np.array([-limit]), np.array([limit])
 
 
 def requantize(
     data: Array, min_range: Array, max_range: Array, max_calib_range: float | None = None
-) -> tuple[Array, Array, Array]:
+) -> tuple[Between, Array, Array]:
     return as_int8(real(data, min_range, max_range, 2**31 - 1), max_calib_range)
 
 
@@ -33,7 +38,7 @@ def add(
     rhs_min: Array,
     rhs_max: Array,
     max_calib_range: float,
-) -> tuple[Array, Array, Array]:
+) -> tuple[Between, Array, Array]:
     total = real(lhs, lhs_min, lhs_max, 127) + real(rhs, rhs_min, rhs_max, 127)
     return as_int8(total, max_calib_range)
 

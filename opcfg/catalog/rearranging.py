@@ -60,7 +60,7 @@ def extract_triangle(A: Array, offset: int, lower: bool) -> Array:
 
 
 def _placed(values: Array, where: Array) -> Array:
-    out = np.zeros(values.shape[:-1] + where.shape)
+    out = np.zeros(values.shape[:-1] + where.shape, like=values)
     out[..., where] = values
     return out
 

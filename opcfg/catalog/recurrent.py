@@ -8,6 +8,7 @@ import scipy
 
 from opcfg.catalog.shapes import movement
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import undefined_where
 from opcfg.spec import DROP, Axis, Op, constant, derived, dtypes, each, normal, rows
 
 GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
@@ -57,7 +58,7 @@ def recur(
     p: float = 0,
     training: bool = False,
     relu: Callable[[Array], Array] = _relu,
-    fed_back: Callable[[Array], Array] = np.asarray,
+    fed_back: Callable[[Array], Array] = np.positive,
 ) -> tuple[Array, ...]:
     """`relu` and `fed_back`, which sees each state on its way to the gates, are for defects."""
     ways = 1 + bidirectional
@@ -65,7 +66,7 @@ def recur(
     cells = enumerate(unpacked(parameters, widths, GATES[mode] * state_size, state_size))
     memory = np.zeros_like(state) if state_cell is None else state_cell
     for _ in range(num_layers):
-        out = np.zeros((*data.shape[:2], ways, state_size))
+        out = np.zeros((*data.shape[:2], ways, state_size), like=data)
         for way in range(ways):
             n, (feed, keep, feed_bias, keep_bias) = next(cells)
             fed = data @ feed.T + feed_bias
@@ -77,7 +78,7 @@ def recur(
     outputs = (data, state, memory)[: 1 + state_outputs * (1 + (mode == "lstm"))]
     # Dropout acts between the layers, and only in training.
     is_random = training and p > 0 and num_layers > 1
-    return tuple(np.ma.masked_array(output, is_random) for output in outputs)
+    return tuple(undefined_where(is_random, output) for output in outputs)
 
 
 def _lengths(data: Array, lengths: Array | None, axis: int) -> tuple[Array, Array]:

@@ -16,10 +16,11 @@ from opcfg.spec import ACCUMULATING, DROP, EXACT, Op, constant, each, normal, ro
 def _over_bins(data: Array, rois: Array, size: Sizes, pool: Callable[..., Array]) -> Array:
     """`pool` takes an image, its region's number and box, and a bin's row and column."""
     pooled = [
-        [pool(data[int(roi[0])], number, roi[1:], np.array(cell)) for cell in np.ndindex(*size)]
+        pool(data[int(roi[0])], number, roi[1:], np.array(cell))
         for number, roi in enumerate(rois)
+        for cell in np.ndindex(*size)
     ]
-    return finite_only(np.moveaxis(np.array(pooled), 1, 2).reshape(len(rois), -1, *size))
+    return finite_only(np.moveaxis(np.stack(pooled).reshape(len(rois), *size, -1), -1, 1))
 
 
 def _pixels(image: Array, start: Array, extent: Array, cell: Array, size: Any) -> Array:
@@ -114,7 +115,7 @@ def roi_align(
 
     # The documentation says that a region with a negative image number is ignored and gives 0.
     ignored = (rois[:, 0] < 0)[:, None, None, None]
-    return np.ma.where(ignored, 0, _over_bins(data, rois, pooled_size, pool))
+    return finite_only(np.where(ignored, 0, _over_bins(data, rois, pooled_size, pool)))
 
 
 def rotated_align(

@@ -30,7 +30,7 @@ def upsample(
         )
     factors = [data[0].shape[2] * scale // image.shape[2] for image in data]
     grown = [image.repeat(n, 2).repeat(n, 3) for image, n in zip(data, factors, strict=True)]
-    return np.sum(grown, 0) if multi_input_mode == "sum" else np.concatenate(grown, 1)
+    return np.stack(grown).sum(0) if multi_input_mode == "sum" else np.concatenate(grown, 1)
 
 
 def _new_size(old: int, mode: str, given: int, scale: float | None) -> int:
@@ -67,7 +67,7 @@ def make_grid(data: Array, transform_type: str = "affine", target_shape: Sizes =
     """x, then y, from -1 to 1."""
     size = target_shape if transform_type == "affine" else data.shape[2:]
     half = along((np.array(size[::-1]) - 1) / 2, 0, 3)
-    even = np.indices(size)[::-1] / half - 1
+    even = np.asarray(np.indices(size)[::-1], float, like=data) / half - 1
     if transform_type == "warp":
         return even + data / half
     return np.einsum(
@@ -78,7 +78,7 @@ def make_grid(data: Array, transform_type: str = "affine", target_shape: Sizes =
 def sample(data: Array, grid: Array) -> Array:
     pixels = (grid + 1) * along((np.array(data.shape[:1:-1]) - 1) / 2, 0, 3)
     return finite_only(
-        np.array([bilinear(image, y, x) for image, (x, y) in zip(data, pixels, strict=True)])
+        np.stack([bilinear(image, y, x) for image, (x, y) in zip(data, pixels, strict=True)])
     )
 
 
@@ -138,7 +138,7 @@ def deform(
     )
     images = data.reshape(len(points), -1, *data.shape[2:])
     read = _first_version if mask is None else bilinear
-    columns = np.array(
+    columns = np.stack(
         [read(image, p[:, 0], p[:, 1]) for image, p in zip(images, points, strict=True)]
     )
     if mask is not None:

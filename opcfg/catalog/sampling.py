@@ -5,22 +5,25 @@ import numpy as np
 from opcfg.numerics.arrays import Array
 
 
-def bilinear(image: Array, y: Array, x: Array) -> Array:
-    """`image[..., y, x]` at real coordinates. All outside the image is 0."""
-    height, width = image.shape[-2:]
-    y, x = np.broadcast_arrays(y, x)
-    total = np.zeros(image.shape[:-2] + y.shape)
-    for row in (np.floor(y), np.floor(y) + 1):
-        for column in (np.floor(x), np.floor(x) + 1):
-            inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-            pixels = image[..., (row * inside).astype(int), (column * inside).astype(int)]
-            total += np.where(inside, pixels * (1 - np.abs(y - row)) * (1 - np.abs(x - column)), 0)
-    return total
+def bilinear(image: Array, y: Array, x: Array, outside: float = 0) -> Array:
+    """`image[..., y, x]` at real coordinates. Past an edge it is `outside` times the edge."""
+
+    def neighbours(coordinate: Array, size: int) -> tuple[Array, Array]:
+        """Their places and weights. There are three, since rounding may carry it across one."""
+        places = np.rint(coordinate).astype(int)[..., None] + [-1, 0, 1]
+        weights = np.maximum(1 - np.abs(coordinate[..., None] - places), 0)
+        is_inside = (places >= 0) & (places < size)
+        return places.clip(0, size - 1), np.where(is_inside, weights, outside * weights)
+
+    y, x = np.broadcast_arrays(np.asarray(y, like=image), np.asarray(x, like=image))
+    (rows, down), (columns, across) = map(neighbours, (y, x), image.shape[-2:])
+    pixels = image[..., rows[..., None], columns[..., None, :]]
+    return np.sum(pixels * down[..., None] * across[..., None, :], (-2, -1))
 
 
 def clamped(image: Array, y: Array, x: Array) -> Array:
-    """Like `bilinear`, but the edge pixels go on for ever."""
-    return bilinear(image, np.clip(y, 0, image.shape[-2] - 1), np.clip(x, 0, image.shape[-1] - 1))
+    """The edge pixels go on for ever."""
+    return bilinear(image, y, x, outside=1)
 
 
 def resized(image: Array, size: tuple[int, ...], align_corners: bool = False) -> Array:

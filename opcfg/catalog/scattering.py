@@ -112,7 +112,7 @@ ENTRIES = [
             "indices": CELLS,
         },
         reference=lambda data, indices, shape: assigned(
-            np.zeros(shape, data.dtype), tuple(indices), data
+            np.zeros(shape, data.dtype, like=data), tuple(indices), data
         ),
     ),
     Op(

@@ -7,6 +7,7 @@ import numpy as np
 
 from opcfg.catalog.templates import WIDE, M, N, at_least_1d, elementwise_shapes
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import undefined_where
 from opcfg.spec import DROP, EXACT, Op, constant, dtypes, each, normal, rows
 
 _CLASSIC_CODES = {0: "copy", -2: "rest", -3: "merge", -4: "split"}
@@ -182,7 +183,7 @@ ENTRIES = [
             "data": normal(M, WIDE),
             "p,mode": rows(predict=(0.5, "training"), always=(0, "always")),
         },
-        reference=lambda data: data,
+        reference=lambda data, p, training: undefined_where(training and p > 0, data),
         accuracy=EXACT,
         differentiable=False,  # its mask is random in training
     ),

@@ -6,6 +6,7 @@ import numpy as np
 
 from opcfg.catalog.templates import WIDE, K, N, along
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import undefined_where
 from opcfg.spec import DROP, Op, derived, each, indices, normal, rows
 
 
@@ -17,7 +18,7 @@ def log_softmax(data: Array, axis: int = -1, temperature: float = 1) -> Array:
 def masked_softmax(data: Array, mask: Array, axis: int = -1, temperature: float = 1) -> Array:
     shares = np.exp(log_softmax(np.where(mask, data, -np.inf), axis, temperature))
     shares = np.where(mask, shares, 0)
-    return np.ma.masked_where(np.isnan(shares) & (data == -np.inf), shares)  # 0 is fair too
+    return undefined_where(np.isnan(shares) & (data == -np.inf), shares)  # 0 is fair too
 
 
 def softmax(
@@ -31,7 +32,7 @@ def softmax(
 
 def masked_log_softmax(data: Array, mask: Array, axis: int = -1, temperature: float = 1) -> Array:
     logs = np.where(mask, log_softmax(np.where(mask, data, -np.inf), axis, temperature), -np.inf)
-    return np.ma.masked_where(np.isnan(logs) & (data == -np.inf), logs)  # -inf is fair too
+    return undefined_where(np.isnan(logs) & (data == -np.inf), logs)  # -inf is fair too
 
 
 def softmax_of_instances(data: Array) -> Array:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.reduction import WIDER, Axes, numpy_reduction
-from opcfg.catalog.templates import WIDE, K, M, N, at_least_1d, floating, reduction_axes
+from opcfg.catalog.templates import WIDE, K, M, N, along, at_least_1d, floating, reduction_axes
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import undefined_where
 from opcfg.spec import (
     ACCUMULATING,
     CONDITIONED,
@@ -39,7 +40,13 @@ def moments(data: Array, axes: Axes = None, keepdims: bool = False) -> tuple[Arr
 def average(
     a: Array, weights: Array | None = None, axis: Axes = None, returned: Any = False
 ) -> Any:
-    return np.average(a, axis, weights, returned)
+    if weights is None:
+        weights = np.ones(a.shape)
+    elif isinstance(axis, int) and weights.ndim < a.ndim:
+        weights = np.broadcast_to(along(weights, axis, a.ndim), a.shape)
+    total = np.sum(weights, axis) + np.zeros((), like=a)
+    mean = np.sum(a * weights, axis) / total
+    return (mean, total) if returned else mean
 
 
 def percentile(
@@ -56,7 +63,7 @@ def percentile(
     has_infinity = np.isinf(a).any(axis, keepdims=keepdims)
     place = np.asarray(shares) / 100 * (a.size // max(has_infinity.size, 1) - 1)
     is_tie = (place % 1 == 0.5) & (interpolation == "nearest")
-    return np.ma.masked_where(np.logical_or.outer(is_tie, has_infinity), found)
+    return undefined_where(np.logical_or.outer(is_tie, has_infinity), found)
 
 
 def histogram(data: Array, bins: Any = None, bin_cnt: Any = None, range: Any = None) -> Any:
@@ -71,7 +78,9 @@ def ediff1d(
     to_end_scalar: Any = None,
 ) -> Array:
     end = arrays[-1] if to_end_arr_given else to_end_scalar
-    return np.ediff1d(arrays[0], end, arrays[1] if to_begin_arr_given else to_begin_scalar)
+    begin = arrays[1] if to_begin_arr_given else to_begin_scalar
+    parts = (begin, np.diff(arrays[0].ravel()), end)
+    return np.concatenate([np.ravel(part) for part in parts if part is not None])
 
 
 def interp(
@@ -258,7 +267,7 @@ ENTRIES = [
         "multi_sum_sq",
         based_on=verdict,
         args={"data": RAGGED, "num_arrays": 3, "scale": each(DROP, 0.5)},
-        reference=lambda data, scale=1: np.array([np.sum((x * scale) ** 2) for x in data]),
+        reference=lambda data, scale=1: np.stack([np.sum((x * scale) ** 2) for x in data]),
         returns=lambda: "float32",
         accuracy=ACCUMULATING,
     ),

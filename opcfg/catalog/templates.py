@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opcfg.numerics.reference import undefined_where
 from opcfg.spec import DROP, Axis, Tensor, dtypes, normal, rows
 from opcfg.spec.args import Alternatives
 
@@ -80,7 +81,7 @@ def floating(*operands: str) -> str:
 
 def truncated_divide(a: Any, b: Any) -> Any:
     """Division as in C: integers round towards zero."""
-    if np.asarray(a).dtype.kind == "f":
+    if np.result_type(a).kind == "f":
         return a / b
     return (a - np.fmod(a, b)) // b
 
@@ -99,4 +100,4 @@ def at_least_1d(values: Any) -> Any:
 
 def finite_only(values: Any) -> Any:
     """For a result in which the algorithm decides how far NaN and infinity spread."""
-    return np.ma.masked_where(~np.isfinite(values), values)
+    return undefined_where(~np.isfinite(values), values)

@@ -10,6 +10,7 @@ import scipy
 from opcfg.catalog.activation import ACTIVATIONS, accuracy_of
 from opcfg.catalog.templates import WIDE, M, Maker, elementwise_shapes, floating, single
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import undefined_where
 from opcfg.spec import DROP, EXACT, POINTWISE, UNIT_SCALE, Op, dtypes, each, normal, rows, uniform
 
 # Values outside a function's domain are legal and give NaN, so special values go there too.
@@ -58,25 +59,27 @@ def round_half_down(x: Array) -> Array:
     return np.floor(x) + (x - np.floor(x) > 0.5)
 
 
-def between_poles(function: str) -> Callable[[Array], Array]:
+def _is_pole(data: Array) -> Array:
     """Libraries disagree on the gamma functions at 0 and the negative integers."""
-    return lambda data: np.ma.masked_where(
-        (data <= 0) & (data == np.floor(data)), getattr(scipy.special, function)(data)
-    )
+    return (data <= 0) & (data == np.floor(data))
+
+
+def between_poles(function: str) -> Callable[[Array], Array]:
+    return lambda data: undefined_where(_is_pole(data), getattr(scipy.special, function)(data))
 
 
 def digamma(data: Array) -> Array:
     """psi(x) = psi(1 - x) - pi / tan(pi x). Beside a pole SciPy loses digits by rounding pi x."""
-    direct = between_poles("digamma")(data)
     reflected = scipy.special.digamma(1 - data) - np.pi / np.tan(np.pi * (data - np.rint(data)))
-    return np.ma.masked_array(np.where(data < 0, reflected, direct), np.ma.getmask(direct))
+    values = np.where(data < 0, reflected, scipy.special.digamma(data))
+    return undefined_where(_is_pole(data), values)
 
 
 def around(x: Array, decimals: int) -> Array:
     """Scaling is inexact: it may cross a tie, or overflow."""
     scaled = x * 10.0**decimals
     is_open = ~(np.abs(scaled % 1 - 0.5) > 1e-6 * np.abs(scaled)) & (x.dtype.kind == "f")
-    return np.ma.masked_where(is_open & (decimals != 0), np.around(x, decimals))
+    return undefined_where(is_open & (decimals != 0), np.around(x, decimals))
 
 
 def smooth_l1(data: Array, scalar: float) -> Array:
@@ -87,7 +90,7 @@ def smooth_l1(data: Array, scalar: float) -> Array:
 def nan_to_num(data: Array, nan: float = 0, posinf: Any = None, neginf: Any = None) -> Array:
     """By default an infinity becomes the largest number, which depends on the dtype."""
     replaced = np.nan_to_num(data, nan=nan, posinf=posinf, neginf=neginf)
-    return np.ma.masked_where(np.isinf(data) & (posinf is None), replaced)
+    return undefined_where(np.isinf(data) & (posinf is None), replaced)
 
 
 PREDICATE: dict[str, Any] = {

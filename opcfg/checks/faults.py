@@ -1,25 +1,26 @@
 """The faults that the audit plants. Each gives None where it would change nothing."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from opcfg.graph.program import Call, Fuse, Program, Quantize, RunOther, WriteInto
 from opcfg.numerics.arrays import Array, epsilon, float_info, is_float, narrow, typical, widen
+from opcfg.numerics.expected import expect
 from opcfg.numerics.formats import FloatFormat
-from opcfg.numerics.reference import expect
 from opcfg.numerics.symptoms import Symptom
-from opcfg.numerics.terms import Terms
 from opcfg.spec import dtypes
+from opcfg.spec.accuracy import ACCUMULATING
 from opcfg.spec.op import ANYTHING
 from opcfg.trial.execute import Observation
 from opcfg.trial.finding import Failure, raised
+from opcfg.trial.gradients import derivative_of
 from opcfg.trial.scope import Scope
 
 Change = Callable[[Array, str], Array]
 """Takes widened values, and the dtype whose precision they have."""
+_SCALED_ULPS = {"float64": 128, "float32": 64, "float16": 32, "bfloat16": 32}
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,7 @@ def _defined(scope: Scope, port: int, array: Array) -> Array | bool:
     return np.broadcast_to(np.isfinite(expected[port].allowed), array.shape)
 
 
-def _of_output(
-    change: Change, where_defined: bool = False
-) -> Callable[[Scope], Observation | None]:
+def _of_output(change: Change, where_defined: bool = True) -> Callable[[Scope], Observation | None]:
     def spoil(scope: Scope) -> Observation | None:
         if not scope.seen.outputs:
             return None
@@ -88,19 +87,55 @@ def _of_output(
     return spoil
 
 
-def _of_first(field: str, change: Change) -> Callable[[Scope], Observation | None]:
+def _of_input(change: Change) -> Callable[[Scope], Observation | None]:
     def spoil(scope: Scope) -> Observation | None:
-        arrays: Mapping[str, Array] = getattr(scope.seen, field)
-        name = next(iter(arrays), "")
-        changed = _changed(arrays[name], change, scope) if name else None
-        spoiled: dict[str, Any] = {field: {**arrays, name: changed}}
-        return None if changed is None else replace(scope.seen, **spoiled)
+        name = next(iter(scope.seen.inputs), "")
+        changed = _changed(scope.seen.inputs[name], change, scope) if name else None
+        if changed is None:
+            return None
+        return replace(scope.seen, inputs={**scope.seen.inputs, name: changed})
 
     return spoil
 
 
+def _changed_gradient(scope: Scope, name: str, change: Change) -> Array | None:
+    """Where it has a derivative, since nothing else can be wrong."""
+    got, error = scope.seen.gradients[name], derivative_of(scope, name).gradient.error
+    return _changed(got, change, scope, np.isfinite(error) if error.shape == got.shape else True)
+
+
+def _of_gradient(change: Change) -> Callable[[Scope], Observation | None]:
+    def spoil(scope: Scope) -> Observation | None:
+        name = next(iter(scope.seen.gradients), "")
+        changed = _changed_gradient(scope, name, change) if name else None
+        if changed is None:
+            return None
+        return replace(scope.seen, gradients={**scope.seen.gradients, name: changed})
+
+    return spoil
+
+
+def _in_training(scope: Scope) -> Observation | None:
+    return _of_output(_slightly_larger)(scope) if scope.moment.call.training else None
+
+
+def _slightly_larger(values: Array, dtype: str) -> Array:
+    return (
+        _scaled(values, dtype) if dtype in dtypes.HALVES or not is_float(dtype) else values * 1.001
+    )
+
+
+def _small_zeroed(values: Array, dtype: str) -> Array:
+    """The smallest element that is at least this share of the largest."""
+    if is_float(dtype):
+        sizes = np.where(np.isfinite(values), np.abs(values), 0).ravel()
+        least = sizes.max() * (0.25 if dtype in dtypes.HALVES else 0.001)
+        values.flat[np.where(sizes >= least, sizes, np.inf).argmin()] = 0
+    return values
+
+
 def _scaled(values: Array, dtype: str) -> Array:
-    return values * (1 + 8 * Terms().relative_error(dtype)) if is_float(dtype) else values
+    return values * (1 + _SCALED_ULPS[dtype] * epsilon(dtype)) if is_float(dtype) else values
 
 
 def _last_wrong(values: Array, dtype: str) -> Array:
@@ -148,7 +183,7 @@ def _garbage(scope: Scope) -> Observation | None:
         _changed(y, _unrelated, scope, _defined(scope, n, y))
         for n, y in enumerate(seen.outputs or ())
     ]
-    gradients = {name: _changed(g, _unrelated, scope) for name, g in seen.gradients.items()}
+    gradients = {name: _changed_gradient(scope, name, _unrelated) for name in seen.gradients}
     if all(array is None for array in (*outputs, *gradients.values())):
         return None
     return replace(
@@ -205,6 +240,23 @@ def _post_op_dropped(program: Program, seen: Sequence[Observation]) -> Program |
     return None if is_same else replace(program, graph=shorter)
 
 
+def _tail_dropped(program: Program, seen: Sequence[Observation]) -> Program | None:
+    """As when a loop forgets its remainder: a sum lacks the last 3% of its first input."""
+    graph = program.meaning or program.graph
+    name = next((name for name, tensor in graph.tensors.items() if tensor.role == "data"), "")
+    is_sum = any(node.facts.accuracy_for(node.attrs) == ACCUMULATING for node in graph.nodes)
+    if not (is_sum and name and seen[-1].outputs):
+        return None
+    shorter = graph.data[name].copy()
+    shorter.flat[shorter.size * 97 // 100 :] = 0
+    before, after = (expect(g)[0] for g in (graph, graph.with_data({name: shorter})))
+    defined = np.broadcast_to(np.isfinite(before.allowed), before.values.shape)
+    old, new = (widen(narrow(y.values, y.dtype))[defined] for y in (before, after))
+    if np.array_equal(old, new, equal_nan=True):
+        return None
+    return replace(program, graph=program.graph.with_data({name: shorter}))
+
+
 def _operand_dropped(program: Program, seen: Sequence[Observation]) -> Program | None:
     def dropped(call: Call) -> Call:
         assert call.data
@@ -234,23 +286,32 @@ FAULTS: dict[str, Spoiling | Swapping] = {
     "crash": Spoiling(_crash, at="any"),
     "exception": Spoiling(_exception, at="any"),
     "zeroed": Spoiling(_of_output(lambda v, _: np.zeros_like(v)), _OUTPUT_CHECKS),
-    "scaled": Spoiling(_of_output(_scaled), _OUTPUT_CHECKS),
+    "scaled": Spoiling(_of_output(_scaled), _OUTPUT_CHECKS, at="all"),
     "shifted": Spoiling(_of_output(lambda v, _: np.roll(v, 1)), _OUTPUT_CHECKS),
-    "transposed": Spoiling(_of_output(lambda v, _: v.T.reshape(v.shape)), _OUTPUT_CHECKS),
-    "last element": Spoiling(_of_output(_last_wrong, where_defined=True), _OUTPUT_CHECKS),
-    "mantissa cut": Spoiling(_of_output(_mantissa_cut), _OUTPUT_CHECKS),
-    "NaN": Spoiling(_of_output(_with_nan, where_defined=True), _OUTPUT_CHECKS),
+    "transposed": Spoiling(
+        _of_output(lambda v, _: v.T.reshape(v.shape), where_defined=False), _OUTPUT_CHECKS
+    ),
+    "last element": Spoiling(_of_output(_last_wrong), _OUTPUT_CHECKS),
+    "mantissa cut": Spoiling(_of_output(_mantissa_cut), _OUTPUT_CHECKS, at="all"),
+    "small element": Spoiling(_of_output(_small_zeroed), _OUTPUT_CHECKS, at="all"),
+    "dropped tail": Swapping(_tail_dropped, ("forward", "precision")),
+    "training only": Spoiling(_in_training, ("forward", "precision")),
+    "NaN": Spoiling(_of_output(_with_nan), _OUTPUT_CHECKS),
     "distribution": Spoiling(_of_output(_wider), _OUTPUT_CHECKS),
-    "gradient scaled": Spoiling(_of_first("gradients", _steeper), ("gradient",)),
-    "gradient element": Spoiling(_of_first("gradients", _last_wrong), ("gradient",)),
-    "mutated input": Spoiling(_of_first("inputs", _last_wrong), ("schema", "fusion")),
+    "gradient scaled": Spoiling(_of_gradient(_steeper), ("gradient",), at="all"),
+    "gradient element": Spoiling(_of_gradient(_last_wrong), ("gradient",)),
+    "small gradient element": Spoiling(_of_gradient(_small_zeroed), ("gradient",), at="all"),
+    "mutated input": Spoiling(_of_input(_last_wrong), ("schema", "fusion")),
     "dropped post-op": Swapping(_post_op_dropped, ("fusion",)),
     "int8 scale": Spoiling(_of_output(lambda v, _: v * 1.05), ("int8",), at="all"),
     "dropped operand": Swapping(_operand_dropped, ("int8",)),
     "uncalibrated node": Swapping(_uncalibrated, ("int8",)),
     "left unfused": Swapping(_left_unfused, ("fusion",)),
 }
-_OF_EXACT_RESULTS = ("scaled", "shifted", "transposed", "last element", "mantissa cut")
+_OF_EXACT_RESULTS = (
+    *("scaled", "shifted", "transposed", "last element", "mantissa cut"),
+    *("small element", "training only"),
+)
 """After these, a sampler's draws are still a right result."""
 
 

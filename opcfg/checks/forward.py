@@ -1,6 +1,7 @@
 """`forward` and `precision`: the block's outputs against the reference."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,27 @@ import numpy as np
 from opcfg.backend import probes
 from opcfg.backend.signatures import Unsupported, signature
 from opcfg.checks.subject import Subject
+from opcfg.graph.graph import Graph
 from opcfg.graph.program import Call, Program
+from opcfg.spec.args import Link
 
 
 def programs(subject: Subject) -> Iterator[Program]:
-    calls = [Call()]
     # Fusion is for inference only.
-    if subject.graph.has_training_mode and not subject.case.subgraph:
-        calls.append(Call(training=True, label="training mode"))
-    yield subject.program(*subject.fusion, *calls)
+    training = [] if subject.case.subgraph else [Call(training=True, label="training mode")]
+    yield subject.program(*subject.fusion, Call(), *training)
+    if subject.exact_graph:
+        yield subject.program(*subject.fusion, Call(label="exact data"), graph=subject.exact_graph)
+    if len(subject.graph.nodes) > 1 and not subject.case.subgraph:
+        yield subject.program(Call(label="a node at a time"), graph=_with_every_edge(subject))
+
+
+def _with_every_edge(subject: Subject) -> Graph:
+    """Each node's inputs are outputs too, so it is judged on what they really were."""
+    graph, last = subject.graph, subject.graph.nodes[-1]
+    own = graph.outputs or [Link(last.name, port) for port in range(len(subject.expected()))]
+    edges = [source for node in graph.nodes for source in node.sources if isinstance(source, Link)]
+    return replace(graph, outputs=tuple(dict.fromkeys([*edges, *own])))
 
 
 def conclude(subject: Subject) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`gradient`: backward against finite differences of the reference."""
+"""`gradient`: backward against the derivatives of the reference."""
 
 from collections.abc import Iterator
 
@@ -8,11 +8,11 @@ from opcfg.checks.subject import Subject
 from opcfg.graph.graph import Graph
 from opcfg.graph.program import Action, Backward, Call, Program
 from opcfg.numerics import fills
-from opcfg.numerics.arrays import Array, is_float, narrow
+from opcfg.numerics.arrays import Array, is_float, narrow, widen
 from opcfg.spec.case import Case
 
 _VALUES = ("", "ties", "zeros", "negative", "edges", "positive")
-"""Values of a size at which finite differences mean something."""
+"""Values of a size at which no backward formula overflows or cancels."""
 _ALONE = 3
 
 
@@ -67,6 +67,10 @@ def programs(subject: Subject) -> Iterator[Program]:
         yield subject.program(
             *both_ways(names, "write", training), *both_ways(names, "add", training)
         )
+    if subject.exact_graph:
+        whole = tuple(narrow(np.rint(1.5 * widen(head)), head.dtype.name) for head in heads)
+        call = Call(training=True, wanted=names, label="exact data")
+        yield subject.program(call, Backward(whole, label=call.label), graph=subject.exact_graph)
     # Frozen inputs get no buffer, which takes another path through backward.
     for name in names[:_ALONE] if subject.case.relatives and len(names) > 1 else ():
         yield subject.program(*both_ways((name,), "write", training=True))

@@ -7,7 +7,9 @@ from opcfg.graph.graph import Graph
 from opcfg.graph.program import Action, Environment, Fuse, Program, RunOther
 from opcfg.numerics import fills
 from opcfg.numerics.answers import Oracle
-from opcfg.numerics.reference import Expected
+from opcfg.numerics.arrays import is_float
+from opcfg.numerics.expected import Expected
+from opcfg.spec.accuracy import ACCUMULATING, EXACT
 from opcfg.spec.case import Case
 
 
@@ -19,6 +21,25 @@ class Subject:
     @cached_property
     def graph(self) -> Graph:
         return instantiate(self.case, self.seed)
+
+    @cached_property
+    def exact_graph(self) -> Graph | None:
+        """For sums and products, the graph on data that any order of summation gets exactly right.
+
+        A rigorous bound on a long sum is wide enough to hide a lost term.
+        """
+        graph = self.graph
+        classes = {node.facts.accuracy_for(node.attrs) for node in graph.nodes}
+        if classes - {EXACT} != {ACCUMULATING} or self.case.values not in ("", "positive"):
+            return None
+        data = {
+            name: fills.whole_numbers(
+                values, tensor.domain, fills.generator(self.seed, self.case.data_id, name, "whole")
+            )
+            for name, values in graph.data.items()
+            if (tensor := graph.tensors[name]).role == "data" and is_float(values.dtype.name)
+        }
+        return graph.with_data(data) if any(values.size for values in data.values()) else None
 
     def expected(self, training: bool = False) -> list[Expected]:
         return self.oracle.answers(self.graph).outputs(training)

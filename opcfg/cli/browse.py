@@ -24,8 +24,9 @@ def show(
     name_or_id: Annotated[str, typer.Argument(help="An entry, an operator or a case id.")],
     config: options.Configs = None,
 ) -> None:
-    """Print an entry or a case with where each argument came from, and a pattern's graphs."""
+    """Print an entry or a case with its arguments' origins, its bounds and a pattern's graphs."""
     from opcfg.report import entries
+    from opcfg.runner.graphs import graph_lines
 
     registry = options.registry_of(config)
     case = next(registry.cases(name_or_id))
@@ -33,10 +34,8 @@ def show(
     is_one_case = case.id == name_or_id
     lines = entries.case_lines(entry, case) if is_one_case else entries.entry_lines(entry)
     print(*lines, sep="\n", flush=True)
-    if case.subgraph:
-        from opcfg.runner.graphs import graph_lines
-
-        print(*graph_lines(case), sep="\n")
+    for line in graph_lines(case):
+        print(line)
 
 
 def defects(

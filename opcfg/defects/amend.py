@@ -23,7 +23,7 @@ from opcfg.defects.scene import Scene
 from opcfg.graph.graph import UNDRAWN, Graph, Node
 from opcfg.numerics.answers import Answers
 from opcfg.numerics.arrays import Array, narrow, widen
-from opcfg.numerics.reference import Whole, as_list, outputs_of
+from opcfg.numerics.reference import Whole, as_list, outputs_of, undefined_where
 from opcfg.spec.args import DROP, Link
 from opcfg.trial.finding import Part, Value
 from opcfg.trial.scope import Leeway, Scope
@@ -150,7 +150,7 @@ def _in_place_of(original: Formula | None, formula: Formula, node: Node, scene: 
         result = scene.ask(formula, **{**node.attrs, **inputs}, training=training, right=right)
         made = as_list(result)
         outputs: list[Any] = [
-            np.ma.masked_array(output, mask)
+            undefined_where(mask, output)
             if np.any(mask) and np.shape(output) == mask.shape
             else output
             for output, mask in zip(made, [*masks, *[np.ma.nomask] * len(made)], strict=False)

@@ -18,7 +18,7 @@ LARGEST32 = float(float_info("float32").max)
 
 def as_float32(values: Any) -> Array:
     """Rounded to float32, and widened again."""
-    return np.asarray(values).astype(np.float32).astype(np.float64)
+    return np.positive(values * 1.0).astype(np.float32).astype(np.float64)
 
 
 def rounded(values: Any, dtype: str) -> Array:

@@ -17,7 +17,7 @@ from opcfg.model.activations import FUSION, Activation, first_batch
 from opcfg.model.study import Session, Study
 from opcfg.numerics.arrays import Array, epsilon, is_float, widen
 from opcfg.numerics.compare import Comparison, compare_all
-from opcfg.numerics.reference import Expected
+from opcfg.numerics.expected import Expected
 from opcfg.numerics.symptoms import Symptom
 from opcfg.trial.finding import Failure, Finding
 

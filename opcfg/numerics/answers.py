@@ -1,23 +1,14 @@
 """The right results for a graph on its data, each worked out once."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
 
-import numpy as np
-
 from opcfg.graph.graph import Graph, Source
-from opcfg.numerics import fills
-from opcfg.numerics.arrays import Array, widen
-from opcfg.numerics.derivatives import Derivative, differentiate
-from opcfg.numerics.reference import (
-    Expected,
-    ReferenceFailed,
-    evaluate,
-    expect_everywhere,
-    expect_updates,
-    graph_outputs,
-)
+from opcfg.numerics.arrays import Array
+from opcfg.numerics.derivatives import Derivatives
+from opcfg.numerics.expected import Expected, expect_everywhere, expect_updates
+from opcfg.numerics.reference import ReferenceFailed, graph_outputs
+from opcfg.spec.args import Link
 
 T = TypeVar("T")
 
@@ -31,6 +22,13 @@ class Answers:
     def outputs(self, training: bool = False) -> list[Expected]:
         return graph_outputs(self.graph, self._everywhere(training))
 
+    def outputs_after(self, got: Sequence[Array], training: bool) -> list[Expected]:
+        """Where a node takes one of the graph's outputs, it is judged on what that really was."""
+        seen = dict(zip(self.graph.outputs, got, strict=False))
+        if not any(isinstance(s, Link) and s in seen for n in self.graph.nodes for s in n.sources):
+            return self.outputs(training)
+        return graph_outputs(self.graph, expect_everywhere(self.graph, training, seen))
+
     def value(self, source: Source, training: bool = False) -> Expected:
         known = self._everywhere(training)
         if source not in known:
@@ -42,20 +40,11 @@ class Answers:
             return {}
         return expect_updates(self.graph, training, self._everywhere(training))
 
-    def derivative(
-        self, name: str, heads: Sequence[Array], training: bool, skipped: Array | bool = False
-    ) -> Derivative:
-        """Probes of one variable's gradient under these head gradients."""
+    def derivatives(self, heads: Sequence[Array], training: bool) -> Derivatives:
         training = training and self.graph.has_training_mode
-        weights = b"".join(head.tobytes() for head in heads)
-        key = name, weights, training, np.any(skipped) and np.asarray(skipped).tobytes()
-
-        def probed() -> Derivative:
-            graph, of_terms = _differentiated(self.graph, heads)
-            rng = fills.generator("directions", name, weights[:64])
-            return differentiate(graph, name, of_terms, training, rng, skipped)
-
-        return self.kept(key, probed)
+        key = Derivatives, b"".join(head.tobytes() for head in heads), training
+        known = self._everywhere(training)
+        return self.kept(key, lambda: Derivatives(self.graph, known, heads, training))
 
     def kept(self, key: Hashable, work_out: Callable[[], T]) -> T:
         if key not in self._kept:
@@ -68,19 +57,6 @@ class Answers:
         if training not in self._known:
             self._known[training] = expect_everywhere(self.graph, training)
         return self._known[training]
-
-
-def _differentiated(graph: Graph, heads: Sequence[Array]) -> tuple[Graph, Sequence[Array]]:
-    """The function that backward differentiates, and the weights of its outputs."""
-    last = graph.nodes[-1]
-    if last.facts.objective is None:
-        return graph, heads
-    facts = replace(last.facts, reference=last.facts.objective)
-    graph = graph.with_node(
-        replace(last, facts=facts, attrs={**last.attrs, "head": widen(heads[0])})
-    )
-    terms = evaluate(graph, {name: widen(values) for name, values in graph.data.items()})
-    return graph, [np.ones(term.shape) for term in terms]
 
 
 class Oracle:

@@ -1,154 +1,157 @@
-"""Derives how far a right result may be from the reference."""
+"""Derives how far a node's results may be from its reference: by tracing it, or else by probing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from opcfg.graph.graph import Source
-from opcfg.numerics.arrays import Array, float_info, is_float, typical
-from opcfg.numerics.terms import Terms, equal_terms
-from opcfg.spec.accuracy import ACCUMULATING, CONDITIONED, EXACT, FACTORIZED, UNIT_SCALE, Accuracy
-
-Values = Mapping[Source, Array]
-Function = Callable[[Values], list[Array]]
-
-_PROBE = 2.0**-30
-"""The relative change that measures conditioning: far above float64's noise, and still linear."""
-_REACH_PROBE = 2.0**-20
-"""A change of one element that still shows in a float64 mean of a billion."""
-_RANDOM_TRIALS = 3
+from opcfg.graph.graph import Node, Source
+from opcfg.numerics import probing
+from opcfg.numerics.arrays import Array, epsilon, is_float, narrow, widen
+from opcfg.numerics.reference import ReferenceFailed, call, filled
+from opcfg.numerics.tracing.array import Traced, exact
+from opcfg.numerics.tracing.precision import FUNCTION_ULPS, Precision, precision_of
+from opcfg.spec.accuracy import ACCUMULATING, EXACT, FACTORIZED, POINTWISE, UNIT_SCALE, Accuracy
 
 
-def underflow(dtype: str) -> float:
-    """What may be lost near zero. Vector kernels flush subnormals; float16 is never computed in."""
-    info = float_info(dtype)
-    return float(4 * info.smallest_subnormal if dtype == "float16" else info.smallest_normal)
+@dataclass(frozen=True)
+class Evaluation:
+    """A function of a node, with what it gave on plain arrays.
 
-
-def allowed_errors(
-    accuracy: Accuracy,
-    function: Function,
-    operands: Values,
-    outputs: list[Array],
-    output_dtypes: list[str],
-) -> list[Array]:
-    """The error allowed in each element.
-
-    `function` is the reference over the float `operands`, and `output_dtypes` holds the dtype in
-    which each output may be computed.
+    operands: the inputs that are computed with, as against counted or indexed with.
     """
-    if accuracy.reason:
-        return [accuracy.atol + accuracy.rtol * np.abs(output) for output in outputs]
-    if accuracy == EXACT or not any(map(is_float, output_dtypes)):
-        return list(map(_flushed, outputs, output_dtypes))
-    derive = _of_sums if accuracy == ACCUMULATING else _of_conditioning
-    return [
-        terms.relative_error(dtype) * magnitude + underflow(dtype)
-        if is_float(dtype)
-        else 0 * magnitude
-        for (magnitude, terms), dtype in zip(
-            derive(accuracy, function, operands, outputs), output_dtypes, strict=True
-        )
-    ]
+
+    node: Node
+    function: Callable[..., Any] | None
+    training: bool
+    inputs: Mapping[Source, Array]
+    input_dtypes: Mapping[Source, str]
+    operands: Sequence[Source]
+    outputs: list[Array]
+    dtypes: list[str]
+
+    @property
+    def accuracy(self) -> Accuracy:
+        return self.node.facts.accuracy_for(self.node.attrs)
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether the arithmetic decides its error."""
+        is_stated = self.accuracy == EXACT or self.accuracy.reason
+        return not is_stated and any(map(is_float, self.dtypes))
+
+    @property
+    def precision(self) -> Precision:
+        """Asking for a wider result buys no more precision, unless operands are promoted to it."""
+        finest = min(filter(is_float, self.dtypes), key=epsilon, default="float64")
+        given = [] if self.node.facts.mixed else map(self.input_dtypes.__getitem__, self.operands)
+        return precision_of(max([finest, *filter(is_float, given)], key=epsilon))
+
+    def on(self, changes: Mapping[Source, Any]) -> list[Any]:
+        return call(self.node, self.function, {**self.inputs, **changes}, self.training)
 
 
-def _flushed(output: Array, dtype: str) -> Array:
-    """Even a copy may flush a subnormal to zero; MXNet 2 sets the CPU to do so."""
-    is_subnormal = is_float(dtype) and dtype != "float16" and np.abs(output) < underflow(dtype)
-    return np.where(is_subnormal, np.abs(output * 1.0), 0.0)
-
-
-def _of_sums(
-    accuracy: Accuracy, function: Function, operands: Values, outputs: list[Array]
-) -> list[tuple[Array, Terms]]:
-    magnitudes = function({key: np.abs(_finite(values)) for key, values in operands.items()})
-    counts = function({key: np.ones(values.shape) for key, values in operands.items()})
-    factors = sorted(operands.values(), key=np.size)
-    result = []
-    for output, magnitude, ones in zip(outputs, magnitudes, counts, strict=True):
-        magnitude = _finite(np.abs(magnitude))
-        # A mean of ones is 1 however many there are; its length shows in the sizes.
-        share = max(map(np.size, factors), default=1) / (ones.size or 1)
-        count = max(_finite(ones).max(initial=1), share)
-        # Whole numbers add up without rounding.
-        equal = equal_terms(count, (values[values != np.round(values)] for values in factors))
-        # If little cancels, as beside a large bias, each addition rounds at the full size.
-        kept = np.minimum(_finite(np.abs(output) / magnitude), 1)
-        result.append((magnitude, Terms(count * (1 + kept) ** 2, equal)))
-    return result
-
-
-def _of_conditioning(
-    accuracy: Accuracy, function: Function, operands: Values, outputs: list[Array]
-) -> list[tuple[Array, Terms]]:
-    nudges = {key: _PROBE * np.abs(_finite(values)) for key, values in operands.items()}
-    mixes = accuracy in (CONDITIONED, FACTORIZED)
-    spreads = spread(function, operands, nudges, outputs, mixes)
-    terms = _mixed_terms(accuracy, function, operands, outputs) if mixes else Terms()
-    result = []
-    for output, moved in zip(outputs, spreads, strict=True):
-        magnitude = np.minimum(np.abs(_finite(output)) + moved / _PROBE, np.finfo(np.float64).max)
-        floor = _shared(magnitude) if mixes else float(accuracy == UNIT_SCALE)
-        result.append((magnitude + floor, terms))
-    return result
-
-
-def _mixed_terms(
-    accuracy: Accuracy, function: Function, operands: Values, outputs: list[Array]
-) -> Terms:
-    """Statistics may span several axes, so their length is measured on the first operand.
-
-    If each of its N elements reaches R of M outputs, each output gathers N * R / M elements.
-    """
-    longest = max((size for values in operands.values() for size in values.shape), default=1)
-    if accuracy == FACTORIZED:
-        return Terms((4 * longest) ** 2)
-    key, data = next(iter(operands.items()), ("", np.empty(0)))
-    if not (data.size and outputs[0].size):
-        return Terms(longest)
-    nudged = np.array(data)
-    place = np.abs(_finite(data)).argmax()
-    nudged.flat[place] += _REACH_PROBE * (nudged.flat[place] or 1)
-    reached = np.count_nonzero(_finite(function({key: nudged})[0]) != _finite(outputs[0]))
-    gathered = data.size * reached / outputs[0].size
-    return Terms(max(longest, gathered), equal_terms(gathered, [data]))
-
-
-def _shared(magnitude: Array) -> Array:
-    """The error of an intermediate that a row or the whole output shares, such as a mean.
-
-    It reaches even an element that no change of the inputs would move.
-    """
-    floor = np.full(magnitude.shape, typical(magnitude))
-    for axis, size in enumerate(magnitude.shape):
-        floor = np.maximum(floor, (magnitude / size).sum(axis, keepdims=True))
-    return floor
-
-
-def spread(
-    function: Function, operands: Values, errors: Values, outputs: list[Array], mixes: bool
-) -> list[Array]:
-    """How far the outputs move when each operand is off by `errors`, summed over the operands.
-
-    If an output `mixes` many elements of an operand, errors of one sign may cancel, so random
-    signs are tried as well.
-    """
-    rng = np.random.default_rng(0)
-    total = [np.zeros(output.shape) for output in outputs]
-    for key, error in errors.items():
-        random = [rng.choice([-1, 1], error.shape) for _ in range(_RANDOM_TRIALS * mixes)]
-        # Three equal signs are common, so one pattern differs along every axis for certain.
-        random += [(-1) ** np.indices(error.shape).sum(axis=0)] if mixes else []
-        worst = [np.zeros(output.shape) for output in outputs]
-        for signs in (1, -1, *random):
-            moved = function({key: np.asarray(operands[key] + signs * error)})
-            worst = [
-                np.maximum(so_far, _finite(np.abs(after - before.astype(np.float64))))
-                for so_far, after, before in zip(worst, moved, outputs, strict=True)
+def bounded(run: Evaluation, earlier: Mapping[Source, Traced]) -> tuple[list[Traced], bool]:
+    """The outputs with their errors, and whether probing gave those. `earlier` may have errors."""
+    precision, is_probed = run.precision if run.is_rounded else Precision(), False
+    outputs = [exact(output, precision) for output in run.outputs]
+    if run.is_rounded or any(x.error.any() for x in earlier.values()):
+        inputs = as_traced(run, earlier, precision)
+        found = traced(run, inputs)
+        is_probed = found is None or not any(isinstance(y, Traced) for y in found)
+        if found is None or is_probed:
+            outputs = _probed(run, inputs)
+        else:
+            outputs = [
+                y if isinstance(y, Traced) else own for y, own in zip(found, outputs, strict=True)
             ]
-        total = [a + b for a, b in zip(total, worst, strict=True)]
-    return total
+    return [stored(run, y, dtype) for y, dtype in zip(outputs, run.dtypes, strict=True)], is_probed
 
 
-def _finite(values: Array) -> Array:
-    return np.where(np.isfinite(values), values, 0.0)
+def as_traced(
+    run: Evaluation, earlier: Mapping[Source, Traced], precision: Precision
+) -> dict[Source, Traced]:
+    """The floats among the inputs, and the integers that are rounded to floats."""
+    may_be_whole, inputs = run.accuracy in (ACCUMULATING, EXACT), {}
+    for source, values in run.inputs.items():
+        if source in earlier and values.dtype.kind == "f":
+            x = earlier[source]
+            inputs[source] = x.changed(precision=precision, is_whole=x.is_whole and may_be_whole)
+        elif is_float(run.input_dtypes[source]):
+            inputs[source] = exact(values, precision, may_be_whole)
+        elif source in run.operands:
+            error = np.abs(widen(narrow(values * 1.0, run.dtypes[0])) - values)
+            inputs[source] = Traced(values, error, precision)
+    return inputs
+
+
+def traced(run: Evaluation, inputs: Mapping[Source, Traced]) -> list[Any] | None:
+    """None if the function cannot be traced. An output that depends on no input stays plain."""
+    if run.accuracy == FACTORIZED:
+        return None
+    try:
+        found = run.on(inputs)
+    except ReferenceFailed:
+        return None
+    if len(found) != len(run.outputs):
+        return None
+    outputs = []
+    for y, right in zip(found, run.outputs, strict=True):
+        if isinstance(y, Traced):
+            # A traced array has no views, so code that writes through one gives other values.
+            if y.shape != right.shape or (np.abs(y.value - 1.0 * right) > _slack(y)).any():
+                return None
+            y = y.changed(value=np.where(np.isnan(right), y.value, right))
+        outputs.append(y)
+    return outputs
+
+
+def _slack(y: Traced) -> Array:
+    """The rules may add in another order than NumPy does."""
+    return y.error + 2.0**-40 * y.magnitude.max(initial=0)
+
+
+def _probed(run: Evaluation, inputs: Mapping[Source, Traced]) -> list[Traced]:
+    operands = {source: run.inputs[source] * 1.0 for source in run.operands}
+    mixes = run.accuracy not in (POINTWISE, UNIT_SCALE)
+
+    def varied(changes: probing.Values) -> list[Array]:
+        return list(map(filled, run.on(changes)))
+
+    given = {s: x.error for s, x in inputs.items() if s in operands and x.error.any()}
+    errors = probing.spread(varied, operands, given, run.outputs, mixes)
+    if run.is_rounded:
+        longest = max((size for x in operands.values() for size in x.shape), default=1)
+        # LAPACK's error grows by 4 ulp for each row of a matrix.
+        terms = 8 * longest if run.accuracy == FACTORIZED else longest * mixes
+        share = probing.relative_error(run.precision, terms)
+        sizes = probing.magnitudes(varied, operands, run.outputs, mixes)
+        errors = [
+            error + share * size * is_float(dtype)
+            for error, size, dtype in zip(errors, sizes, run.dtypes, strict=True)
+        ]
+    return [Traced(y, e, run.precision) for y, e in zip(run.outputs, errors, strict=True)]
+
+
+def stored(run: Evaluation, y: Traced, dtype: str) -> Traced:
+    """With what the entry's class and the output's dtype add to the error."""
+    accuracy, error = run.accuracy, np.nan_to_num(y.error, nan=np.inf, posinf=np.inf)
+    if accuracy.reason:
+        return y.changed(error=error + accuracy.atol + accuracy.rtol * y.magnitude)
+    if not is_float(dtype):
+        return y.changed(error=error)
+    precision = precision_of(dtype)
+    if accuracy == EXACT:
+        # Even a copy may flush a subnormal to zero; MXNet 2 sets the CPU to do so.
+        is_flushed = (y.magnitude < precision.underflow) & (dtype != "float16")
+        lost = np.where(error > 0, precision.unit, is_flushed) * y.magnitude
+        return y.changed(error=error + lost)
+    lost = precision.unit * y.magnitude + precision.underflow + unit_scale_error(run)
+    is_whole = y.is_whole and y.magnitude.max(initial=0) <= precision.whole
+    return y.changed(error=error + lost, is_whole=is_whole)
+
+
+def unit_scale_error(run: Evaluation) -> float:
+    """A function that is computed as a difference from 1 may lose as much as a function of 1."""
+    return float(run.accuracy == UNIT_SCALE and 2 * FUNCTION_ULPS * run.precision.unit)

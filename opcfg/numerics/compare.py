@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opcfg.numerics.arrays import Array, float_info, is_float, typical, widen
-from opcfg.numerics.reference import Expected
+from opcfg.numerics.expected import Expected
 from opcfg.numerics.symptoms import Symptom
 
 

@@ -1,209 +1,181 @@
-"""What a gradient may be, by one-sided finite differences of the reference.
+"""What a graph's gradients must be: from the tape, and by probing where that has no answer."""
 
-The differences from the left and from the right bracket the derivative where there is one, and
-every valid choice at a kink or a tie. So each probe gives an interval, and no point is avoided.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from opcfg.graph.graph import Graph
-from opcfg.numerics import bounds
-from opcfg.numerics.arrays import Array, float_info, typical, widen
-from opcfg.numerics.compare import Comparison, Evidence
-from opcfg.numerics.reference import evaluate
-from opcfg.numerics.symptoms import Symptom
-from opcfg.numerics.terms import Terms
+from opcfg.graph.graph import Graph, Source
+from opcfg.numerics import bounds, fills, probing
+from opcfg.numerics.arrays import Array, epsilon, is_float, typical, widen
+from opcfg.numerics.expected import Known, evaluation
+from opcfg.numerics.probing import Slope
+from opcfg.numerics.reference import evaluate, graph_outputs
+from opcfg.numerics.tracing import tape
+from opcfg.numerics.tracing.array import Origin, Traced, exact
+from opcfg.numerics.tracing.precision import precision_of
+from opcfg.spec.accuracy import EXACT
+from opcfg.spec.args import Link
 
-_STEP = 2.0**-23
-_NOISE = float(Terms().relative_error("float64"))
-_ELEMENTS = 12
-"""How many elements of an input are probed one by one. Dense directions cover the others."""
-_LARGE = 8192
-"""From this many elements in a case, only the two ends of an input are probed one by one."""
-_STEEP = 1000
-_SMOOTH = 1e-3
-"""Slopes to the left and to the right that differ by more than this share mark a kink."""
-_SUMMED, _RANDOM = ", summed", ", along a random direction"
-
-
-@dataclass(frozen=True)
-class Probe:
-    """The gradient's dot product with `direction` lies between `low` and `high`.
-
-    place: an element's index, or the name of a dense direction.
-    magnitude: the same product with no term cancelling another, and its conditioning.
-    noise: the error of the differences themselves.
-    """
-
-    place: tuple[int, ...] | str
-    direction: Array
-    low: float
-    high: float
-    magnitude: float
-    noise: float
+_MOST_PROBES = 64
+_PROBED_ELEMENTS = 2**14
+"""The count of probes times the size of the case stays near this."""
+SUMMED, RANDOM = ", summed", ", along a random direction"
 
 
 @dataclass(frozen=True)
 class Derivative:
-    """All probes of one input.
+    """The gradient of one input. Its error is infinite where any value is fair.
 
-    scale: the size of the terms that may cancel inside a backward formula.
-    terms: how many outputs each element's gradient sums over.
-    is_partial: some outputs are not finite, and so have no derivative.
+    sums: by name, dot products that must hold as well, with their whole allowance as `width`.
+    is_partial: it was probed beside outputs without a value, whose NaN may have reached it.
     """
 
-    probes: list[Probe]
-    scale: float
-    terms: float
-    is_partial: bool
+    gradient: Traced
+    sums: dict[str, Slope]
+    is_partial: bool = False
 
 
-def differentiate(
-    graph: Graph,
-    name: str,
-    heads: Sequence[Array],
-    training: bool,
-    rng: np.random.Generator,
-    skipped: Array | bool = False,
-) -> Derivative:
-    """Probes the gradient of `sum(heads * outputs)` for one input, but not `skipped` elements."""
-    data = {key: widen(values) for key, values in graph.data.items()}
-    point = data[name]
-    head = np.concatenate([widen(part).ravel() for part in heads])
+class Derivatives:
+    """Those of `sum(heads * outputs)`, or of the last node's objective if it has one."""
 
-    def outputs(values: Array) -> Array:
-        results = evaluate(graph, {**data, name: np.asarray(values)}, training)[: len(heads)]
-        return np.concatenate([result.ravel() for result in results])
+    def __init__(self, graph: Graph, known: Known, heads: Sequence[Array], training: bool) -> None:
+        floats = (a.dtype.name for a in (*graph.data.values(), *heads) if is_float(a.dtype.name))
+        self._precision = precision_of(max(floats, key=epsilon))
+        self._heads: list[Array] | None = list(map(widen, heads))
+        if (last := graph.nodes[-1]).facts.objective:
+            facts = replace(last.facts, reference=last.facts.objective)
+            attrs = {**last.attrs, "head": widen(heads[0])}
+            graph, self._heads = graph.with_node(replace(last, facts=facts, attrs=attrs)), None
+        self._graph, self._known, self._training = graph, known, training
+        self._data = {name: widen(values) for name, values in graph.data.items()}
+        self._found: dict[str, Derivative] = {}
 
-    centre = outputs(point)
-    defined = np.isfinite(centre)
-    # An output without a weight adds nothing to a gradient, whatever its value.
-    is_whole = bool(np.all(defined | (head == 0)))
-    blur = _NOISE * (np.abs(centre) + typical(centre)) * np.abs(head)
-    least_step = _STEP * (typical(point) or 1.0) / 16
-    largest = max(float(np.abs(values).max(initial=0)) for values in data.values())
-    count = _ELEMENTS if head.size + sum(v.size for v in data.values()) < _LARGE else 2
-    probes, steepest = [], 0.0
-    for place, direction in _directions(point, np.broadcast_to(skipped, point.shape), count, rng):
-        step = max(_STEP * float(np.abs(point * direction).max()), least_step)
-        after, before = outputs(point + step * direction), outputs(point - step * direction)
-        moved = np.flatnonzero(defined & ((after != centre) | (before != centre)))
-        right = (after[moved] - centre[moved]) * head[moved] / step
-        left = (centre[moved] - before[moved]) * head[moved] / step
-        # Past the edge of the domain, or where the element's own output has no value, all is fair.
-        if not (np.isfinite([left, right]).all() and (moved.size or is_whole)):
-            continue
-        sizes, gaps = np.minimum(np.abs(left), np.abs(right)), np.abs(right - left)
-        is_smooth = gaps < _SMOOTH * (sizes + np.abs(head[moved]))
-        is_steep = np.abs([left, right]).max(initial=0) > _STEEP
-        slopes, bend = [left, right], 0.0
-        if is_steep or not is_smooth.all():
-            # A kink inside the step blends two slopes, of which rounding may pick either whole.
-            outer = [
-                (outputs(point + 4 * side * direction) - near)[moved] * head[moved] / (3 * side)
-                for side, near in ((-step, before), (step, after))
-            ]
-            # At a jump or a pole the slopes change with the step, and there is no derivative.
-            if is_steep and not np.allclose(outer, slopes, 0.02, _STEEP / 100):
-                continue
-            # At an inflection both differences err the same way, by half as much as this.
-            bend = is_steep * float(np.abs(sum(outer) - left - right).sum()) / 20
-            slopes += outer
-        if place != _SUMMED:  # There, a sum's slope grows with its length.
-            steepest = max(steepest, float(sizes.max(initial=0)))
-        low, high = np.nanmin(slopes, axis=0).sum(), np.nanmax(slopes, axis=0).sum()
-        # As for a result, what rounding the input does to the slope is fair.
-        magnitude = sizes.sum() + gaps[is_smooth].sum() / _STEP
-        # An output that cancels to nearly 0 still has the rounding error of its terms.
-        noise = (blur[moved].sum() + _NOISE * largest * sizes.sum()) / step
-        # At 0 there is no rounding to cover the error of the step itself.
-        noise += 2 * least_step * sizes.sum()
-        probes.append(Probe(place, direction, low, high, magnitude, noise + bend))
-    singles = [probe.magnitude for probe in probes if isinstance(probe.place, tuple)]
-    scale = typical(np.array(singles)) + typical(head) + steepest
-    if not is_whole:  # A dense direction would take in the elements that have no derivative.
-        probes = [probe for probe in probes if isinstance(probe.place, tuple)]
-    return Derivative(probes, scale, max(head.size, 1) / max(point.size, 1), not defined.all())
+    def of(self, name: str) -> Derivative:
+        if name not in self._found:
+            with np.errstate(all="ignore"):
+                self._found[name] = self._derivative(name)
+        return self._found[name]
 
+    def _weights(self, outputs: Sequence[Any]) -> list[Array]:
+        return [np.ones(y.shape) for y in outputs] if self._heads is None else self._heads
 
-def _directions(
-    point: Array, skipped: Array, count: int, rng: np.random.Generator
-) -> Iterator[tuple[tuple[int, ...] | str, Array]]:
-    if skipped.all():
-        return
-    # The ends and the zeros are where kernels go wrong most.
-    zeros = rng.permutation(np.flatnonzero(point == 0))[: count // 2]
-    free = np.flatnonzero(~skipped)
-    order = [free[0], free[-1], *zeros[~skipped.flat[zeros]], *rng.permutation(free)[:count]]
-    for index in list(dict.fromkeys(order))[:count]:
-        unit = np.zeros(point.shape)
-        unit.flat[index] = 1
-        yield tuple(map(int, np.unravel_index(index, point.shape))), unit
-    if point.size > count:
-        weights = rng.uniform(0.5, 1, point.shape) * rng.choice([-1, 1], point.shape)
-        yield _RANDOM, weights * ~skipped
-    if point.size > 1:
-        # Shows whether tied elements share one gradient, or each take all of it.
-        yield _SUMMED, 1.0 * ~skipped
-
-
-def compare_gradient(
-    gradient: Array,
-    offset: Array | float,
-    derivative: Derivative,
-    dtype: str,
-    name: str,
-    slack: Array | float = 0.0,
-) -> Comparison:
-    """Compares `gradient`, which should be `offset` plus the derivative, with every probe.
-
-    `slack` is allowed in each element besides the usual error.
-    """
-    with np.errstate(all="ignore"):
-        got = widen(gradient) - offset
-    worst = Comparison(ratio=0.0)
-    for probe in derivative.probes:
-        if not isinstance(probe.place, tuple) and worst.symptom:
-            break  # One wrong element says more than a sum.
-        value = _along(probe, got)
-        may_overflow = 4 * derivative.scale > float(float_info(dtype).max)
-        if (derivative.is_partial or may_overflow) and not np.isfinite(value):
-            continue
-        magnitude = probe.magnitude + _along(probe, derivative.scale + np.abs(offset), np.abs)
-        allowed = float(Terms(derivative.terms).relative_error(dtype)) * magnitude + probe.noise
-        allowed += _along(probe, slack, np.abs)
-        error = max(probe.low - value, value - probe.high, 0.0) if np.isfinite(value) else np.inf
-        ratio = error / (allowed + bounds.underflow(dtype))
-        if ratio > (worst.ratio or 0.0):
-            worst = Comparison(ratio=ratio)
-            if ratio > 1:
-                worst = _mismatch(probe, name, value, allowed, _along(probe, offset), ratio)
-    return worst
-
-
-def _along(probe: Probe, values: Array | float, of: Callable[[Array], Array] = np.asarray) -> float:
-    """The dot product with the probe's direction, to which elements outside it add nothing."""
-    if isinstance(probe.place, tuple):
-        return float(
-            values[probe.place] if isinstance(values, np.ndarray) and values.ndim else values
+    @cached_property
+    def _taped(self) -> dict[str, Traced] | None:
+        graph, precision = self._graph, self._precision
+        values: dict[Source, Traced] = {}
+        for name, x in self._data.items():
+            values[name] = exact(x, precision, may_be_whole=True)
+            values[name].origin = Origin(x.shape) if graph.tensors[name].role != "index" else None
+        plain: dict[Source, Array] = {}
+        for node in graph.nodes:
+            run, _ = evaluation(graph, node, node.facts.reference, self._known, self._training)
+            inputs = bounds.as_traced(run, values, precision)
+            if (outputs := bounds.traced(run, inputs)) is None:
+                return None
+            for port, y in enumerate(outputs):
+                link = Link(node.name, port)
+                y = y if isinstance(y, Traced) else exact(run.outputs[port], precision)
+                values[link], plain[link] = _as_stated(run, inputs, y), run.outputs[port]
+        outputs = graph_outputs(graph, values)
+        # An output that is not finite, or is undefined and so has no head, has no derivative.
+        heads = (
+            exact(np.where(np.isfinite(right) & (head != 0), head, np.nan), precision, y.is_whole)
+            for y, right, head in zip(
+                outputs, graph_outputs(graph, plain), self._weights(outputs), strict=False
+            )
         )
-    with np.errstate(all="ignore"):
-        return float(np.sum(values * of(probe.direction), where=probe.direction != 0))
+        found = tape.gradients(zip(outputs, heads, strict=False))
+        return {
+            name: found.get(origin, exact(np.zeros(x.shape), precision))
+            for name, x in self._data.items()
+            if (origin := values[name].origin)
+        }
+
+    def _derivative(self, name: str) -> Derivative:
+        point, taped = self._data[name], self._taped
+        gradient = taped[name] if taped else Traced(point * np.nan, 0, self._precision)
+        is_open = ~np.isfinite(gradient.value + gradient.error)
+        values = np.where(is_open, 0.0, gradient.value)
+        errors = np.where(is_open, np.inf, gradient.error)
+        sums, is_partial = {}, False
+        # Tied elements may each take any share of a gradient, but together only all of it.
+        shares = gradient.has_ties and all(
+            node.facts.accuracy_for(node.attrs) == EXACT for node in self._graph.nodes
+        )
+        if (shares or is_open.any()) and point.size:
+            is_partial = not np.isfinite(self._centre).all()
+            if not (taped and is_partial):
+                sums = self._probe(name, is_open, values, errors, shares or not taped)
+        is_whole = gradient.is_whole and not (gradient.has_ties or is_open.any())
+        gradient = Traced(
+            values, errors, self._precision, gradient.terms, is_whole, gradient.has_ties
+        )
+        return Derivative(gradient, sums, is_partial and not taped)
+
+    def _outputs(self, changes: dict[str, Array]) -> list[Array]:
+        outputs = evaluate(self._graph, {**self._data, **changes}, self._training)
+        return outputs if self._heads is None else outputs[: len(self._heads)]
+
+    @cached_property
+    def _centre(self) -> Array:
+        return _flat(self._outputs({}))
+
+    def _probe(
+        self, name: str, is_open: Array, values: Array, errors: Array, with_sums: bool
+    ) -> dict[str, Slope]:
+        """Fills in some of the open elements, and gives the sums that cover them all."""
+        point, centre = self._data[name], self._centre
+        head = np.ones(centre.size) if self._heads is None else _flat(self._heads)
+
+        def along(direction: Array) -> Slope | None:
+            def outputs(moved: Array) -> Array:
+                return _flat(self._outputs({name: np.asarray(moved)}))
+
+            return probing.slope_along(outputs, point, centre, head, direction)
+
+        rng, places = fills.generator("probes", name, head[:8].tobytes()), np.flatnonzero(is_open)
+        count = int(np.clip(_PROBED_ELEMENTS // (head.size + point.size), 2, _MOST_PROBES))
+        # The ends are where kernels go wrong most.
+        order = dict.fromkeys([*places[:1], *places[-1:], *rng.permutation(places)[:count]])
+        units = {i: (np.arange(point.size) == i).reshape(point.shape) for i in list(order)[:count]}
+        singles = {place: slope for place, unit in units.items() if (slope := along(1.0 * unit))}
+        # What may cancel inside an unknown backward formula is about its largest result.
+        floor = max((s.magnitude for s in singles.values()), default=0) + typical(head)
+        terms = max(head.size / point.size, *point.shape, 1)
+        share = probing.relative_error(self._precision, terms)
+
+        def allowed(slope: Slope) -> float:
+            return slope.width + share * (slope.magnitude + floor * np.abs(slope.direction).sum())
+
+        for place, slope in singles.items():
+            values.flat[place], errors.flat[place] = slope.value, allowed(slope)
+        directions = {SUMMED: np.ones(point.shape)} if with_sums else {}
+        if with_sums and places.size > count:
+            directions[RANDOM] = rng.uniform(0.5, 1, point.shape) * rng.choice([-1, 1], point.shape)
+        is_defined = np.isfinite(centre).all() and len(singles) == len(units)
+        slopes = {key: along(way) for key, way in directions.items() if is_defined}
+        return {key: replace(s, width=allowed(s)) for key, s in slopes.items() if s}
 
 
-def _mismatch(
-    probe: Probe, name: str, value: float, allowed: float, offset: float, ratio: float
-) -> Comparison:
-    right = " to ".join(dict.fromkeys(f"{end + 0.0:.6g}" for end in (probe.low, probe.high)))
-    place = list(probe.place) if isinstance(probe.place, tuple) else probe.place
-    message = (
-        f"gradient of {name}{place}: expected {right}, got {value:.6g}, allowed error {allowed:.3g}"
-    )
-    middle, radius = float(probe.high + probe.low) / 2, float(probe.high - probe.low) / 2
-    where = probe.place if isinstance(probe.place, tuple) else probe.direction
-    return Comparison(
-        Symptom.GRADIENT, message, ratio, Evidence(where, middle + offset, radius + allowed)
-    )
+def _as_stated(run: bounds.Evaluation, inputs: dict[Source, Traced], y: Traced) -> Traced:
+    """The error that an entry states for its result, by class or tolerance, holds for its slope."""
+    relative, absolute = run.accuracy.rtol, run.accuracy.atol + bounds.unit_scale_error(run)
+    if not (y.origin and (relative or absolute)):
+        return y
+    near_one, near_zero = Traced(1.0, relative, y.precision), Traced(0.0, absolute, y.precision)
+    alike = [x.origin for x in inputs.values() if x.origin and _broadcasts(x.shape, y.shape)]
+    pulls = [(y.origin, lambda g: g * near_one), *((x, lambda g: g * near_zero) for x in alike)]
+    error = y.error + relative * y.magnitude + absolute
+    return y.changed(error=error, origin=Origin(y.shape, pulls), is_whole=False)
+
+
+def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
+    pairs = zip(shape[::-1], to[::-1], strict=False)
+    return len(shape) <= len(to) and all(size in (1, other) for size, other in pairs)
+
+
+def _flat(arrays: Sequence[Array]) -> Array:
+    return np.concatenate([array.ravel() for array in arrays])

@@ -118,6 +118,18 @@ def _filled(
     return _legal_integers(_SPECIAL[special](plain), tensor, dtype)
 
 
+def whole_numbers(values: Array, domain: tuple[float, float], rng: np.random.Generator) -> Array:
+    """Small whole numbers with the signs and zeros of `values`, whose sums need no rounding.
+
+    They are thinned out until a sum along the longest axis stays well inside what the dtype holds.
+    """
+    room = 2 / float(float_info(values.dtype.name).eps)
+    is_kept = rng.random(values.shape) < room / 4 / max([1, *values.shape])
+    is_kept = is_kept | (np.arange(values.size) >= values.size - 2).reshape(values.shape)
+    numbers = np.sign(widen(values)) * rng.integers(1, 4, values.shape) * is_kept
+    return narrow(np.clip(numbers, np.ceil(domain[0]), np.floor(domain[1])), values.dtype.name)
+
+
 def _whole(values: Array) -> Array:
     return np.asarray(np.rint(values) if values.dtype.kind == "f" else values).astype(np.int64)
 

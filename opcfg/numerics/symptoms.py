@@ -12,7 +12,7 @@ class Symptom(str, enum.Enum):
     LOST_NAN = "lost-nan"
     NOT_FINITE = "not-finite"
     SINGLE_PRECISION = "single-precision"
-    GAIN = "gain"
+    GAIN = "gain"  # only in stored reports
     OVERLAP = "overlap"
     # Of a gradient, or of an array that was given as `out=`
     GRADIENT = "gradient"

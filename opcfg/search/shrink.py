@@ -13,7 +13,7 @@ from opcfg.checks.subject import Subject
 from opcfg.defects.register import REGISTER
 from opcfg.defects.script import run_script
 from opcfg.graph.program import Environment, Program
-from opcfg.numerics.reference import expect
+from opcfg.numerics.expected import expect
 from opcfg.numerics.symptoms import Symptom
 from opcfg.runner.host import Died, Hung
 from opcfg.runner.jobs import Job

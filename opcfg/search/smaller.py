@@ -10,7 +10,7 @@ import numpy as np
 from opcfg.graph.graph import Graph
 from opcfg.graph.program import Backward, Call, Program, TapConversions
 from opcfg.numerics.arrays import Array, narrow, widen
-from opcfg.numerics.reference import expect_everywhere
+from opcfg.numerics.expected import expect_everywhere
 from opcfg.spec.args import DROP, Derived, Link, is_input, map_inputs, members
 from opcfg.spec.case import Case, CaseNode
 from opcfg.spec.tensor import Tensor, normal

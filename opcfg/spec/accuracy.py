@@ -1,4 +1,4 @@
-"""Accuracy classes: the named rules from which an entry's error bounds are derived."""
+"""Accuracy classes: what an entry says of its arithmetic, beyond what its reference shows."""
 
 from dataclasses import dataclass
 
@@ -22,20 +22,19 @@ EXACT = Accuracy("exact")
 """Moves, selects or compares values: no error at all."""
 
 POINTWISE = Accuracy("pointwise")
-"""A few ulp of the result, plus what rounding the inputs by as much would do."""
+"""Each result depends on one element of each input."""
 
 UNIT_SCALE = Accuracy("unit scale")
-"""Pointwise, but computed as a difference from 1, like `exp(x) - 1`: a few ulp of 1 as well."""
+"""Pointwise, but computed as a difference from 1, like `exp(x) - 1`: 4 ulp of 1 as well."""
 
 ACCUMULATING = Accuracy("accumulating")
-"""A sum of K terms: `max(8, sqrt(K))` ulp of the same sum over magnitudes."""
+"""Sums and products. They are also run on small whole numbers, where no error is allowed."""
 
 CONDITIONED = Accuracy("conditioned")
-"""Anything else: ulps of the result, of a typical result, and of the effect of input rounding."""
-
+"""Anything else."""
 
 FACTORIZED = Accuracy("factorized")
-"""Conditioned, with 4 ulp for each row of the matrix: LAPACK's error grows with their number."""
+"""LAPACK's, which is never traced. Its error grows by 4 ulp for each row of the matrix."""
 
 
 def tolerance(*, rtol: float = 0.0, atol: float = 0.0, reason: str) -> Accuracy:

@@ -18,8 +18,8 @@ REALS = (-math.inf, math.inf)
 class Axis(int):
     """A size that the operator accepts at any value from `least` up.
 
-    General inputs resize all axes of one name together: to 0, to 1 and, unless the axis is
-    `short`, to a long run.
+    General inputs resize all axes of one name together: to 0, to 1, to sizes on and beside a
+    vector block and, unless the axis is `short`, to a long run.
     """
 
     name: str

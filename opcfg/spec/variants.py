@@ -20,6 +20,8 @@ from opcfg.spec.tensor import STORAGES, Axis, Tensor
 
 LONG = 4099
 """Odd, and twice the count at which a float16 sum of ones, or a float16 index, stops growing."""
+_BLOCK_SIZES = (8, 16, 17, 64)
+"""A vector of float32 with AVX2 and with AVX-512, one more, and a whole unrolled loop."""
 
 _FLOAT_VALUES = ("ties", "zeros", "negative", "edges", "tiny", "large", "offset", "nan", "inf")
 _VALUES = {
@@ -146,6 +148,9 @@ def _resized(case: Case, tried: Sequence[str]) -> Iterator[Case]:
         for size in (0, 1):
             if all(axis.least <= size != axis for axis in uses):
                 yield resize(case, name, size).variant(f"{name}={size}")
+        for size in _BLOCK_SIZES[: -1 if any(axis.short for axis in uses) else None]:
+            if size not in uses and _largest(sized := resize(case, name, size)) <= _MAX_ELEMENTS:
+                yield sized.variant(f"{name}={size}")
         # Terms of one sign make a sum grow, which is what exhausts an accumulator.
         long = resize(case, name, LONG).variant(f"{name}={LONG}", values="positive")
         if _largest(long) > _MAX_ELEMENTS or any(axis.short for axis in uses):

@@ -2,16 +2,14 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from opcfg.backend import limits
 from opcfg.backend.signatures import Unsupported
-from opcfg.graph.program import MARK, Backward, RunOther, WriteInto
+from opcfg.graph.program import MARK, Backward, Call, RunOther, WriteInto
 from opcfg.numerics.arrays import Array, widen
 from opcfg.numerics.compare import Comparison, compare, compare_form
-from opcfg.numerics.reference import Expected, in_canonical_form
+from opcfg.numerics.expected import Expected, in_canonical_form
 from opcfg.numerics.symptoms import Symptom
-from opcfg.trial import fused_graph, gradients, int8_error, int8_exact, int8_graph
+from opcfg.trial import fused_graph, gradients, int8_conversions, int8_graph, int8_outputs
 from opcfg.trial.execute import DRAWS
 from opcfg.trial.finding import ACTION, Failure, Part, Value
 from opcfg.trial.outputs import compare_outputs, require_count
@@ -40,7 +38,7 @@ _OF_OTHER_MODULES = (
     fused_graph.assess_nodes,
     fused_graph.assess_primitives,
     int8_graph.assess_graph,
-    int8_exact.assess_conversions,
+    int8_conversions.assess_conversions,
 )
 
 
@@ -100,7 +98,11 @@ def _forms(scope: Scope, found: Assessment) -> None:
 
 def _canonical(scope: Scope) -> tuple[list[Array], list[Expected]]:
     assert scope.seen.outputs is not None
-    expected = scope.answers.outputs(scope.moment.call.training)
+    training = scope.moment.call.training
+    if scope.moment.is_fused or not isinstance(scope.moment.action, Call):
+        expected = scope.answers.outputs(training)
+    else:
+        expected = scope.answers.outputs_after(scope.seen.outputs, training)
     return in_canonical_form(scope.answers.graph, scope.seen.outputs, expected), expected
 
 
@@ -108,7 +110,7 @@ def _outputs(scope: Scope, found: Assessment) -> None:
     if scope.seen.outputs is None:
         return
     if scope.quantized:
-        int8_error.assess_outputs(scope, scope.seen.outputs, scope.quantized, found)
+        int8_outputs.assess_outputs(scope, scope.seen.outputs, scope.quantized, found)
     else:
         for value, outcome in compare_outputs(scope, *_canonical(scope), found):
             found.note(value, outcome)
@@ -142,7 +144,7 @@ def _inputs(scope: Scope, found: Assessment) -> None:
     data, updates = scope.answers.graph.data, scope.answers.updates(scope.moment.call.training)
     for name in (name for name in scope.seen.inputs if name in data):
         before, after = data[name], scope.seen.inputs[name]
-        outcome = compare(after, Expected(widen(before), before.dtype.name, np.zeros(())), name)
+        outcome = compare(after, Expected.exactly(before), name)
         if outcome.symptom:
             found.observed.setdefault("mutated", []).append(name)
         if name in updates:

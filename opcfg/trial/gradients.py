@@ -1,17 +1,18 @@
-"""Compares gradient buffers with finite differences of the reference."""
+"""Compares gradient buffers with the derivatives of the reference."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from opcfg.graph.program import HELD, Backward
-from opcfg.numerics import bounds
-from opcfg.numerics.arrays import Array, epsilon, is_float, narrow, widen
-from opcfg.numerics.compare import Comparison, compare
-from opcfg.numerics.derivatives import compare_gradient
-from opcfg.numerics.reference import Expected, in_canonical_form
+from opcfg.numerics.arrays import Array, narrow, typical, widen
+from opcfg.numerics.compare import Comparison, Evidence, compare
+from opcfg.numerics.derivatives import Derivative
+from opcfg.numerics.expected import Expected, in_canonical_form
+from opcfg.numerics.probing import Slope, relative_error
 from opcfg.numerics.symptoms import Symptom
-from opcfg.numerics.terms import Terms
+from opcfg.numerics.tracing.array import Traced
 from opcfg.trial.finding import Part, Value
 from opcfg.trial.scope import Assessment, Leeway, Scope
 
@@ -20,14 +21,13 @@ def assess_gradients(scope: Scope, found: Assessment) -> None:
     action, adds = scope.moment.action, scope.moment.call.request == "add"
     if not (isinstance(action, Backward) and scope.seen.gradients):
         return
-    heads = _signed_heads(scope, action)
     for name, got in scope.seen.gradients.items():
-        value = Value(Part.GRADIENT, name)
+        value, right = Value(Part.GRADIENT, name), derivative_of(scope, name)
         leeway = scope.leeway(value, got, None)
         held = float(adds) if leeway.held is None else leeway.held
-        outcome = _compare(scope, name, got, heads, replace(leeway, held=held))
+        outcome = _compare(name, got, right, replace(leeway, held=held))
         if outcome.symptom:
-            fits_other = not _compare(scope, name, got, heads, Leeway(held=not adds)).symptom
+            fits_other = not _compare(name, got, right, Leeway(held=not adds)).symptom
             if adds and fits_other:
                 outcome = _diagnosed(
                     outcome, Symptom.OVERWRITTEN, "it replaced what the buffer held"
@@ -37,50 +37,68 @@ def assess_gradients(scope: Scope, found: Assessment) -> None:
                     outcome, Symptom.UNWRITTEN, "what the buffer held is still there"
                 )
         found.note(value, outcome)
-        if outcome.ratio is None and not outcome.symptom:
+        if got.size and leeway.gradient is None and np.isinf(right.gradient.error).all():
             found.uncompared.add(value)
             found.observed.setdefault("unprobed", []).append(name)
 
 
-def _signed_heads(scope: Scope, action: Backward) -> list[Array]:
+def derivative_of(scope: Scope, name: str) -> Derivative:
     """Where MXNet chose the other sign for an output, its head gradient counts with that sign."""
-    outputs = scope.earlier[-1].outputs or []
-    expected = scope.answers.outputs(scope.moment.call.training)
-    forms = in_canonical_form(scope.answers.graph, outputs, expected)
-    if forms is outputs:
-        return list(action.heads)
-    return [
-        narrow(np.where(widen(own) * widen(form) < 0, -widen(head), widen(head)), head.dtype.name)
-        for head, own, form in zip(action.heads, outputs, forms, strict=False)
-    ]
+    action, training = scope.moment.action, scope.moment.call.training
+    assert isinstance(action, Backward)
+    heads, outputs = list(action.heads), scope.earlier[-1].outputs or []
+    forms = in_canonical_form(scope.answers.graph, outputs, scope.answers.outputs(training))
+    if forms is not outputs:
+        heads = [
+            narrow(np.where(widen(own) * widen(form) < 0, -1, 1) * widen(head), head.dtype.name)
+            for head, own, form in zip(heads, outputs, forms, strict=False)
+        ]
+    return scope.answers.derivatives(heads, training).of(name)
 
 
-def _compare(scope: Scope, name: str, got: Array, heads: list[Array], leeway: Leeway) -> Comparison:
-    """Elements whose value the leeway states are compared with that, and the others with probes."""
-    arrays = (*scope.answers.graph.data.values(), *heads)
-    dtype = max((a.dtype.name for a in arrays if is_float(a.dtype.name)), key=epsilon)
-    offset = HELD * np.asarray(leeway.held, float)
-    is_stated = np.broadcast_to((leeway.gradient is not None) | np.equal(leeway.new, 0), got.shape)
-    skipped = is_stated | np.isinf(leeway.slack)
-    derivative = scope.answers.derivative(name, heads, scope.moment.call.training, skipped)
+def _compare(name: str, got: Array, right: Derivative, leeway: Leeway) -> Comparison:
+    label, offset = f"gradient of {name}", HELD * np.asarray(leeway.held, float)
     with np.errstate(all="ignore"):
-        if is_stated.any():
-            new = 0.0 if leeway.gradient is None else leeway.new * leeway.gradient
-            right = np.broadcast_to(offset + new, got.shape)
-            size = (
-                np.abs(np.nan_to_num(new, posinf=0, neginf=0)) + np.abs(offset) + derivative.scale
-            )
-            allowed = Terms(derivative.terms).relative_error(dtype) * size + bounds.underflow(dtype)
-            allowed = np.where(is_stated, allowed + leeway.slack, np.inf)
-            outcome = compare(got, Expected(right, got.dtype.name, allowed), f"gradient of {name}")
-            if outcome.symptom:
-                return outcome
-        if not (derivative.probes or skipped.all()):
-            return Comparison()
-        unscaled = np.asarray(widen(got) / leeway.new)
-        return compare_gradient(
-            unscaled, offset / leeway.new, derivative, dtype, name, leeway.slack
-        )
+        new = _stated(right.gradient, leeway.gradient) * leeway.new
+        new = np.where(np.equal(leeway.new, 0), 0.0, new)
+        total: Any = new + offset if offset.any() else new
+        error = np.nan_to_num(total.error, nan=np.inf, posinf=np.inf)
+        lost = total.precision.of_rounding(total.magnitude) + total.precision.underflow
+        allowed = (0 if total.is_whole else error + lost) + leeway.slack
+        is_excused = right.is_partial and leeway.gradient is None
+        allowed = np.where(is_excused & ~np.isfinite(widen(got)), np.inf, allowed)
+        outcome = compare(got, Expected(total.value, got.dtype.name, allowed), label)
+        if outcome.symptom and outcome.evidence:
+            return replace(outcome, symptom=Symptom.GRADIENT)
+        if outcome.symptom or leeway.gradient is not None or np.any(np.not_equal(leeway.new, 1)):
+            return outcome
+        # The buffer's own roundings, and a defect's slack, add up along a direction.
+        extra = leeway.slack + np.abs(offset) * relative_error(total.precision, total.terms)
+        sums = (_compare_sum(label + key, got, offset, extra, s) for key, s in right.sums.items())
+        return next((wrong for wrong in sums if wrong.symptom), outcome)
+
+
+def _stated(gradient: Traced, wrong: Array | None) -> Traced:
+    """A defect's formula is not traced, so it counts as an unknown algorithm."""
+    if wrong is None:
+        return gradient
+    stated = Traced(np.broadcast_to(wrong, gradient.shape), 0, gradient.precision)
+    share = relative_error(gradient.precision, gradient.terms)
+    # The right gradient's error tells what cancels, unless it is the width of a tie.
+    inherited = share * gradient.terms if gradient.has_ties else gradient.error
+    error = share * (stated.magnitude + typical(stated.value)) + inherited
+    return Traced(stated.value, error, gradient.precision, gradient.terms)
+
+
+def _compare_sum(label: str, got: Array, offset: Array, extra: Array, slope: Slope) -> Comparison:
+    value = float(np.sum(widen(got) * slope.direction))
+    right = slope.value + float(np.sum(offset * slope.direction))
+    allowed = slope.width + float(np.sum(extra * np.abs(slope.direction)))
+    if abs(value - right) <= allowed or np.isinf(allowed):
+        return Comparison()
+    message = f"{label}: expected {right:.6g}, got {value:.6g}, allowed error {allowed:.3g}"
+    ratio = abs(value - right) / allowed if np.isfinite(value) else np.inf
+    return Comparison(Symptom.GRADIENT, message, ratio, Evidence(slope.direction, right, allowed))
 
 
 def _diagnosed(outcome: Comparison, symptom: Symptom, cause: str) -> Comparison:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.compare import Comparison, compare
-from opcfg.numerics.reference import Expected
+from opcfg.numerics.expected import Expected
 from opcfg.numerics.symptoms import Symptom
 from opcfg.trial.finding import ACTION, Part, Value
 from opcfg.trial.scope import Assessment, Scope

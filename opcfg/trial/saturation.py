@@ -17,7 +17,7 @@ from opcfg.trial.quantized import parameter_names
 from opcfg.trial.step import Step
 
 _PRODUCTS = re.compile("Convolution|FullyConnected|batch_dot|matmul")
-_SYMPTOMS = (Symptom.VALUE, Symptom.GAIN, Symptom.NOT_FINITE, Symptom.LOST_NAN)
+_SYMPTOMS = (Symptom.VALUE, Symptom.NOT_FINITE, Symptom.LOST_NAN)
 """What an overflowed sum can look like. One that changed sign leaves the domain of `sqrt`."""
 
 

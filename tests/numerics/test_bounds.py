@@ -4,7 +4,7 @@ import pytest
 from opcfg import ACCUMULATING, CONDITIONED, EXACT, POINTWISE, FloatFormat, link, normal, tolerance
 from opcfg.graph.graph import Graph, Node
 from opcfg.numerics.compare import compare
-from opcfg.numerics.reference import expect
+from opcfg.numerics.expected import expect
 from opcfg.spec.case import Facts
 
 PRODUCT = Node("product", Facts("dot", lambda a, b: a @ b, ACCUMULATING), {}, {"a": "a", "b": "b"})

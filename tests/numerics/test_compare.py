@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from opcfg.numerics.compare import compare, compare_all
-from opcfg.numerics.reference import Expected
+from opcfg.numerics.expected import Expected
 
 
 def expected(values, dtype="float32", allowed=0.01):

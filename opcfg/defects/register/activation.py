@@ -12,6 +12,7 @@ from opcfg.defects.effects import (
     Buffer,
     Computes,
     ComputesGradient,
+    Crashes,
     Formula,
     GradientWithin,
     OnlyAt,
@@ -275,5 +276,20 @@ DEFECTS = [
         source="src/operator/leaky_relu-inl.h: LeakyReLUGradCompute",
         operators="LeakyReLU",
         script=writes("LeakyReLU", 'np.ones((0, 2), "f"), [1, 1], act_type="prelu"'),
+    ),
+    Defect(
+        "rrelu-training-crashes",
+        "`rrelu` crashes or raises in training: it draws from a random generator that it never "
+        "asked for.",
+        severity=SERIOUS,
+        source="src/operator/leaky_relu-inl.h: LeakyReLUOp::Forward",
+        operators="LeakyReLU",
+        when=lambda act_type, training: act_type == "rrelu" and training,
+        effect=(Crashes("SIGSEGV"), Raises("req.type == ResourceRequest::k")),
+        workaround="Draw the slopes with `random.uniform`, and multiply the negative part by them.",
+        script="""
+            with mx.autograd.train_mode():
+                call("LeakyReLU", [-1, 2], act_type="rrelu")
+        """,
     ),
 ]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from opcfg.catalog.casts import cast
+from opcfg.catalog.templates import single
 from opcfg.defects.conditions import is_one_of
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
@@ -17,7 +18,7 @@ from opcfg.defects.effects import (
     Within,
 )
 from opcfg.defects.formulas import ULP32, as_float32, filled_like, of_pair, summed_to
-from opcfg.defects.record import EDGE, SERIOUS, V2, Defect
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V2, Defect
 from opcfg.defects.rewrites import in_float32
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, has_gradient, runs_backward, writes
@@ -76,7 +77,7 @@ def _power_of_floats(a: Array, b: Array, dtype: str) -> Array:
 
 
 def _floored_divisor_gradient(head: Array, a: Array, b: Array, dtype: str) -> Array:
-    return np.asarray(-head * np.floor(widen(narrow(a / b, dtype))))
+    return -head * np.floor(widen(narrow(a / b, dtype)))
 
 
 def _fmod_by_mod(node: Node, scalar: float | None = None) -> Term:
@@ -399,5 +400,19 @@ DEFECTS = [
             )
         ),
         script=has_gradient("_power_scalar", "[0], scalar=0", "[0]"),
+    ),
+    Defect(
+        "ldexp-gradient-in-float32",
+        "In float64, the exponent's gradient has only 8 digits, since it uses float32's log(2).",
+        severity=PRECISION,
+        source="src/operator/mshadow_op.h: ldexp_rgrad, rldexp_grad",
+        operators="_npi_ldexp _npi_rldexp_scalar",
+        dtypes="float64",
+        effect=Buffer(of="rhs data", new=single(np.log(2)) / np.log(2)),
+        workaround="Use `a * 2 ** b`.",
+        script="""
+            slope = gradients("_npi_ldexp", np.array([1.0]), np.array([0.0]))[1]
+            close(slope, [np.log(2)], rtol=1e-12)
+        """,
     ),
 ]

@@ -18,6 +18,7 @@ from opcfg.defects.effects import (
     OnlyAt,
     Within,
 )
+from opcfg.defects.formulas import ULP32
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, Defect
 from opcfg.defects.rewrites import COPY_FIRST, through_copies
 from opcfg.defects.scene import Scene
@@ -291,5 +292,20 @@ DEFECTS = [
         script=adds(
             "_contrib_hawkesll", "[[1]], [1], [1], [[0]], [[1]], np.int32([[0]]), [1], [2], only=0"
         ),
+    ),
+    Defect(
+        "loss-scale-in-float32",
+        "In float64 the gradient has only 7 digits, since `grad_scale` is divided by the count of "
+        "samples or outputs in float32.",
+        severity=PRECISION,
+        operators=f"{REGRESSIONS} SoftmaxOutput MakeLoss",
+        source="src/operator/regression_output-inl.h: RegressionBackward",
+        dtypes="float64",
+        # SoftmaxOutput divides twice, and each division is off by at most half an ulp.
+        effect=GradientWithin(lambda got: ULP32 * np.abs(got), of="data"),
+        script="""
+            slope = gradients("LinearRegressionOutput", np.ones((1, 3)), np.zeros((1, 3)), only=0)
+            close(slope[0], np.full((1, 3), 1 / 3), rtol=1e-12)
+        """,
     ),
 ]

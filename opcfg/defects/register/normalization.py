@@ -13,9 +13,11 @@ from opcfg.defects.conditions import head_may_be_blocked, may_be_blocked
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
+    FORWARD,
     INFERENCE,
     Buffer,
     Computes,
+    ComputesGradient,
     Crashes,
     Garbage,
     OnlyAt,
@@ -82,17 +84,28 @@ def _by_mean_square(
     variance = data.var(others) + (square - mean * mean - given.var(others))
     scale = (1 if fix_gamma else gamma) / np.sqrt(variance + single(eps))
     centred = data - data.mean(others, keepdims=True)
-    return np.asarray(centred * along(scale, 1, data.ndim) + along(beta, 1, data.ndim))
+    return centred * along(scale, 1, data.ndim) + along(beta, 1, data.ndim)
+
+
+def _norm_in_half(data: Array, mode: str, eps: float) -> tuple[Array, tuple[int, ...]]:
+    """The norms, and the axes that they are taken over. The sum starts from eps."""
+    axes = tuple(range(2 if mode == "spatial" else 1, 2 if mode == "channel" else data.ndim))
+    squares = np.moveaxis(rounded(data, "float16") ** 2, axes, range(-len(axes), 0))
+    rows = squares.reshape(*squares.shape[: -len(axes)], math.prod(squares.shape[-len(axes) :]))
+    total = running_sum(np.insert(rows, 0, eps, -1), "float16")
+    return np.expand_dims(np.sqrt(total), axes), axes
 
 
 def _l2_in_half(data: Array, mode: str = "instance", eps: float = 1e-10) -> Array:
-    """The sum starts from eps."""
-    lead = data.shape[: 1 if mode == "instance" else 2]
-    rows = rounded(data, "float16").reshape(*lead, math.prod(data.shape[len(lead) :]))
-    axis = 1 if mode == "channel" else -1
-    terms = np.insert(np.moveaxis(rows * rows, axis, -1), 0, eps, -1)
-    norm = np.sqrt(np.expand_dims(running_sum(terms, "float16"), axis))
-    return np.asarray(rows / norm).reshape(data.shape)
+    return data / _norm_in_half(data, mode, eps)[0]
+
+
+def _l2_gradient_in_half(
+    head: Array, data: Array, mode: str = "instance", eps: float = 1e-10
+) -> Array:
+    """Backward takes forward's norm for the true one."""
+    norm, axes = _norm_in_half(data, mode, eps)
+    return (head - data / norm * np.sum(head * data / norm, axes, keepdims=True)) / norm
 
 
 def _largest_square_so_far(data: Array) -> Array:
@@ -315,7 +328,7 @@ DEFECTS = [
         source="src/operator/l2_normalization.cc: L2NormalizationOpCPU::Forward",
         operators="L2Normalization",
         dtypes="float16",
-        effect=Computes(_l2_in_half),
+        effect=(Computes(_l2_in_half, at=FORWARD), ComputesGradient(_l2_gradient_in_half)),
         cure=Rewrite(in_float32),
         workaround="Cast to float32 first.",
         script=gives(

@@ -57,7 +57,7 @@ def _average_in_float32(
     right: Any, data: Array, kernel: Sizes = (), global_pool: bool = False
 ) -> Array:
     count = math.prod(data.shape[2:] if global_pool else kernel)
-    return np.asarray(right() * count * single(1 / count))
+    return right() * count * single(1 / count)
 
 
 _FLOATS = "float16 bfloat16 float32 float64"

@@ -66,7 +66,7 @@ def _on_raw_sums(scene: Scene, node: Node, right: Right, data: Array) -> Array:
     is_stuck = layer.operator == "FullyConnected" and _keeps_first_scale(scene.moment)
     largest = largest_of(scene, source, scene.moment.calls[0] if is_stuck else None)
     scale = steps / largest * 127 / np.abs(weight * factor).max()
-    return np.asarray(right(data=data * scale) / scale)
+    return right(data=data * scale) / scale
 
 
 def _drops_clip(graph: Graph, node: Node) -> bool:
@@ -75,7 +75,7 @@ def _drops_clip(graph: Graph, node: Node) -> bool:
     return node.release == 1 and node.operator == "clip" and is_convolution
 
 
-def _scaled_by_group(scene: Scene, node: Node, right: Right, num_group: int) -> Any:
+def _scaled_by_group(scene: Scene, node: Node, right: Right, data: Array, num_group: int) -> Any:
     """Each filter of group g is rounded on the scale of filter g, and read on its own."""
     weight, factor = folded_weight(scene, node)
     weight = weight * factor
@@ -87,7 +87,8 @@ def _scaled_by_group(scene: Scene, node: Node, right: Right, num_group: int) -> 
     is_direct = weight.shape[1] % 4 == 0 and len(weight) // num_group % 4 == 0
     is_signed = not is_unsigned(scene, node.input("data"))
     half = 0.5 if is_signed and cpu_saturates() and (is_direct or uses_avx512()) else 1
-    return right(weight=to_integers(weight, used * half) / (own * half * factor))
+    integers = to_integers(np.asarray(weight, like=data), used * half)
+    return right(weight=integers / (own * half * factor))
 
 
 def _addend(node: Node, graph: Graph, layer_of: Callable[..., Node | None]) -> Source | None:
@@ -130,7 +131,7 @@ def _dense_sum_as_int8(scene: Scene, node: Node, right: Right) -> Array:
 
 def _in_range_of_dense(scene: Scene, node: Node, right: Right) -> Array:
     top = _top_of_dense(scene, node)
-    return np.asarray(np.clip(right(), -top, top))
+    return np.clip(right(), -top, top)
 
 
 def _read_as_channels_last(right: Right) -> Array:
@@ -175,7 +176,7 @@ def _relu_as_int8(scene: Scene, node: Node, data: Array) -> Array:
     """Memory in oneDNN's own layout remembers that it is uint8, so only its scale is wrong."""
     (source,) = node.sources
     if _is_channels_last(scene, source):
-        return np.asarray(2 * np.maximum(data, 0))
+        return 2 * np.maximum(data, 0)
     ends = scene.range_of(source)
     return _doubled(data, reach(ends) if ends else largest_of(scene, source))
 

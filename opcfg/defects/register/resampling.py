@@ -8,7 +8,16 @@ from opcfg.catalog.sampling import resized
 from opcfg.catalog.templates import finite_only
 from opcfg.defects.conditions import is_adding
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import INFERENCE, Buffer, Computes, GradientWithin, Raises, Within
+from opcfg.defects.effects import (
+    BACKWARD,
+    INFERENCE,
+    Buffer,
+    Computes,
+    Corrupts,
+    GradientWithin,
+    Raises,
+    Within,
+)
 from opcfg.defects.record import EDGE, PRECISION, Defect
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives
@@ -147,6 +156,27 @@ DEFECTS = [
             name = "_contrib_DeformableConvolution" if is_1x else "_npx_deformable_convolution"
             x = ramp(1, 1, 2, 2), ramp(1, 2, 2, 2) - 1, ramp(1, 1, 1, 1), [0]
             adds_gradients(name, *x, kernel=(1, 1), num_filter=1)
+        """,
+    ),
+    Defect(
+        "resize-like-overruns",
+        "With `mode='like'`, backward clears a gradient of `like` for each sample of the data. If "
+        "`like` has fewer samples, that writes past the end of the array.",
+        severity=EDGE,
+        source="src/operator/contrib/bilinear_resize.cc: SpatialUpSamplingBilinearUpdateGradInput",
+        operators=RESIZE,
+        when=lambda data, like: len(like) < len(data),
+        effect=Corrupts(at=BACKWARD),
+        cure=Rewrite(_with_sizes),
+        workaround="Give `height` and `width`.",
+        script=f"""
+            x, like = array(np.ones((4, 1, 2, 2), "f")), array(np.ones((1, 1, 3, 3), "f"))
+            memory = array(np.ones((4, 1, 3, 3), "f"))
+            mx.autograd.mark_variables([x, like], [x.copy(), memory[:1]])
+            with mx.autograd.record():
+                y = call("{RESIZE}", x, like, mode="like")
+            y.backward()
+            close(memory[1:], np.ones((3, 1, 3, 3)))
         """,
     ),
 ]

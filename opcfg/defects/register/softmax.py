@@ -58,14 +58,14 @@ def _over_a_huge_sum(node: Node, data: Array, got: Array, expected: Array) -> Ar
     spread = np.ptp(np.where(np.isfinite(data), data, 0), -1, keepdims=True)
     logs = got if node.operator == "log_softmax" else np.log(got)
     is_tiny = logs <= spread + 1 - np.log(_LARGEST)
-    return np.asarray(np.isnan(expected) & (data < np.inf) & is_tiny)
+    return np.isnan(expected) & (data < np.inf) & is_tiny
 
 
 def _spoilt_by_masking(data: Array, mask: Array, got: Array, temperature: float = 1) -> Array:
     """Masking subtracts the largest float, and later multiplies by 0. Neither removes a NaN."""
     lowered = np.float32(np.where(mask, data, data - _LARGEST) / temperature)
     is_spoilt = ~np.isfinite(np.max(lowered, -1, keepdims=True))
-    return np.asarray(is_spoilt & (np.isnan(got) | (got == 0)))
+    return is_spoilt & (np.isnan(got) | (got == 0))
 
 
 def _summed_in_half(
@@ -79,14 +79,14 @@ def _summed_in_half(
     shifted = np.where(signed == -np.inf, signed, rounded(shifted / temperature, "float16"))
     total = np.expand_dims(running_sum(np.moveaxis(np.exp(shifted), axis, -1), "float16"), axis)
     if node.operator == "log_softmax":
-        return np.asarray(shifted - np.log(total))
+        return shifted - np.log(total)
     return np.where(shifted == -np.inf, 0, np.exp(shifted) / total)
 
 
 def _gradient_over_channels(head: Array, data: Array) -> Array:
     """Backward takes forward's shares of the last axis for shares of axis 1."""
     shares = softmax(data)
-    return np.asarray(shares * (head - (head * shares).sum(1, keepdims=True)))
+    return shares * (head - (head * shares).sum(1, keepdims=True))
 
 
 _PLAIN_DATA: dict[str, Any] = {
@@ -195,7 +195,7 @@ DEFECTS = [
         "Under `grad_req='add'`, the buffer is zeroed at masked positions.",
         severity=EDGE,
         source="src/operator/nn/softmax-inl.h: MaskedSoftmaxGrad",
-        operators="masked_softmax",
+        operators="masked_softmax masked_log_softmax",
         when=is_adding,
         effect=Buffer(held=lambda data, mask: np.broadcast_to(mask, data.shape) * 1.0, of="data"),
         builds=(V2,),

@@ -52,10 +52,10 @@ def _after_last_nan(node: Node, right: Formula, data: Any = None, a: Any = None)
     places = np.arange(values.size).reshape(values.shape)
 
     def last(chosen: Array) -> Array:
-        return np.asarray(sign * right(**{name: sign * chosen}, keepdims=True))
+        return sign * right(**{name: sign * chosen}, keepdims=True)
 
     counts = (places > last(np.where(np.isnan(values), places, -1))) | (places == last(places))
-    return np.asarray(right(**{name: np.where(counts, values, -sign * np.inf)}))
+    return right(**{name: np.where(counts, values, -sign * np.inf)})
 
 
 def _place_after_last_nan(
@@ -66,7 +66,7 @@ def _place_after_last_nan(
     places = np.arange(data.size).reshape(data.shape)
     last_nan = np.where(np.isnan(data), places, -1).max(axis, keepdims=True)
     counts = (places > last_nan) | (places == places.max(axis, keepdims=True))
-    return np.asarray(right(data=np.where(counts, data, -sign * np.inf)))
+    return right(data=np.where(counts, data, -sign * np.inf))
 
 
 def _chosen(
@@ -334,5 +334,17 @@ DEFECTS = [
         ),
         workaround="Cast to float64 first.",
         script=gives("_npi_around", "np.int32([26]), decimals=-1", "[30]"),
+    ),
+    Defect(
+        "trigamma-series-too-short",
+        "In float64, the gradient of `digamma` is off by up to 2e-9, since its series has only "
+        "as many terms as float32 needs.",
+        severity=PRECISION,
+        source="src/operator/special_functions-inl.h: trigamma",
+        operators="digamma",
+        dtypes="float64",
+        # The first term left out is 1 / (30 * s^9), where s is x raised to at least 6.5.
+        effect=GradientWithin(lambda head: np.abs(head) / (30 * 6.5**9)),
+        script='close(gradients("digamma", np.array([1.0]))[0], [np.pi**2 / 6], rtol=1e-12)',
     ),
 ]

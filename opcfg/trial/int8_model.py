@@ -1,0 +1,146 @@
+"""The integer model: a float graph's references, on values rounded as its int8 form holds them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opcfg.graph.graph import Graph, Node, Source
+from opcfg.numerics.arrays import Array
+from opcfg.numerics.expected import Expected, expect_node
+from opcfg.numerics.int8 import STEPS, Range, reach
+from opcfg.numerics.reference import graph_outputs
+from opcfg.numerics.tracing.array import Traced, exact
+from opcfg.numerics.tracing.precision import precision_of
+from opcfg.spec.args import Link
+from opcfg.trial.int8_layout import Kernel, Storage, layout_of
+from opcfg.trial.quantized import Quantized
+
+_MIXING = STEPS["int8"] / 127 - 1
+"""oneDNN maps a range's end to 127.5 and the native kernels to 127. Most kernels mix the two."""
+_PRECISION = precision_of("float32")
+
+
+class IntegerModel:
+    """`halves_weights`: some kernels give the weights half their scale, lest int16 overflow.
+
+    limits: what the values that may be clipped are clipped to.
+    """
+
+    def __init__(self, graph: Graph, quantized: Quantized, halves_weights: bool = False) -> None:
+        self._graph, self._quantized, self._halves_weights = graph, quantized, halves_weights
+        self._layout = layout_of(graph, quantized.graph)
+        self._steps: dict[Source, Any] = {}
+        self.limits: dict[Source, Range] = {}
+        known: dict[Source, Expected] = {k: Expected.exactly(x) for k, x in graph.data.items()}
+        with np.errstate(all="ignore"):
+            for node in graph.nodes:
+                taken = {s: self._taken(node, s, known[s]) for s in node.sources}
+                outputs = expect_node(graph, node, node.facts.reference, known | taken, False)
+                outputs[0] = self._given(node, outputs[0])
+                known |= {Link(node.name, port): y for port, y in enumerate(outputs)}
+        self.outputs: list[Expected] = graph_outputs(graph, known)
+
+    def _kernel_for(self, node: Node) -> Kernel | None:
+        """An identity that the passes removed counts as part of its user."""
+        kernels = self._layout.kernels
+        if node.name in kernels or node.name in self._quantized.graph.by_name:
+            return kernels.get(node.name)
+        is_identity = len(node.sources) == 1 and not any(
+            node.name == held.name for fused in self._quantized.graph.nodes for held in fused.held
+        )
+        users = map(self._kernel_for, self._graph.users(node) if is_identity else ())
+        return next(filter(None, users), None)
+
+    def _taken(self, node: Node, source: Source, value: Expected) -> Expected:
+        """An input, as the node's kernel has it."""
+        kernel, producer = self._kernel_for(node), self._graph.producer(source)
+        if kernel is None or (producer and producer.name in kernel.members):
+            return value
+        x = _traced(value)
+        if f"{source}_quantize" in self._quantized.params:
+            # Rounded beforehand by the native kernel, and read on oneDNN's scale.
+            top = np.abs(value.values).max()
+            x, self._steps[source] = _integers(x, 127 / top) * (top / STEPS["int8"]), top / 127
+        elif source in self._layout.conversions:
+            x = self._converted(source, x, self._layout.conversions[source])
+        elif source == node.inputs.get("weight"):
+            scale = self._weight_scale(node, kernel, value.values)
+            x, self._steps[source] = _integers(x, scale) / scale, 1 / scale
+        elif source not in self._steps:
+            return value
+        if not kernel.is_calibrated_layer:
+            x = x.changed(error=x.error + _MIXING * x.magnitude)
+        return _expected(x, value)
+
+    def _converted(self, source: Source, x: Traced, storage: Storage) -> Traced:
+        dtype = "uint8" if storage.is_unsigned else "int8"
+        top: Any = reach(storage.ends) if storage.ends else np.abs(_finite(x)).max()
+        step = top / STEPS[dtype]
+        self._steps[source] = float(step.value if isinstance(step, Traced) else step)
+        if not self._steps[source]:
+            return 0 * x
+        held = np.iinfo(dtype)
+        self.limits[source] = (held.min * self._steps[source], held.max * self._steps[source])
+        # Whole steps that are in doubt do not add up like independent roundings.
+        is_rough = bool((x.error > self._steps[source] / 100).any())
+        integers: Any = np.clip(_integers(x, 1 / step), held.min, held.max)
+        return (integers * step).changed(has_ties=is_rough)
+
+    def _weight_scale(self, node: Node, kernel: Kernel, weight: Array) -> Array:
+        """For each filter. A BatchNorm is folded into the weights before they are rounded."""
+        factor = np.ones(len(weight))
+        for norm in (self._graph.by_name.get(name) for name in kernel.members):
+            if norm and norm.operator == "BatchNorm":
+                given = {name: self._graph.data.get(str(s)) for name, s in norm.inputs.items()}
+                gamma: Any = 1 if norm.attrs.get("fix_gamma", True) else given["gamma"]
+                factor = np.abs(gamma) / np.sqrt(given["moving_var"] + norm.attrs.get("eps", 1e-3))
+        tops = factor * np.abs(weight).reshape(len(weight), -1).max(1)
+        scale = factor * STEPS["int8"] / (tops if kernel.is_calibrated_layer else tops.max())
+        return scale.reshape(-1, *[1] * (weight.ndim - 1)) / (1 + self._halves_weights)
+
+    def _given(self, node: Node, value: Expected) -> Expected:
+        """The node's first output, as its users get it."""
+        result, kernel = Link(node.name), self._layout.kernels.get(node.name)
+        step = max((np.max(self._steps.get(source, 0)) for source in node.sources), default=0)
+        if kernel is None:
+            if step and self._kernel_for(node):
+                self._steps[result] = step
+            return value
+        y = _traced(value)
+        if "weight" in node.inputs and node.operator != "Embedding":
+            # The bias is rounded to a unit of the int32 sums.
+            data, weight = (self._steps.get(node.input(name), 0) for name in ("data", "weight"))
+            after = (1,) * (y.ndim - 2) * (node.operator == "Convolution")
+            y = y.changed(error=y.error + data * np.reshape(weight, (-1, *after)))
+        if node.name != kernel.members[-1]:
+            return _expected(y, value)
+        if not kernel.is_calibrated_layer:
+            y = y.changed(error=y.error + _MIXING * y.magnitude)
+        if storage := kernel.result:
+            # What was calibrated, and not what the passes made of it.
+            ends = storage.ends and self._quantized.ranges.get(f"{node.name}_output", storage.ends)
+            top = reach(ends) if ends else float(np.max(y.magnitude + y.error))
+            step, self.limits[result] = top / 127, (0 if storage.is_unsigned else -top, top)
+            y = np.clip(y, *self.limits[result])  # type: ignore[assignment]
+        if kernel.result or kernel.keeps_scale:
+            # Within a step, since some kernels truncate. No integer holds a NaN.
+            error = np.where(np.isfinite(y.value), y.error + step, np.inf)
+            y, self._steps[result] = y.changed(error=error, has_ties=True), step
+        return _expected(y, value)
+
+
+def _integers(x: Traced, scale: Any) -> Any:
+    return np.rint(x * scale)
+
+
+def _finite(x: Traced) -> Any:
+    return np.where(np.isfinite(x), x, 0.0)
+
+
+def _traced(value: Expected) -> Traced:
+    return exact(value.values * 1.0, _PRECISION) if value.traced is None else value.traced
+
+
+def _expected(x: Traced, like: Expected) -> Expected:
+    return replace(like, values=x.value, allowed=x.error, traced=x.changed(is_whole=False))
