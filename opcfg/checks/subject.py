@@ -9,7 +9,7 @@ from opcfg.numerics import fills
 from opcfg.numerics.answers import Oracle
 from opcfg.numerics.arrays import is_float
 from opcfg.numerics.expected import Expected
-from opcfg.spec.accuracy import ACCUMULATING, EXACT
+from opcfg.spec.accuracy import ACCUMULATING, EXACT, POINTWISE, UNIT_SCALE
 from opcfg.spec.case import Case
 
 
@@ -29,8 +29,10 @@ class Subject:
         A rigorous bound on a long sum is wide enough to hide a lost term.
         """
         graph = self.graph
-        classes = {node.facts.accuracy_for(node.attrs) for node in graph.nodes}
-        if classes - {EXACT} != {ACCUMULATING} or self.case.values not in ("", "positive"):
+        classes = [node.facts.accuracy_for(node.attrs) for node in graph.nodes]
+        # Whole numbers would grow out of range in a chain of sums.
+        mixing = [each for each in classes if each not in (EXACT, POINTWISE, UNIT_SCALE)]
+        if mixing != [ACCUMULATING] or self.case.values not in ("", "positive"):
             return None
         data = {
             name: fills.whole_numbers(

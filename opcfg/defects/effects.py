@@ -189,11 +189,12 @@ class Garbage(Effect):
 
 @dataclass(frozen=True)
 class Corrupts(Garbage):
-    """It reads or writes outside its arrays, so the action may also raise or crash.
+    """It reads or writes outside its arrays, so the action may also raise, crash or hang.
 
     A case that matches gets a process of its own.
     """
 
     def ends_in(self, failure: Failure) -> bool:
         is_own_crash = failure.symptom is Symptom.CRASH and failure.error != "SIGKILL"
-        return is_own_crash or failure.error.startswith("MXNetError")
+        is_error = failure.error.startswith("MXNetError")
+        return is_own_crash or is_error or failure.symptom is Symptom.HANG

@@ -17,6 +17,7 @@ from opcfg.defects.effects import (
     GradientEffect,
     Hangs,
     OnlyAt,
+    Raises,
     Rewires,
     Shows,
     Within,
@@ -75,15 +76,21 @@ def matches(
                 yield from (Match(defect, effect, scene) for effect in defect.effects_in(scene))
 
 
-def is_hazard(effect: Effect) -> bool:
-    """Whether it can take other cases in the process with it."""
-    return isinstance(effect, Crashes | Hangs | Corrupts)
+def is_hazard(effect: Effect, is_fused: bool = True) -> bool:
+    """Whether it can take other cases in the process with it.
+
+    A fused kernel that raises may leave work in oneDNN's stream. The next operator then runs that,
+    on memory which has been freed.
+    """
+    return isinstance(effect, Crashes | Hangs | Corrupts) or (
+        is_fused and isinstance(effect, Raises)
+    )
 
 
 def hazards(defects: Sequence[Defect], moment: Moment, oracle: Oracle) -> list[Match]:
     kernels = ("native",) if moment.program.environment.native else ("onednn", "native")
     found = matches(defects, moment, oracle.answers(moment.graph, moment.data), kernels=kernels)
-    return [match for match in found if is_hazard(match.effect)]
+    return [match for match in found if is_hazard(match.effect, moment.is_fused)]
 
 
 def cured(program: Program, defect: Defect, remedy: Remedy, oracle: Oracle) -> Program:

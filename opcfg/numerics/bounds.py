@@ -77,6 +77,9 @@ def as_traced(
     for source, values in run.inputs.items():
         if source in earlier and values.dtype.kind == "f":
             x = earlier[source]
+            if x.is_whole and run.accuracy in (POINTWISE, UNIT_SCALE):
+                # Others may be folded into the sum before them, as a BatchNorm is.
+                x = x.changed(error=np.zeros(x.shape), terms=1)
             inputs[source] = x.changed(precision=precision, is_whole=x.is_whole and may_be_whole)
         elif is_float(run.input_dtypes[source]):
             inputs[source] = exact(values, precision, may_be_whole)

@@ -31,11 +31,13 @@ class Derivative:
 
     sums: by name, dot products that must hold as well, with their whole allowance as `width`.
     is_partial: it was probed beside outputs without a value, whose NaN may have reached it.
+    has_jumps: it was probed, and some probe found no derivative.
     """
 
     gradient: Traced
     sums: dict[str, Slope]
     is_partial: bool = False
+    has_jumps: bool = False
 
 
 class Derivatives:
@@ -100,7 +102,8 @@ class Derivatives:
         is_open = ~np.isfinite(gradient.value + gradient.error)
         values = np.where(is_open, 0.0, gradient.value)
         errors = np.where(is_open, np.inf, gradient.error)
-        sums, is_partial = {}, False
+        sums: dict[str, Slope] = {}
+        is_partial = has_jumps = False
         # Tied elements may each take any share of a gradient, but together only all of it.
         shares = gradient.has_ties and all(
             node.facts.accuracy_for(node.attrs) == EXACT for node in self._graph.nodes
@@ -108,12 +111,12 @@ class Derivatives:
         if (shares or is_open.any()) and point.size:
             is_partial = not np.isfinite(self._centre).all()
             if not (taped and is_partial):
-                sums = self._probe(name, is_open, values, errors, shares or not taped)
+                sums, has_jumps = self._probe(name, is_open, values, errors, shares or not taped)
         is_whole = gradient.is_whole and not (gradient.has_ties or is_open.any())
         gradient = Traced(
             values, errors, self._precision, gradient.terms, is_whole, gradient.has_ties
         )
-        return Derivative(gradient, sums, is_partial and not taped)
+        return Derivative(gradient, sums, is_partial and not taped, has_jumps and not taped)
 
     def _outputs(self, changes: dict[str, Array]) -> list[Array]:
         outputs = evaluate(self._graph, {**self._data, **changes}, self._training)
@@ -125,8 +128,8 @@ class Derivatives:
 
     def _probe(
         self, name: str, is_open: Array, values: Array, errors: Array, with_sums: bool
-    ) -> dict[str, Slope]:
-        """Fills in some of the open elements, and gives the sums that cover them all."""
+    ) -> tuple[dict[str, Slope], bool]:
+        """Fills in some of the open elements, and gives sums that cover all, and `has_jumps`."""
         point, centre = self._data[name], self._centre
         head = np.ones(centre.size) if self._heads is None else _flat(self._heads)
 
@@ -155,9 +158,10 @@ class Derivatives:
         directions = {SUMMED: np.ones(point.shape)} if with_sums else {}
         if with_sums and places.size > count:
             directions[RANDOM] = rng.uniform(0.5, 1, point.shape) * rng.choice([-1, 1], point.shape)
-        is_defined = np.isfinite(centre).all() and len(singles) == len(units)
+        has_jumps = len(singles) < len(units)
+        is_defined = np.isfinite(centre).all() and not has_jumps
         slopes = {key: along(way) for key, way in directions.items() if is_defined}
-        return {key: replace(s, width=allowed(s)) for key, s in slopes.items() if s}
+        return {key: replace(s, width=allowed(s)) for key, s in slopes.items() if s}, has_jumps
 
 
 def _as_stated(run: bounds.Evaluation, inputs: dict[Source, Traced], y: Traced) -> Traced:

@@ -122,12 +122,14 @@ def whole_numbers(values: Array, domain: tuple[float, float], rng: np.random.Gen
     """Small whole numbers with the signs and zeros of `values`, whose sums need no rounding.
 
     They are thinned out until a sum along the longest axis stays well inside what the dtype holds.
+    The last is never left out, and has half of the dtype's bits, which a coarser format would lose.
     """
-    room = 2 / float(float_info(values.dtype.name).eps)
-    is_kept = rng.random(values.shape) < room / 4 / max([1, *values.shape])
-    is_kept = is_kept | (np.arange(values.size) >= values.size - 2).reshape(values.shape)
-    numbers = np.sign(widen(values)) * rng.integers(1, 4, values.shape) * is_kept
-    return narrow(np.clip(numbers, np.ceil(domain[0]), np.floor(domain[1])), values.dtype.name)
+    bits = float_info(values.dtype.name).nmant
+    is_kept = rng.random(values.shape) < 2.0 ** (bits - 1) / max([1, *values.shape])
+    sizes = np.array(rng.integers(1, 4, values.shape) * is_kept)
+    sizes.flat[-1:] = 2 ** (bits // 2) + 1
+    numbers = np.clip(np.sign(widen(values)) * sizes, np.ceil(domain[0]), np.floor(domain[1]))
+    return narrow(numbers, values.dtype.name)
 
 
 def _whole(values: Array) -> Array:

@@ -37,8 +37,10 @@ def assess_gradients(scope: Scope, found: Assessment) -> None:
                     outcome, Symptom.UNWRITTEN, "what the buffer held is still there"
                 )
         found.note(value, outcome)
-        if got.size and leeway.gradient is None and np.isinf(right.gradient.error).all():
+        is_unprobed = got.size and np.isinf(right.gradient.error).all()
+        if leeway.gradient is None and (is_unprobed or right.has_jumps):
             found.uncompared.add(value)
+        if is_unprobed:
             found.observed.setdefault("unprobed", []).append(name)
 
 

@@ -69,7 +69,7 @@ class Scope:
 class Assessment:
     """`observed` holds what is worth reporting but has no verdict.
 
-    uncompared: the gradients for which no probe found a derivative.
+    uncompared: the gradients that have no derivative, or whose probes met a jump.
     """
 
     comparisons: list[tuple[Value, Comparison]] = field(default_factory=list)

@@ -64,6 +64,13 @@ def test_saturation_is_named_and_is_no_defect(tmp_path):
     assert {v for v in verdicts if v[1] != "passed"} == {("Convolution", "failed", "defect")}
 
 
+def test_a_result_that_is_5_percent_too_large_fails_even_where_noise_is_magnified(tmp_path):
+    select = ["fc+exp/*/int8=auto,?", "fc+square/*/int8=uint8,?", "conv+sum/odd/int8=uint8,??"]
+    cli("audit", *select, "--full", "--fault", "int8 scale", "--json", tmp_path / "a.json")
+    counts = json.loads((tmp_path / "a.json").read_text())["faults"]["int8 scale"]
+    assert counts["caught"] == counts["injected"] > 10
+
+
 def test_the_audit_catches_a_scale_error_a_dropped_operand_and_an_uncalibrated_node(tmp_path):
     cli("audit", "conv+sum/odd/int8=int8,??", "--full", "--json", tmp_path / "a.json")
     faults = json.loads((tmp_path / "a.json").read_text())["faults"]

@@ -30,6 +30,11 @@ def test_show_tells_where_arguments_come_from():
     assert "global_pool = True  [from Pooling]" in shown
 
 
+def test_show_tells_whether_a_reference_is_traced():
+    assert "softmax: traced" in cli("show", "softmax/last").stdout
+    assert "_linalg_inverse: probed" in cli("show", "_linalg_inverse").stdout
+
+
 def test_show_prints_a_pattern_before_and_after():
     before, after = cli("show", "conv+clip").stdout.split("before (")[1].split("after (")
     assert "clip = clip(conv" in before

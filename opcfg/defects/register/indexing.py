@@ -152,6 +152,11 @@ def _is_empty_along(array: Array, axis: int) -> bool:
     return -array.ndim <= axis < array.ndim and array.shape[axis] == 0
 
 
+def _repeats_often(data: Array | None = None, indices: Array | None = None) -> bool:
+    """Whether there are enough indices for more additions than a 16-bit sum is allowed."""
+    return np.size(data if indices is None else indices) > 4  # type: ignore[arg-type]
+
+
 DEFECTS = [
     Defect(
         "bfloat16-scalar-raises",
@@ -386,5 +391,23 @@ DEFECTS = [
         'np.ones((1, 0), "f"), [0]',
         when=lambda data, index, axis=-1: index.size and _is_empty_along(data, axis),
         source="src/operator/tensor/broadcast_reduce_op.h: PickOpForward",
+    ),
+    Defect(
+        "gather-gradient-half-sum",
+        "The gradients of a repeated index are summed in float16 or bfloat16, so that of a common "
+        "one drifts and then stops growing.",
+        severity=EDGE,
+        source="src/operator/tensor/indexing_op.h: TakeOpBackward, EmbeddingOpBackward",
+        operators="take Embedding",
+        dtypes="float16 bfloat16",
+        when=_repeats_often,
+        effect=Garbage(at=BACKWARD),
+        cure=Rewrite(in_float32),
+        workaround="Keep the table in float32.",
+        script="""
+            ids = np.zeros(4096, "f")
+            slope = gradients("take", np.ones((1, 1), "float16"), ids, only=0)[0]
+            close(slope, [[4096]], rtol=0.01)
+        """,
     ),
 ]

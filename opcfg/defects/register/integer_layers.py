@@ -180,4 +180,22 @@ DEFECTS = [
         aliases=("quantized-batchnorm-eps-twice",),
         script=_quantizes_batch_norm("fix_gamma=False, eps=1"),
     ),
+    Defect(
+        "int8-max-pooling-in-training",
+        "Quantized max pooling raises in training mode, as under `autograd.record()`.",
+        severity=EDGE,
+        operators="_contrib_quantized_pooling",
+        when=lambda training, pool_type="max": training and pool_type == "max",
+        effect=Raises("incorrect workspace input"),
+        source="src/operator/quantization/mkldnn/mkldnn_quantized_pooling.cc: "
+        "MKLDNNQuantizedPoolingForward",
+        builds=(V1,),
+        workaround="Call it in predict mode.",
+        debatable="Quantized operators are meant for inference.",
+        script="""
+            with mx.autograd.train_mode():
+                x = np.ones((1, 1, 2, 2), "int8")
+                call("_contrib_quantized_pooling", x, [-1], [1], kernel=(2, 2))[0].asnumpy()
+        """,
+    ),
 ]

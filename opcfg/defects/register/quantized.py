@@ -10,6 +10,7 @@ from opcfg.defects.effects import Computes, Garbage
 from opcfg.defects.record import EDGE, SERIOUS, Defect
 from opcfg.defects.scene import Scene
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import Between
 
 
 def _holds_an_extreme(data: Array, min_calib_range: float | None = None) -> bool:
@@ -17,9 +18,9 @@ def _holds_an_extreme(data: Array, min_calib_range: float | None = None) -> bool
     return min_calib_range is None and bool(np.abs(data.astype(np.float32)).max() >= 2**31)
 
 
-def _flipped(right: Callable[..., Any]) -> tuple[Array, Array, Array]:
+def _flipped(right: Callable[..., Any]) -> tuple[Between, Array, Array]:
     steps, low, high = right()
-    return -steps, high, low
+    return Between(-steps.high, -steps.low), high, low
 
 
 def _fills_int32(scene: Scene, lhs: Array, rhs: Array) -> bool:

@@ -127,12 +127,13 @@ DEFECTS = [
     ),
     Defect(
         "softmax-half-sum",
-        "float16 is summed in float16, so a long row adds up to more than 1.",
+        "float16 is summed in float16, so a long row adds up to more than 1, and its gradient "
+        "is off too.",
         severity=EDGE,
         source="src/operator/nn/softmax-inl.h: SoftmaxCompute",
         operators="softmax softmin log_softmax",
         dtypes="float16",
-        effect=Computes(_summed_in_half),
+        effect=(Computes(_summed_in_half), Garbage(at=BACKWARD)),
         builds=(V1,),
         cure=Setting(variables={"MXNET_SAFE_ACCUMULATION": "1"}),
         workaround="Set MXNET_SAFE_ACCUMULATION=1.",

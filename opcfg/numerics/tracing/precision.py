@@ -39,7 +39,7 @@ class Precision:
         return 2 * FUNCTION_ULPS * self.wide * size + self.of_rounding(size)
 
     def of_sum(self, terms: Array | int) -> Array:
-        """A sum of n terms, in any order, is off by at most (n - 1) * u * sum(|x|)."""
+        """In any order, a sum of n terms is within (n - 1) * u * its largest partial sum."""
         additions = np.maximum(terms - 1, 0)
         return additions * self.wide + np.minimum(additions * self.unit, self.half_sum)
 

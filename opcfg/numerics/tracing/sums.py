@@ -7,23 +7,32 @@ from typing import Any
 import numpy as np
 
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.tracing.arithmetic import chained
+from opcfg.numerics.tracing.arithmetic import as_factor, chained
 from opcfg.numerics.tracing.array import RULES, Made, Traced, primitive, rule
 from opcfg.numerics.tracing.choices import shared
 
 
 def summed(add_up: Callable[..., Any], *parts: Traced) -> Traced:
-    """The rule of every sum. `add_up` takes an array for each part. Zeros are no terms."""
+    """The rule of every sum. `add_up` takes an array for each part. Zeros are no terms.
+
+    A kernel may round each term first, as when a mean divides before it adds.
+    """
     counts = add_up(*(1.0 * ((x.value != 0) | (x.error > 0)) for x in parts))
     magnitude, precision = add_up(*(x.magnitude for x in parts)), parts[0].precision
+    value = add_up(*(x.value for x in parts))
     return Traced(
-        add_up(*(x.value for x in parts)),
-        add_up(*(x.error for x in parts)) + precision.of_sum(counts) * magnitude,
+        value,
+        add_up(*map(as_factor, parts)) + precision.of_sum(counts) * _peak(value, magnitude),
         precision,
         max(x.terms for x in parts) + int(np.max(counts, initial=1)) - 1,
         all(x.is_whole for x in parts) and np.max(magnitude, initial=0) <= precision.whole,
         any(x.has_ties for x in parts),
     )
+
+
+def _peak(total: Array, magnitude: Array) -> Array:
+    """The largest partial sum in any order, which is that of all the terms of one sign."""
+    return magnitude / 2 + np.abs(total) / 2
 
 
 def _restored(reduced: Any, like: Traced, axis: Any, keepdims: bool) -> Any:
@@ -111,12 +120,13 @@ RULES.update(dict.fromkeys(["min", "amin"], partial(_extreme, np.min)))
 def _matrix_product(a: Traced, b: Traced) -> Made:
     """A sum of products, each with three roundings as in `multiply`."""
     terms, precision = a.shape[-1], a.precision
-    magnitude = a.magnitude @ b.magnitude
-    error = (precision.of_sum(terms) + 3 * precision.unit) * magnitude + terms * precision.underflow
+    value, magnitude = a.value @ b.value, a.magnitude @ b.magnitude
+    error = precision.of_sum(terms) * _peak(value, magnitude)
+    error += 3 * precision.unit * magnitude + terms * precision.underflow
     error = np.where(magnitude > 0, error, 0)
     error += _carried(a, b, np.matmul) + _carried(b, a, lambda right, left: left @ right)
     is_whole = a.is_whole and b.is_whole and magnitude.max(initial=0) <= precision.whole
-    product = Traced(a.value @ b.value, error, precision, max(terms, 1), is_whole)
+    product = Traced(value, error, precision, max(terms, 1), is_whole)
     return product, (lambda g: g @ b.swapaxes(-1, -2), lambda g: a.swapaxes(-1, -2) @ g)
 
 
