@@ -1,6 +1,6 @@
 """Measures opcfg against MXNet's own ways, side by side in one run and on one thread.
 
-Usage: python tools/benchmark.py [checks] [commands] [scaling] [calibration] [model]
+Usage: python tools/benchmark.py [checks] [release] [commands] [scaling] [calibration] [model]
 """
 
 import os
@@ -39,6 +39,7 @@ RNG = np.random.default_rng(0)
 OPERATORS = (
     "Convolution FullyConnected Pooling BatchNorm softmax Activation broadcast_add sum transpose"
 )
+ROOT, RELEASE = Path(__file__).parent.parent, "bd7ad43"
 LOAD_MXNET = "import opcfg.backend.loader as loader; loader.load_mxnet()"
 
 
@@ -53,7 +54,7 @@ def declared(*select):
 
 def by_hand(graph, imperative=False):
     """Builds and calls what the case describes, and checks nothing."""
-    call = symbols.lower(graph.steps[0])
+    call = symbols.lower(graph.nodes[0])
     inputs = [mx.nd.array(RNG.normal(size=graph.data[name].shape)) for name in call.inputs]
     if imperative:
         outputs = getattr(mx.nd, call.signature.name)(*inputs, **call.attrs)
@@ -145,6 +146,26 @@ def scaling():
     tenth, small_peak = with_peak(*run, "--workers", 1, "--shard", "1/10")
     yield "time for ten times the cases", one / tenth
     yield f"worker memory for ten times the cases ({peak:.0f} MB)", peak / small_peak
+
+
+def release():
+    """Against the last release, on the float cases that both have."""
+    select = OPERATORS.split()
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE, "opcfg"])
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        command = [sys.executable, "-m", "opcfg"]
+        listed = subprocess.check_output([*command, "list", *select], cwd=folder, text=True)
+        ids = [line for line in listed.splitlines() if "int8=" not in line]
+        for check in ("forward", "gradient"):
+            run = [*command, "run", *ids, "--check", check, "--workers", "1"]
+            now, then = (
+                seconds(partial(subprocess.run, run, cwd=place, capture_output=True), 1)
+                for place in (ROOT, folder)
+            )
+            yield f"{check} checks over those of {RELEASE} ({len(ids)} cases)", now / then
+    _, peak = with_peak("-m", "opcfg", "run", "LayerNorm/large/*", "--workers", 1)
+    yield "worker memory on the catalog's largest cases over 1 GB", peak / 1024
 
 
 def calibration():
@@ -254,7 +275,9 @@ def model():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (checks, commands, scaling, calibration, model)}
+    parts = {
+        part.__name__: part for part in (checks, release, commands, scaling, calibration, model)
+    }
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(__doc__)
     for name in sys.argv[1:] or parts:

@@ -25,8 +25,12 @@ def taps(
 
 
 def padded(data: Array, before: Array, after: Array, value: float = 0) -> Array:
-    widths = [(0, 0), (0, 0), *zip(before, after, strict=True)]
-    return np.pad(data, widths, constant_values=value)
+    """`np.pad` takes several times as long."""
+    sizes = np.array(data.shape[2:])
+    shape = (*data.shape[:2], *(before + sizes + after))
+    out = np.full(shape, value, np.result_type(data, value), like=data)
+    out[(..., *map(slice, before, before + sizes))] = data
+    return out
 
 
 def is_channels_last(layout: str | None) -> bool:

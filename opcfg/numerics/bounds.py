@@ -139,7 +139,7 @@ def _probed(run: Evaluation, inputs: Mapping[Source, Traced]) -> list[Traced]:
 
 def stored(run: Evaluation, y: Traced, dtype: str) -> Traced:
     """With what the entry's class and the output's dtype add to the error."""
-    accuracy, error = run.accuracy, np.nan_to_num(y.error, nan=np.inf, posinf=np.inf)
+    accuracy, error = run.accuracy, np.fmin(y.error, np.inf)  # NaN becomes infinite.
     if accuracy.reason:
         return y.changed(error=error + accuracy.atol + accuracy.rtol * y.magnitude)
     if not is_float(dtype):

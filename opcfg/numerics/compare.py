@@ -80,7 +80,7 @@ def error_ratios(got: Array, expected: Expected) -> Array:
             same = got == right
             # A float loses the last bits of an int64, but unequal integers differ by 1 or more.
             error = np.maximum(np.abs(got.astype(np.float64) - right), 1)
-        ratios = np.nan_to_num(error / allowed, nan=np.inf, posinf=np.inf)
+        ratios = np.fmin(error / allowed, np.inf)  # NaN becomes infinite.
     return np.where(same | np.isinf(allowed), 0.0, ratios)
 
 

@@ -61,18 +61,19 @@ def derivative_of(scope: Scope, name: str) -> Derivative:
 def _compare(name: str, got: Array, right: Derivative, leeway: Leeway) -> Comparison:
     label, offset = f"gradient of {name}", HELD * np.asarray(leeway.held, float)
     with np.errstate(all="ignore"):
-        new = _stated(right.gradient, leeway.gradient) * leeway.new
-        new = np.where(np.equal(leeway.new, 0), 0.0, new)
+        new: Any = _stated(right.gradient, leeway.gradient)
+        if is_scaled := np.any(np.not_equal(leeway.new, 1)):
+            new = np.where(np.equal(leeway.new, 0), 0.0, new * leeway.new)
         total: Any = new + offset if offset.any() else new
-        error = np.nan_to_num(total.error, nan=np.inf, posinf=np.inf)
+        error = np.fmin(total.error, np.inf)  # NaN becomes infinite.
         lost = total.precision.of_rounding(total.magnitude) + total.precision.underflow
         allowed = (0 if total.is_whole else error + lost) + leeway.slack
-        is_excused = right.is_partial and leeway.gradient is None
-        allowed = np.where(is_excused & ~np.isfinite(widen(got)), np.inf, allowed)
+        if right.is_partial and leeway.gradient is None:
+            allowed = np.where(np.isfinite(widen(got)), allowed, np.inf)
         outcome = compare(got, Expected(total.value, got.dtype.name, allowed), label)
         if outcome.symptom and outcome.evidence:
             return replace(outcome, symptom=Symptom.GRADIENT)
-        if outcome.symptom or leeway.gradient is not None or np.any(np.not_equal(leeway.new, 1)):
+        if outcome.symptom or leeway.gradient is not None or is_scaled or not right.sums:
             return outcome
         # The buffer's own roundings, and a defect's slack, add up along a direction.
         extra = leeway.slack + np.abs(offset) * relative_error(total.precision, total.terms)

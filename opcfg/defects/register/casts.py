@@ -154,4 +154,17 @@ DEFECTS = [
         workaround="Cast `x * 1`, whose own gradient is added rightly.",
         script=adds("amp_cast", '[1, 2], dtype="bfloat16"'),
     ),
+    Defect(
+        "cast-rounds-twice",
+        "float64 goes to float16 through float32, so a value just beside a tie is rounded the "
+        "wrong way.",
+        severity=PRECISION,
+        source="3rdparty/mshadow/mshadow/half.h: half_t::constructor",
+        operators="Cast",
+        dtypes="float64",
+        when=lambda dtype: dtype == "float16",
+        effect=Computes(lambda data: as_float32(data)),
+        debatable="The documentation names no rounding mode.",
+        script=gives("Cast", 'np.array([1719.49999999]), dtype="float16"', "[1719]"),
+    ),
 ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.tracing.array import RULES, Made, Traced, Untraceable, plain, primitive, rule
-from opcfg.numerics.tracing.sums import bincount
+from opcfg.numerics.tracing.sums import summed
 
 
 @primitive
@@ -26,13 +26,18 @@ def _moved(*operands: Traced, move: Callable[..., Array]) -> Made:
 
     def pull(place: int, gradient: Traced) -> Traced:
         starts, sources = numbers()
-        x, own = operands[place], (sources >= starts[place]) & (sources < starts[place + 1])
-        taken = gradient.reshape(-1)[own]
-        return bincount(sources[own] - starts[place], taken, x.size).reshape(x.shape)
+        x = operands[place]
+        (taken,) = np.nonzero((sources >= starts[place]) & (sources < starts[place + 1]))
+        places = sources[taken] - starts[place]
+
+        def sent_back(values: Array) -> Array:
+            return np.bincount(places, values.reshape(-1)[taken], x.size).reshape(x.shape)
+
+        return summed(sent_back, gradient)
 
     result = Traced(
         move(*(x.value for x in operands)),
-        move(*(x.error for x in operands)),
+        move(*(x.error for x in operands)) if any(x.error.any() for x in operands) else 0.0,
         operands[0].precision,
         max(x.terms for x in operands),
         all(x.is_whole for x in operands),
