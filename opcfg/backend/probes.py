@@ -32,8 +32,11 @@ def cpu_saturates() -> bool:
     nd = load_mxnet().nd
     data, weight = to_mxnet(np.full((1, 2), 255, np.uint8)), to_mxnet(np.full((1, 2), 127, np.int8))
     ends = [to_mxnet(np.array([end], np.float32)) for end in (0, 1, -1, 1)]
-    total = nd.contrib.quantized_fully_connected(data, weight, *ends, num_hidden=1, no_bias=True)
-    return bool(to_numpy(total[0]).item() != 2 * 255 * 127)
+    with Trace():  # or else this product would be listed among a check's primitives
+        total = nd.contrib.quantized_fully_connected(
+            data, weight, *ends, num_hidden=1, no_bias=True
+        )
+        return bool(to_numpy(total[0]).item() != 2 * 255 * 127)
 
 
 @cache

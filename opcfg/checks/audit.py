@@ -41,19 +41,15 @@ class Planter:
 
     def __init__(self, plan: Plan, trace: Trace) -> None:
         self._plan, self._trace = plan, trace
-        self._steps: dict[tuple[int, bool], list[Step]] = {}
+        self._steps: dict[int, list[Step]] = {}
 
     def clean(self, number: int, program: Program) -> Iterator[Step]:
-        key = (
-            number,
-            program is self._plan.programs[number],
-        )  # or else its form that cannot saturate
-        if key in self._steps:
-            yield from self._steps[key]
+        if number in self._steps:
+            yield from self._steps[number]
             return
-        self._steps[key] = []
+        self._steps[number] = []
         for step in self._plan.runner(self._trace)(number, program):
-            self._steps[key].append(step)
+            self._steps[number].append(step)
             yield step
 
     def spoiled(self, plants: Sequence[Plant]) -> Iterator[tuple[Plant, Runner]]:
@@ -71,7 +67,7 @@ class Planter:
 
     def _places(self, name: str, fault: Spoiling) -> tuple[Place, ...]:
         case = self._plan.subject.case
-        steps = [step for (_, is_own), ran in self._steps.items() if is_own for step in ran]
+        steps = [step for ran in self._steps.values() for step in ran]
         if fault.at == "any":
             order = fills.generator(case.id, self._plan.check, name).permutation(len(steps))
             steps = [steps[index] for index in order]
@@ -97,7 +93,7 @@ class Planter:
         return run
 
     def _swapped(self, fault: Swapping, number: int, program: Program) -> Program | None:
-        seen = [step.scope.seen for step in self._steps.get((number, True), ())]
+        seen = [step.scope.seen for step in self._steps.get(number, ())]
         return fault.swap(program, seen) if seen else None
 
     def _swapping(self, fault: Swapping) -> Runner:

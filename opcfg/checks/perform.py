@@ -1,7 +1,7 @@
 """Performs one check in this process. Nothing here survives a crash; the runner sees to that."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +20,7 @@ from opcfg.numerics.reference import ReferenceFailed
 from opcfg.numerics.symptoms import Symptom
 from opcfg.spec.errors import OpcfgError
 from opcfg.spec.layouts import BLOCKED, BLOCKED_VIEW
-from opcfg.trial import progress, saturation
+from opcfg.trial import progress
 from opcfg.trial.execute import execute
 from opcfg.trial.finding import Failure, Finding, raised
 from opcfg.trial.progress import PREPARING, Place
@@ -100,11 +100,10 @@ def _require_valid(subject: Subject) -> None:
 
 @dataclass
 class Trial:
-    """What came of a plan. `saturated` holds the steps that were run again on other data."""
+    """What came of a plan."""
 
     plan: Plan
     steps: list[Step] = field(default_factory=list)
-    saturated: list[Step] = field(default_factory=list)
     observed: dict[str, Any] = field(default_factory=dict)
     obstacle: Unsupported | OpcfgError | None = None
 
@@ -116,26 +115,16 @@ def perform(
     trial = Trial(plan, obstacle=plan.obstacle)
     try:
         for number, program in enumerate(plan.programs):
-            first = len(trial.steps)
             for step in run(number, program):
                 has_findings, failure = bool(step.findings), step.scope.seen.failure
                 trial.steps.append(step)
                 if has_findings and failure and failure.is_fatal and not may_go_on(step):
                     return trial
-            if any(map(saturation.may_have_saturated, trial.steps[first:])):
-                _retry(trial, first, run(number, saturation.spared(program)))
         if not (plan.obstacle or any(step.findings for step in trial.steps)):
             trial.observed = CHECKS[plan.check].conclude(plan.subject)
     except (Unsupported, OpcfgError) as obstacle:
         trial.obstacle = obstacle
     return trial
-
-
-def _retry(trial: Trial, first: int, spared: Iterable[Step]) -> None:
-    for index, again in zip(range(first, len(trial.steps)), spared, strict=False):
-        if saturation.may_have_saturated(trial.steps[index]) and again.assessment.comparisons:
-            trial.saturated.append(trial.steps[index])
-            trial.steps[index] = again
 
 
 def result_of(trial: Trial) -> Result:
@@ -166,7 +155,7 @@ def result_of(trial: Trial) -> Result:
 def _observed(trial: Trial, has_findings: bool) -> dict[str, Any]:
     """The first word on each matter counts. Lists that grow from step to step are joined."""
     observed = dict(trial.observed)
-    for step in (*trial.saturated, *trial.steps):
+    for step in trial.steps:
         ran = list(map(str, step.scope.seen.primitives))
         for name, value in {
             **step.assessment.observed,
@@ -176,15 +165,11 @@ def _observed(trial: Trial, has_findings: bool) -> dict[str, Any]:
                 observed[name] = list(dict.fromkeys([*observed.get(name, ()), *value]))
             else:
                 observed.setdefault(name, value)
-    if trial.saturated:
-        observed["saturated"] = [
-            str(finding) for step in trial.saturated for finding in step.findings
-        ]
-    if trial.plan.subject.case.int8 and (has_findings or trial.saturated):
+    if trial.plan.subject.case.int8 and (has_findings or "saturated" in observed):
         observed["cause"] = "defect" if has_findings else "saturation"
     if isinstance(trial.obstacle, Unsupported):
         observed["unsupported"] = str(trial.obstacle)
     return observed
 
 
-_JOINED = ("primitives", "mutated", "refuses_out", "skipped", "unprobed")
+_JOINED = ("primitives", "mutated", "refuses_out", "saturated", "skipped", "unprobed")

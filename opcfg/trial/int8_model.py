@@ -1,5 +1,6 @@
 """The integer model: a float graph's references, on values rounded as its int8 form holds them."""
 
+import enum
 from dataclasses import replace
 from typing import Any
 
@@ -7,12 +8,13 @@ import numpy as np
 
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.expected import Expected, expect_node
+from opcfg.numerics.expected import Expected, Known, expect_node
 from opcfg.numerics.int8 import STEPS, Range, reach
 from opcfg.numerics.reference import graph_outputs
 from opcfg.numerics.tracing.array import Traced, exact
 from opcfg.numerics.tracing.precision import precision_of
 from opcfg.spec.args import Link
+from opcfg.trial import saturation
 from opcfg.trial.int8_layout import Kernel, Storage, layout_of
 from opcfg.trial.quantized import Quantized
 
@@ -21,14 +23,19 @@ _MIXING = STEPS["int8"] / 127 - 1
 _PRECISION = precision_of("float32")
 
 
+class Sums(enum.Enum):
+    """How a kernel adds its products. Only a CPU without VNNI needs the last two."""
+
+    EXACT = "in int32"
+    HALVED = "on weights of half the scale, so that int16 holds a pair"
+    SATURATING = "in pairs that int16 clips"
+
+
 class IntegerModel:
-    """`halves_weights`: some kernels give the weights half their scale, lest int16 overflow.
+    """`limits` holds what the values that may be clipped are clipped to."""
 
-    limits: what the values that may be clipped are clipped to.
-    """
-
-    def __init__(self, graph: Graph, quantized: Quantized, halves_weights: bool = False) -> None:
-        self._graph, self._quantized, self._halves_weights = graph, quantized, halves_weights
+    def __init__(self, graph: Graph, quantized: Quantized, sums: Sums) -> None:
+        self._graph, self._quantized, self._sums = graph, quantized, sums
         self._layout = layout_of(graph, quantized.graph)
         self._steps: dict[Source, Any] = {}
         self.limits: dict[Source, Range] = {}
@@ -37,6 +44,8 @@ class IntegerModel:
             for node in graph.nodes:
                 taken = {s: self._taken(node, s, known[s]) for s in node.sources}
                 outputs = expect_node(graph, node, node.facts.reference, known | taken, False)
+                if sums is Sums.SATURATING and node.operator in saturation.FACTORS:
+                    outputs[0] = self._saturated(node, taken, outputs[0])
                 outputs[0] = self._given(node, outputs[0])
                 known |= {Link(node.name, port): y for port, y in enumerate(outputs)}
         self.outputs: list[Expected] = graph_outputs(graph, known)
@@ -97,7 +106,22 @@ class IntegerModel:
                 factor = np.abs(gamma) / np.sqrt(given["moving_var"] + norm.attrs.get("eps", 1e-3))
         tops = factor * np.abs(weight).reshape(len(weight), -1).max(1)
         scale = factor * STEPS["int8"] / (tops if kernel.is_calibrated_layer else tops.max())
-        return scale.reshape(-1, *[1] * (weight.ndim - 1)) / (1 + self._halves_weights)
+        return scale.reshape(-1, *[1] * (weight.ndim - 1)) / (1 + (self._sums is Sums.HALVED))
+
+    def _saturated(self, node: Node, taken: Known, value: Expected) -> Expected:
+        first, second = map(node.input, saturation.FACTORS[node.operator])
+        if not (self._kernel_for(node) and first in self._steps and second in self._steps):
+            return value
+        data, step = taken[first].values, self._steps[first]
+        if first in self._layout.conversions:
+            is_signed = not self._layout.conversions[first].is_unsigned
+        else:  # An earlier kernel's result is uint8 if it can be, with steps of half the size.
+            is_signed = bool((data < 0).any())
+            step = step if is_signed else step / 2
+        other = taken[second].values / self._steps[second]
+        lost = np.nan_to_num(saturation.losses(node, data / step, other, is_signed))
+        unit = step * _along_filters(node, self._steps[second], value.values.ndim)
+        return _expected(saturation.with_losses(_traced(value), lost * unit), value)
 
     def _given(self, node: Node, value: Expected) -> Expected:
         """The node's first output, as its users get it."""
@@ -111,8 +135,7 @@ class IntegerModel:
         if "weight" in node.inputs and node.operator != "Embedding":
             # The bias is rounded to a unit of the int32 sums.
             data, weight = (self._steps.get(node.input(name), 0) for name in ("data", "weight"))
-            after = (1,) * (y.ndim - 2) * (node.operator == "Convolution")
-            y = y.changed(error=y.error + data * np.reshape(weight, (-1, *after)))
+            y = y.changed(error=y.error + data * _along_filters(node, weight, y.ndim))
         if node.name != kernel.members[-1]:
             return _expected(y, value)
         if not kernel.is_calibrated_layer:
@@ -128,6 +151,11 @@ class IntegerModel:
             error = np.where(np.isfinite(y.value), y.error + step, np.inf)
             y, self._steps[result] = y.changed(error=error, has_ties=True), step
         return _expected(y, value)
+
+
+def _along_filters(node: Node, steps: Any, rank: int) -> Array:
+    """The weights' steps, shaped to scale a layer's result."""
+    return np.reshape(steps, (-1, *(1,) * (rank - 2) * (node.operator == "Convolution")))
 
 
 def _integers(x: Traced, scale: Any) -> Any:

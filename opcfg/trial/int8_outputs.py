@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from opcfg.backend.probes import cpu_saturates
 from opcfg.graph.graph import Source
 from opcfg.numerics.arrays import Array, widen
 from opcfg.numerics.reference import evaluate
 from opcfg.numerics.statistics import pair_statistics
 from opcfg.numerics.symptoms import Symptom
-from opcfg.trial.int8_model import IntegerModel
+from opcfg.trial.int8_model import IntegerModel, Sums
 from opcfg.trial.outputs import compare_outputs
 from opcfg.trial.quantized import Quantized, clipped_share
 from opcfg.trial.scope import Assessment, Scope
@@ -20,12 +22,10 @@ def assess_outputs(
     scope: Scope, outputs: Sequence[Array], quantized: Quantized, found: Assessment
 ) -> None:
     graph, plain = scope.answers.graph, [right.values for right in scope.answers.outputs()]
-    for halves_weights in (False, True):
-        model = scope.answers.kept(
-            (quantized, halves_weights),
-            lambda: IntegerModel(graph, quantized, halves_weights),  # noqa: B023 (called at once)
-        )
-        comparisons = list(compare_outputs(scope, outputs, model.outputs, found))
+    tried = {}
+    for sums in (s for s in Sums if s is not Sums.SATURATING or cpu_saturates()):
+        model = scope.answers.kept((quantized, sums), partial(IntegerModel, graph, quantized, sums))
+        comparisons = tried[sums] = list(compare_outputs(scope, outputs, model.outputs, found))
         if not any(outcome.symptom for _, outcome in comparisons):
             break
     for port, (value, outcome) in enumerate(comparisons):
@@ -36,6 +36,8 @@ def assess_outputs(
     found.observed["clipped_share"] = clipped_share(quantized, [scope.moment.data or graph.data])
     if found.wrong:
         return
+    if sums is Sums.SATURATING:
+        found.observed["saturated"] = [c.message for _, c in tried[Sums.EXACT] if c.symptom]
 
     def clip(source: Source, values: Array) -> Array:
         return np.clip(values, *model.limits[source]) if source in model.limits else values

@@ -35,8 +35,10 @@ from opcfg.graph.program import Call, Moment, Quantize, TapConversions
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.int8 import STEPS, reach, to_integers
 from opcfg.numerics.symptoms import Symptom
+from opcfg.numerics.tracing.array import plain
 from opcfg.spec.args import Link
 from opcfg.spec.int8_variants import QUANTIZABLE
+from opcfg.trial import saturation
 
 Right = Callable[..., Any]
 
@@ -88,7 +90,19 @@ def _scaled_by_group(scene: Scene, node: Node, right: Right, data: Array, num_gr
     is_signed = not is_unsigned(scene, node.input("data"))
     half = 0.5 if is_signed and cpu_saturates() and (is_direct or uses_avx512()) else 1
     integers = to_integers(np.asarray(weight, like=data), used * half)
-    return right(weight=integers / (own * half * factor))
+    result, ends = (
+        right(weight=integers / (own * half * factor)),
+        scene.range_of(node.input("data")),
+    )
+    if not (cpu_saturates() and ends):
+        return result
+    # On the wrong scale even halved weights may fill int8, and then their pairs overflow.
+    dtype = "int8" if is_signed else "uint8"
+    step = reach(ends) / STEPS[dtype]
+    held = to_integers(plain(data), 1 / step, dtype)
+    unit = step / (own * half * factor).reshape(-1, *[1] * (weight.ndim - 2))
+    lost = saturation.losses(node, held, plain(integers), is_signed) * unit
+    return saturation.with_losses(result, np.sort(lost, 0))
 
 
 def _addend(node: Node, graph: Graph, layer_of: Callable[..., Node | None]) -> Source | None:
