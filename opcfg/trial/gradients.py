@@ -67,7 +67,7 @@ def _compare(name: str, got: Array, right: Derivative, leeway: Leeway) -> Compar
         total: Any = new + offset if offset.any() else new
         error = np.fmin(total.error, np.inf)  # NaN becomes infinite.
         lost = total.precision.of_rounding(total.magnitude) + total.precision.underflow
-        allowed = (0 if total.is_whole else error + lost) + leeway.slack
+        allowed = np.asarray((0 if total.is_whole else error + lost) + leeway.slack)
         if right.is_partial and leeway.gradient is None:
             allowed = np.where(np.isfinite(widen(got)), allowed, np.inf)
         outcome = compare(got, Expected(total.value, got.dtype.name, allowed), label)

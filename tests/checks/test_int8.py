@@ -64,6 +64,14 @@ def test_saturation_is_named_and_is_no_defect(tmp_path):
     assert {v for v in verdicts if v[1] != "passed"} == {("Convolution", "failed", "defect")}
 
 
+def test_saturation_excuses_no_other_error(tmp_path):
+    select = ["Convolution/window/*/int8=auto,u", "--full"]
+    faults = ["--fault", "garbage", "--fault", "int8 scale"]
+    cli("audit", *select, *faults, "--json", tmp_path / "a.json", DNNL_MAX_CPU_ISA="AVX2")
+    counts = json.loads((tmp_path / "a.json").read_text())["faults"]
+    assert all(counts[name]["caught"] == counts[name]["injected"] > 0 for name in faults[1::2])
+
+
 def test_a_result_that_is_5_percent_too_large_fails_even_where_noise_is_magnified(tmp_path):
     select = ["fc+exp/*/int8=auto,?", "fc+square/*/int8=uint8,?", "conv+sum/odd/int8=uint8,??"]
     cli("audit", *select, "--full", "--fault", "int8 scale", "--json", tmp_path / "a.json")
