@@ -41,6 +41,8 @@ def register(mx):
         def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
             if self.does == "crash in backward":
                 os.kill(os.getpid(), signal.SIGSEGV)
+            if self.does == "armed in backward, garbage once armed":
+                armed.append(True)
             slope = 7 if "steep" in self.does else 2
             request = "write" if "overwrite" in self.does else req[0]
             self.assign(in_grad[0], request, slope * in_data[0] * out_grad[0])

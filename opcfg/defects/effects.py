@@ -189,7 +189,7 @@ class Garbage(Effect):
 
 @dataclass(frozen=True)
 class Corrupts(Garbage):
-    """It reads or writes outside its arrays, so the action may also raise, crash or hang.
+    """It reads or writes outside its arrays, so this or a later action may raise, crash or hang too.
 
     A case that matches gets a process of its own.
     """

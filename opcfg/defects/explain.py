@@ -111,10 +111,15 @@ def cured(program: Program, defect: Defect, remedy: Remedy, oracle: Oracle) -> P
 
 
 class Explainer:
-    """The excuses for the findings of one step. `errors` tells of records whose code raised."""
+    """The excuses for the findings of one step. `errors` tells of records whose code raised.
 
-    def __init__(self, step: Step, defects: Sequence[Defect], oracle: Oracle) -> None:
-        self._step, self._defects, self._oracle = step, defects, oracle
+    earlier: the actions that ran before it in its process, since damaged memory shows later.
+    """
+
+    def __init__(
+        self, step: Step, earlier: Sequence[Moment], defects: Sequence[Defect], oracle: Oracle
+    ) -> None:
+        self._step, self._earlier, self._defects, self._oracle = step, earlier, defects, oracle
         self._wrong: dict[tuple[str, ...], set[Value] | None] = {}
         self.errors: list[str] = []
 
@@ -127,11 +132,18 @@ class Explainer:
         }
         for defect in self._defects:
             try:
-                if matched := list(matches([defect], scope.moment, scope.answers, **seen)):
+                own = list(matches([defect], scope.moment, scope.answers, **seen))
+                if matched := own or self._earlier_damage(defect):
                     found[defect.name] = matched
             except Exception as error:
                 self.errors.append(f"{defect.name}: {error!r}")
         return found
+
+    def _earlier_damage(self, defect: Defect) -> list[Match]:
+        if not any(isinstance(effect, Corrupts) for effect in defect.effects):
+            return []
+        met = (m for moment in self._earlier for m in hazards([defect], moment, self._oracle))
+        return [match for match in met if isinstance(match.effect, Corrupts)]
 
     def excuses(self, finding: Finding) -> tuple[Excuse, ...]:
         """Those that need no second run come first."""

@@ -1,6 +1,6 @@
 """One job as a worker does it: the check, and the excuses that the register offers for it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from opcfg.backend.kernels import Trace
@@ -10,7 +10,7 @@ from opcfg.checks.result import Result, Status
 from opcfg.defects.effects import Corrupts, Hangs
 from opcfg.defects.explain import Excuse, Explainer, Remedy, cured, hazards
 from opcfg.defects.record import Defect
-from opcfg.graph.program import Environment
+from opcfg.graph.program import Environment, Moment
 from opcfg.runner.jobs import Job, subject_of
 from opcfg.trial.finding import Failure, Finding
 from opcfg.trial.progress import Place
@@ -76,9 +76,8 @@ class Attempt:
 
     def _deferred(self, plan: Plan) -> Deferred | None:
         met = [
-            ((number, index), match.effect)
-            for number, program in enumerate(plan.programs)
-            for index, moment in enumerate(program.moments)
+            (place, match.effect)
+            for place, moment in _moments(plan)
             for match in hazards(self.hazards, moment, plan.subject.oracle)
         ]
         corrupting = tuple(place for place, effect in met if isinstance(effect, Corrupts))
@@ -105,6 +104,11 @@ class Attempt:
             return replace(hearing, planted=planted)
 
 
+def _moments(plan: Plan) -> Iterator[tuple[Place, Moment]]:
+    for number, program in enumerate(plan.programs):
+        yield from (((number, index), moment) for index, moment in enumerate(program.moments))
+
+
 class _Hearer:
     def __init__(self, plan: Plan, defects: Sequence[Defect]) -> None:
         self._plan, self._defects = plan, defects
@@ -112,7 +116,13 @@ class _Hearer:
 
     def _excuses(self, step: Step) -> list[tuple[Excuse, ...]]:
         if step not in self._explainers:
-            self._explainers[step] = Explainer(step, self._defects, self._plan.subject.oracle)
+            plan = self._plan
+            earlier = [
+                moment
+                for place, moment in _moments(plan)
+                if place < step.place and place not in plan.failures
+            ]
+            self._explainers[step] = Explainer(step, earlier, self._defects, plan.subject.oracle)
         return list(map(self._explainers[step].excuses, step.findings))
 
     def hear(self, run: Runner) -> Hearing:

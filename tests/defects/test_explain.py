@@ -105,6 +105,18 @@ def test_the_actions_after_a_known_crash_are_still_judged(worker):
     assert len({finding.fingerprint for finding in result.findings}) == 4
 
 
+@pytest.mark.parametrize(
+    ("does", "effect", "status"),
+    [
+        ("armed in backward, garbage once armed", Corrupts(at=BACKWARD), "known"),
+        ("armed in backward, garbage once armed", Garbage(at=BACKWARD), "failed"),
+        ("garbage", Corrupts(at=BACKWARD), "failed"),
+    ],
+)
+def test_damaged_memory_explains_later_actions_and_no_earlier_one(worker, does, effect, status):
+    assert judged(worker, does, "gradient", planted.defect(effect, cure=SQUARE)).status == status
+
+
 def test_two_defects_explain_one_finding_together(worker):
     steep, overwrites = planted.defect(STEEP, "steep"), planted.defect(Buffer(held=0), "overwrites")
     result = judged(worker, "steep, overwrite", "gradient", steep, overwrites)
