@@ -15,7 +15,7 @@ from opcfg.backend.arrays import to_mxnet, to_numpy
 from opcfg.backend.blocks import bind
 from opcfg.backend.loader import is_mxnet1, load_mxnet
 from opcfg.backend.model import Model
-from opcfg.graph.passes import fused_groups
+from opcfg.graph.passes import attention_products, fused_groups
 from opcfg.graph.symbol_json import graph_of
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.int8 import Range
@@ -60,11 +60,10 @@ class Quantizer:
         self.params, self.setting = params, setting
         self.backend = subgraphs.backend_name("ONEDNN_QUANTIZE")
         self.fused = symbol.optimize_for(self.backend)
-        self._groups = fused_groups(graph_of(self.fused))
-        self.excluded = [
-            *in_float,
-            *(n for n, held in self._groups.items() if {*held} & {*in_float}),
-        ]
+        fused = graph_of(self.fused)
+        self._groups = fused_groups(fused)
+        holders = self._groups | attention_products(graph_of(symbol), fused)
+        self.excluded = [*in_float, *(n for n, held in holders.items() if {*held} & {*in_float})]
         self.uncalibrated, self._mxnet_keys = _library()._quantize_symbol(
             self.fused,
             load_mxnet().cpu(),

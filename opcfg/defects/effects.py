@@ -189,7 +189,7 @@ class Garbage(Effect):
 
 @dataclass(frozen=True)
 class Corrupts(Garbage):
-    """It reads or writes outside its arrays, so this or a later action may raise, crash or hang too.
+    """It reads or writes outside its arrays, so this or a later action may also fail outright.
 
     A case that matches gets a process of its own.
     """

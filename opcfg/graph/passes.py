@@ -1,5 +1,7 @@
 """Questions about a graph that MXNet's passes made: what is fused, in int8, and calibrated."""
 
+from itertools import chain
+
 from opcfg.graph.graph import Graph, Node
 
 CONVERSIONS = ("_contrib_quantize_v2", "_contrib_dequantize", "_contrib_requantize")
@@ -8,6 +10,18 @@ CONVERSIONS = ("_contrib_quantize_v2", "_contrib_dequantize", "_contrib_requanti
 def fused_groups(graph: Graph) -> dict[str, list[str]]:
     """Each fused node's name, with the names of the operators that it holds."""
     return {node.name: [inner.name for inner in node.held] for node in graph.nodes if node.held}
+
+
+def attention_products(graph: Graph, fused: Graph) -> dict[str, list[str]]:
+    """Each fused node that keeps no subgraph, with the name of the `batch_dot` that it replaced.
+
+    MXNet 2 fuses attention so. Each takes one product's place, so both lists are in one order.
+    """
+    left = {*fused.by_name, *chain.from_iterable(fused_groups(fused).values())}
+    gone = [node.name for node in graph.find("batch_dot") if node.name not in left]
+    made = [node for node in fused.nodes if node.name not in graph.by_name and not node.held]
+    hollow = [node.name for node in made if node.operator.startswith("_sg_")]
+    return {name: [product] for name, product in zip(hollow, gone, strict=False)}
 
 
 def has_flag(node: Node, name: str) -> bool:

@@ -111,13 +111,18 @@ class Judge:
             }
         return Verdict(result, planted)
 
-    def left_by_cure(self, worker: Worker, job: Job, defect: Defect) -> str:
-        """What is still wrong, under the defect's cure, with the actions that it spoils; or ""."""
+    def left_by_cure(self, worker: Worker, job: Job, defect: Defect) -> str | None:
+        """What is still wrong, under the defect's cure, with the actions that it spoils.
+
+        It is "" if nothing is, and None if the defect does not show.
+        """
         attempt = Attempt(job, self._among(self._defects, [job]))
-        inquiry, hearing = (
-            Inquiry(partial(self._are_present, worker), worker, attempt),
-            hear(worker, attempt),
-        )
+        inquiry = Inquiry(partial(self._are_present, worker), worker, attempt)
+        first = worker.call(replace(attempt, hazards=[defect]), attempt.environment)
+        if isinstance(first, Deferred):
+            hearing = hear(worker, attempt, suspects=first.corrupting)
+        else:
+            hearing = hear(worker, attempt, first)
         spoiled = [f for f in inquiry.result(hearing).findings if defect.name in f.defects]
         for finding in spoiled:
             remedy = hearing.remedies[finding.place].get(defect.name)
@@ -128,7 +133,7 @@ class Judge:
                     hear(worker, replace(attempt, remedies=(remedy,))), (remedy,)
                 )
                 return f"{result.status}: {result.message}"
-        return "" if spoiled else "the defect does not show"
+        return "" if spoiled else None
 
     @staticmethod
     def _among(defects: Mapping[str, Defect], jobs: Sequence[Job]) -> list[Defect]:

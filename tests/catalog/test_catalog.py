@@ -11,7 +11,7 @@ from support import IS_MXNET1, RELEASE, verdict
 import opcfg
 from opcfg.api import run_jobs
 from opcfg.defects.cures import FRESH_PROCESS
-from opcfg.defects.effects import Crashes
+from opcfg.defects.effects import Corrupts, Crashes
 from opcfg.defects.register import BY_NAME, REGISTER
 from opcfg.op_cfg.builtin_table import ATTENTION, FUSED, PLAIN
 from opcfg.runner.jobs import in_shard, plan
@@ -23,6 +23,7 @@ pytestmark = pytest.mark.xdist_group("catalog")
 
 ROWS = Path(__file__).with_name("witnesses.tsv").read_text().splitlines()
 WITNESSES = {tuple(row.split("\t")[1:]) for row in ROWS}
+BASIC_CHECKS = ("forward", "precision", "gradient")
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +38,7 @@ def jobs():
         for job in everything
         if (job.case.id, job.check) in WITNESSES
         or job.case.id in sampled
-        or (job.case.id == firsts[job.case.entry] and job.check in ("forward", "gradient"))
+        or (job.case.id == firsts[job.case.entry] and job.check in BASIC_CHECKS)
         or (job.check == "fusion" and job.case.relatives)
     ]
 
@@ -98,8 +99,11 @@ def test_each_cure_removes_its_defect_from_a_case_that_has_it(report, jobs, monk
             for defect, job in curable:
                 if is_laid_out == bool(job.case.memory):
                     left[defect.name, job.case.id] = judge.left_by_cure(worker, job, defect)
-    assert len(left) > 100
     assert {key: wrong for key, wrong in left.items() if wrong} == {}
+    assert [*left.values()].count("") > 100
+    # What damaged memory does depends on the heap, so that kind alone may not show a second time.
+    unseen = [BY_NAME[name] for (name, _), wrong in left.items() if wrong is None]
+    assert [d.name for d in unseen if not any(isinstance(e, Corrupts) for e in d.effects)] == []
 
 
 def test_garbage_a_crash_or_an_exception_is_unexpected_in_known_and_passed_results(report, jobs):

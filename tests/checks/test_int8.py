@@ -28,7 +28,7 @@ def test_a_healthy_case_passes_and_names_its_cause_of_error(worker, case_id, cau
         ("FullyConnected/no_bias/int8=int8,mxnet-none,s", "int8-dense-scale-sticks"),
         ("fc+abs/odd/int8=int8,mxnet-none,channel-wise,s", "int8-dense-channel-wise-crashes"),
         ("fc+sum/odd/int8=auto,su", None if IS_MXNET1 else "int8-dense-sum-unsigned-addend"),
-        ("conv+sum+act/odd/int8=auto,ss", "int8-conv-sum-signed-addend" if IS_MXNET1 else None),
+        ("conv+sum+act/odd/int8=auto,ss", "int8-conv-sum-addend-type" if IS_MXNET1 else None),
     ],
 )
 def test_defects_are_told_from_noise(worker, case_id, defect):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from opcfg.defects.conditions import is_adding
 from opcfg.defects.cures import Otherwise, Rewrite
 from opcfg.defects.effects import BACKWARD, Buffer, Garbage, Raises
-from opcfg.defects.record import EDGE, SERIOUS, V2, Defect
+from opcfg.defects.record import EDGE, SERIOUS, Defect
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import UNDRAWN, Graph, Node, Source
 from opcfg.graph.program import HELD, Call
@@ -193,24 +193,23 @@ DEFECTS = [
         """,
     ),
     Defect(
-        "while-loop-after-computation",
-        "Recording a hybridized block raises if an input of its `while_loop` is computed from "
-        "something that needs a gradient.",
+        "while-loop-condition-recorded",
+        "Recording raises at the second step if the condition tests a value that needs a gradient, "
+        "since each step writes its answer into the same recorded array.",
         severity=SERIOUS,
         operators="_while_loop",
-        when=lambda graph, node, moment: any(
-            graph.producer(source) and _variables_behind(graph, source) & {*moment.call.wanted}
-            for source in node.sources
+        when=lambda graph, node, moment, cond_input_locs: any(
+            _variables_behind(graph, node.sources[place]) & {*moment.call.wanted}
+            for place in cond_input_locs
         ),
         effect=Raises("already in a computational graph"),
-        builds=(V2,),
-        workaround="Hybridize with `partition_if_dynamic=False`.",
+        source="src/operator/control_flow.cc: WhileLoopComputeExCPU",
+        workaround="Let the condition test only values that need no gradient, such as a counter.",
         script="""
             w = mx.sym.var("w")
             _, (net,) = mx.sym.contrib.while_loop(
-                lambda v: v > 0, lambda v: (v * 1, [v * w]), [w * 1], max_iterations=3)
+                lambda v: v > 0, lambda v: (v * 1, [v * 2]), [w], max_iterations=3)
             block, x = mx.gluon.SymbolBlock(net, [w]), array([7])
-            block.hybridize()
             x.attach_grad()
             with mx.autograd.record():
                 block(x)

@@ -402,6 +402,7 @@ DEFECTS = [
         dtypes="float16 bfloat16",
         when=_repeats_often,
         effect=Garbage(at=BACKWARD),
+        builds=(V1,),
         cure=Rewrite(in_float32),
         workaround="Keep the table in float32.",
         script="""

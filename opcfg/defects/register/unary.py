@@ -21,7 +21,7 @@ from opcfg.defects.effects import (
     Within,
 )
 from opcfg.defects.formulas import LARGEST32, ULP32, as_float32, for_each
-from opcfg.defects.record import EDGE, PRECISION, V1, Defect
+from opcfg.defects.record import EDGE, PRECISION, V1, V2, Defect
 from opcfg.defects.rewrites import in_float32
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives
@@ -345,6 +345,7 @@ DEFECTS = [
         dtypes="float64",
         # The first term left out is 1 / (30 * s^9), where s is x raised to at least 6.5.
         effect=GradientWithin(lambda head: np.abs(head) / (30 * 6.5**9)),
+        builds=(V2,),
         script='close(gradients("digamma", np.array([1.0]))[0], [np.pi**2 / 6], rtol=1e-12)',
     ),
 ]
