@@ -10,6 +10,7 @@ from support import IS_MXNET1, RELEASE, verdict
 
 import opcfg
 from opcfg.api import run_jobs
+from opcfg.catalog.attention_fusions import OTHER_LAYOUT
 from opcfg.defects.cures import FRESH_PROCESS
 from opcfg.defects.effects import Corrupts, Crashes
 from opcfg.defects.register import BY_NAME, REGISTER
@@ -59,7 +60,10 @@ def test_nothing_is_unexpected(report):
 
 def test_every_entry_gives_a_verdict_unless_the_build_lacks_it(report):
     judged = {r.id.split("/")[0] for r in report.results if r.status in ("passed", "known")}
-    lacking = {r.id.split("/")[0] for r in report.results if "has no operator" in r.message}
+    absent = [
+        r for r in report.results if "has no operator" in r.message or r.message == OTHER_LAYOUT
+    ]
+    lacking = {r.id.split("/")[0] for r in absent}
     assert set(opcfg.builtin().names()) - judged - lacking == set()
 
 

@@ -1,5 +1,3 @@
-import json
-
 from opcfg.graph.passes import attention_products
 from opcfg.graph.symbol_json import from_json
 
@@ -8,7 +6,7 @@ def chain(**operators):
     nodes = [{"op": "null", "name": "x", "inputs": []}]
     for place, (name, operator) in enumerate(operators.items()):
         nodes.append({"op": operator, "name": name, "inputs": [[place, 0, 0]] * 2})
-    return from_json(json.dumps({"nodes": nodes, "heads": [[len(operators), 0, 0]]}))
+    return from_json({"nodes": nodes, "heads": [[len(operators), 0, 0]]})
 
 
 def test_fused_attention_is_traced_back_to_its_own_product():
