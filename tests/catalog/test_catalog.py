@@ -61,7 +61,9 @@ def test_nothing_is_unexpected(report):
 def test_every_entry_gives_a_verdict_unless_the_build_lacks_it(report):
     judged = {r.id.split("/")[0] for r in report.results if r.status in ("passed", "known")}
     absent = [
-        r for r in report.results if "has no operator" in r.message or r.message == OTHER_LAYOUT
+        r
+        for r in report.results
+        if "has no operator" in r.message or r.message == OTHER_LAYOUT.reason
     ]
     lacking = {r.id.split("/")[0] for r in absent}
     assert set(opcfg.builtin().names()) - judged - lacking == set()
