@@ -62,6 +62,7 @@ def _provide_distutils() -> None:
     sys.modules.update({"distutils": package, "distutils.version": module})
 
 
+@cache
 def is_mxnet1() -> bool:
     return bool(load_mxnet().__version__.startswith("1."))
 
@@ -80,9 +81,13 @@ def call(function: str, *args: Any) -> None:
 def shape_semantics(numpy: bool) -> Iterator[None]:
     """Classic arrays, with NumPy's meaning for empty and 0-d shapes if `numpy` or on MXNet 2."""
     before, ignored = ctypes.c_int(), ctypes.c_int()
+    wanted = int(numpy or not is_mxnet1())
     # Not mx.np_shape(), which turns a thread's setting into a global one when it restores it.
     call("MXIsNumpyShape", ctypes.byref(before))
-    call("MXSetIsNumpyShape", int(numpy or not is_mxnet1()), ctypes.byref(ignored))
+    if before.value == wanted and not load_mxnet().util.is_np_array():
+        yield
+        return
+    call("MXSetIsNumpyShape", wanted, ctypes.byref(ignored))
     try:
         with load_mxnet().util.np_array(False):
             yield

@@ -58,6 +58,15 @@ def _large(draw: _Draw) -> Array:
     return draw.rng.integers(-top, top) | 1
 
 
+def _positive(draw: _Draw) -> Array:
+    """Long sums of like terms all come out alike, so each row and column gets a gain of its own."""
+    values = np.abs(draw.values)
+    for axis, size in enumerate(values.shape if is_float(draw.dtype) else ()):
+        gains = 2 ** ((draw.rng.permutation(size) + 0.5) / max(size, 1) - 0.5)
+        values = values * gains.reshape(size, *[1] * (values.ndim - axis - 1))
+    return values
+
+
 def _extremes(draw: _Draw) -> Array:
     if is_float(draw.dtype):
         info = float_info(draw.dtype)
@@ -74,7 +83,7 @@ _SPECIAL: dict[str, Callable[[_Draw], Array]] = {
     "": lambda draw: draw.values,
     "ties": lambda draw: draw.rng.integers(-2, 4, draw.values.shape).astype(np.float64),
     "zeros": lambda draw: draw.sprinkled([0.0, -0.0], 0.2),
-    "positive": lambda draw: np.abs(draw.values),
+    "positive": _positive,
     "negative": lambda draw: -np.abs(draw.values) - 1,
     "edges": _edges,
     "tiny": lambda draw: draw.values * 1e-4,

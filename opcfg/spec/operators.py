@@ -32,5 +32,5 @@ def has_onednn_kernel(name: str) -> bool:
 
 def spellings(name: str) -> list[str]:
     """All names of an operator, `name` first."""
-    same = (other for other, real in canonical_names().items() if real == canonical(name))
-    return [name, *same]
+    own = canonical(name)
+    return [name, *(other for other, real in canonical_names().items() if real == own)]

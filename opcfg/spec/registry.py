@@ -1,6 +1,7 @@
 """The registry: entries by name, and the selection of their cases."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -44,10 +45,13 @@ class Registry:
         for dtype in dtypes:
             if dtype not in dtype_names.ALL:
                 raise OpcfgError(f"unknown dtype {dtype!r}; use {', '.join(dtype_names.ALL)}")
-        unmatched = set(select)
+        unmatched, ids, others = set(select), defaultdict[str, list[str]](list), list[str]()
+        for selector in select or ["*"]:
+            name, slash, _ = selector.partition("/")
+            (ids[name] if slash and name in self._ops else others).append(selector)
         for name in self.names():
             entry = self._entry(name)
-            selectors = [s for s in select or ["*"] if _may_match(s, entry)]
+            selectors = ids[name] + [s for s in others if _may_match(s, entry)]
             for case, matched in _select(entry, selectors, full):
                 if not dtypes or case.dtype in dtypes:
                     unmatched -= matched

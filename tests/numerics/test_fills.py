@@ -30,3 +30,8 @@ def test_indices_take_no_special_values():
 def test_an_integer_divisor_is_never_zero():
     assert drawn(normal(), "int32").all() == np.False_
     assert drawn(normal(divisor=True), "int32").all()
+
+
+def test_long_rows_of_positive_values_have_sums_that_bfloat16_tells_apart():
+    sums = np.sort(draw(normal(), (4, 4099), "float32", generator(0), "positive").sum(axis=1))
+    assert (sums[1:] > 1.1 * sums[:-1]).all()

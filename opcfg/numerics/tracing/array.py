@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial, wraps
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -97,9 +98,12 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
             raise Untraceable("a traced array was made a plain one")
         return np.asarray(self.value, dtype)
 
+    shape = property(attrgetter("value.shape"))
+    ndim = property(attrgetter("value.ndim"))
+    size = property(attrgetter("value.size"))
+    dtype = property(attrgetter("value.dtype"))
+
     def __getattr__(self, name: str) -> Any:
-        if name in ("shape", "ndim", "size", "dtype"):
-            return getattr(self.value, name)
         if name in _METHODS:
             return partial(_rule(name), self)
         raise AttributeError(name)

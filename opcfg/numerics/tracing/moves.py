@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.tracing.arithmetic import as_factor
 from opcfg.numerics.tracing.array import RULES, Made, Traced, Untraceable, plain, primitive, rule
 from opcfg.numerics.tracing.sums import summed
+
+_ARRAYS = ("value", "error", "magnitude")
 
 
 @primitive
@@ -33,14 +36,15 @@ def _moved(*operands: Traced, move: Callable[..., Array]) -> Made:
         def sent_back(values: Array) -> Array:
             return np.bincount(places, values.reshape(-1)[taken], x.size).reshape(x.shape)
 
-        return summed(sent_back, gradient)
+        if np.bincount(places).max(initial=0) > 1:
+            return summed(sent_back, gradient)
+        arrays = gradient.value, as_factor(gradient), gradient.magnitude
+        return gradient.changed(**dict(zip(_ARRAYS, map(sent_back, arrays), strict=True)))
 
-    result = Traced(
-        move(*(x.value for x in operands)),
-        move(*(x.error for x in operands)) if any(x.error.any() for x in operands) else 0.0,
-        operands[0].precision,
-        max(x.terms for x in operands),
-        all(x.is_whole for x in operands),
+    result = operands[0].changed(
+        **{name: np.asarray(move(*(getattr(x, name) for x in operands))) for name in _ARRAYS},
+        terms=max(x.terms for x in operands),
+        is_whole=all(x.is_whole for x in operands),
     )
     return result, [partial(pull, place) for place in range(len(operands))]
 
@@ -48,7 +52,7 @@ def _moved(*operands: Traced, move: Callable[..., Array]) -> Made:
 @primitive
 def _reshaped(x: Traced, shape: Any) -> Made:
     """The commonest move, without the numbering."""
-    arrays = {name: getattr(x, name).reshape(shape) for name in ("value", "error", "magnitude")}
+    arrays = {name: getattr(x, name).reshape(shape) for name in _ARRAYS}
     return x.changed(**arrays), (lambda g: g.reshape(x.shape),)
 
 

@@ -41,7 +41,8 @@ class Precision:
     def of_sum(self, terms: Array | int) -> Array:
         """In any order, a sum of n terms is within (n - 1) * u * its largest partial sum."""
         additions = np.maximum(terms - 1, 0)
-        return additions * self.wide + np.minimum(additions * self.unit, self.half_sum)
+        in_halves = np.minimum(additions * self.unit, self.half_sum) if self.half_sum else 0
+        return additions * self.wide + in_halves
 
 
 @cache
