@@ -14,8 +14,8 @@ __all__ = [
     "OpcfgError",
     "Registry", "Report", "Result", "SpecError", "Status", "Subgraph", "Tensor",
     "advise", "amplification", "build", "builtin", "calibrate", "constant", "derived", "each",
-    "from_values", "fused", "indices", "join_float", "link", "load_config", "load_mxnet", "normal",
-    "observe_weights", "pack24", "pair_statistics", "positive", "quantize", "rows", "run",
+    "explore", "from_values", "fused", "indices", "join_float", "link", "load_config", "load_mxnet",
+    "normal", "observe_weights", "pack24", "pair_statistics", "positive", "quantize", "rows", "run",
     "split_float", "sweep", "tensor_statistics", "tolerance", "uniform", "unpack24",
 ]
 # fmt: on

@@ -1,6 +1,6 @@
 """Where the names in `opcfg.__all__` come from."""
 
-from opcfg.api import Built, build, run
+from opcfg.api import Built, build, explore, run
 from opcfg.backend.loader import load_mxnet
 from opcfg.catalog import builtin
 from opcfg.checks.result import Result, Status

@@ -1,4 +1,4 @@
-"""Checks cases, or builds them, from Python."""
+"""Checks cases or random graphs, or builds cases, from Python."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
@@ -24,6 +24,8 @@ from opcfg.runner.jobs import Job, batches, plan
 from opcfg.runner.pool import Task, run_tasks
 from opcfg.runner.verdicts import Judge
 from opcfg.runner.worker import DEFAULT_TIMEOUT, Worker
+from opcfg.search.drawn import number_of
+from opcfg.search.explore import MOST_GRAPHS, Explorer
 from opcfg.spec import Case, OpcfgError
 
 
@@ -57,6 +59,62 @@ def run_jobs(
 ) -> Report:
     """Like `run`, but Ctrl-C gives a report of what had finished."""
     judge = Judge(REGISTER if known else ())
+    tasks: list[Task[Result]] = [partial(judge.results, batch=batch) for batch in batches(jobs)]
+    order = {(job.case.id, job.check): place for place, job in enumerate(jobs)}
+    return _report(tasks, seed, workers, timeout, on_result, lambda r: order[r.id, r.check])
+
+
+def explore(
+    graphs: int | Iterable[str] | None = None,
+    *,
+    minutes: float | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    known: bool = True,
+) -> Report:
+    """Checks random graphs: so many, or those with these ids, or as many as `minutes` allow.
+
+    With neither, it checks 1,000. The other arguments are those of `run`.
+    """
+    tasks = Explorer(seed, known, minutes).tasks(graph_numbers(graphs, minutes))
+    report = explore_graphs(tasks, seed, workers, timeout)
+    if report.interrupted:
+        raise KeyboardInterrupt
+    return report
+
+
+def graph_numbers(graphs: int | Iterable[str] | None, minutes: float | None) -> Sequence[int]:
+    if not (minutes is None or minutes > 0):
+        raise OpcfgError(f"minutes must be positive, not {minutes}")
+    if graphs is None:
+        return range(MOST_GRAPHS if minutes else 1000)
+    if not isinstance(graphs, int):
+        return sorted(set(map(number_of, [graphs] if isinstance(graphs, str) else graphs)))
+    if not 0 < graphs <= MOST_GRAPHS:
+        raise OpcfgError(f"the number of graphs is from 1 to {MOST_GRAPHS:,}, not {graphs:,}")
+    return range(graphs)
+
+
+def explore_graphs(
+    tasks: Sequence[Task[Result]],
+    seed: int,
+    workers: int | None,
+    timeout: float,
+    on_result: Callable[[Result], None] = lambda result: None,
+) -> Report:
+    """Like `explore`, but Ctrl-C gives a report of what had finished."""
+    return _report(tasks, seed, workers, timeout, on_result, lambda result: number_of(result.id))
+
+
+def _report(
+    tasks: Sequence[Task[Result]],
+    seed: int,
+    workers: int | None,
+    timeout: float,
+    on_result: Callable[[Result], None],
+    order: Callable[[Result], int],
+) -> Report:
     environment: dict[str, Any] = {
         "mxnet": "not loaded",
         "isa": "unknown CPU",
@@ -67,21 +125,17 @@ def run_jobs(
         environment.update(worker.value_of(probes.environment))
         return []
 
-    tasks: list[Task[Result]] = [describe_build]
-    tasks += [partial(judge.results, batch=batch) for batch in batches(jobs)]
-    if len(tasks) == 2 and workers is None:  # One batch is not worth a second import of MXNet.
+    if len(tasks) == 1 and workers is None:  # One batch is not worth a second import of MXNet.
         workers = 1
     results, interrupted = [], False
     try:
-        with closing(run_tasks(tasks, workers, timeout)) as stream:
+        with closing(run_tasks([describe_build, *tasks], workers, timeout)) as stream:
             for result in stream:
                 results.append(result)
                 on_result(result)
     except KeyboardInterrupt:
         interrupted = True
-    order = {(job.case.id, job.check): place for place, job in enumerate(jobs)}
-    results.sort(key=lambda result: order[result.id, result.check])
-    return Report(environment, tuple(results), interrupted)
+    return Report(environment, tuple(sorted(results, key=order)), interrupted)
 
 
 @dataclass(frozen=True, repr=False)

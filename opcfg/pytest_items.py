@@ -1,19 +1,23 @@
 """Cases as pytest items. MXNet runs in a worker, so a crash fails one item and no more."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from opcfg.api import Built, build
+from opcfg.api import Built, build, graph_numbers
 from opcfg.checks.result import Result, Status
 from opcfg.config import load_config
 from opcfg.defects.register import REGISTER
-from opcfg.report.terminal import describe, rerun_options
+from opcfg.report.causes import causes
+from opcfg.report.terminal import describe, describe_cause, rerun_options
 from opcfg.runner.jobs import Job, plan
 from opcfg.runner.verdicts import Judge
 from opcfg.runner.worker import Worker
+from opcfg.search.drawn import id_of
+from opcfg.search.explore import Explorer
 from opcfg.spec import Case, OpcfgError, Registry
 
 
@@ -25,20 +29,29 @@ class Session:
         self._folder = config.invocation_params.dir
         self._worker = Worker(self._option.opcfg_timeout)
         self._judge = Judge(() if self._option.opcfg_no_known else REGISTER)
+        self._explorer = Explorer(self._option.opcfg_seed, not self._option.opcfg_no_known)
 
     def close(self) -> None:
         self._worker.close()
 
     def collector(self, parent: pytest.Session) -> pytest.Collector:
-        option = self._option
         try:
+            checks = dict(self._checks())
+        except OpcfgError as error:
+            raise pytest.UsageError(f"opcfg: {error}") from None
+        return _Checks.from_parent(parent, name="opcfg", nodeid="opcfg", checks=checks)
+
+    def _checks(self) -> Iterator[tuple[str, Callable[[], None]]]:
+        option = self._option
+        if option.opcfg:
             cases = self._registry().cases(
                 *option.opcfg, full=option.opcfg_full, dtypes=option.opcfg_dtype
             )
-            jobs = plan(cases, option.opcfg_check, option.opcfg_seed)
-        except OpcfgError as error:
-            raise pytest.UsageError(f"opcfg: {error}") from None
-        return _Checks.from_parent(parent, name="opcfg", nodeid="opcfg", session_=self, jobs=jobs)
+            for job in plan(cases, option.opcfg_check, option.opcfg_seed):
+                yield f"{job.check}:{job.case.id}", partial(self._check, job)
+        if option.opcfg_explore is not None:
+            for number in graph_numbers(option.opcfg_explore, None):
+                yield id_of(number), partial(self._check, number)
 
     def marked_cases(
         self,
@@ -66,8 +79,8 @@ class Session:
                 self.conclude(result)
         return build(case, seed=seed)
 
-    def check(self, job: Job) -> None:
-        self.conclude(self._result(job))
+    def _check(self, what: Job | int) -> None:
+        self.conclude(self._result(what))
 
     def conclude(self, result: Result) -> None:
         if result.status is Status.UNSUPPORTED:
@@ -77,11 +90,16 @@ class Session:
         if result.status.is_unexpected:
             option = self._option
             again = rerun_options(option.opcfg_config, option.opcfg_seed, option.opcfg_no_known)
-            pytest.fail(describe(result, again), pytrace=False)
+            shrunk = [describe_cause(cause, again, with_script=True) for cause in causes([result])]
+            pytest.fail("".join(shrunk) or describe(result, again), pytrace=False)
 
-    def _result(self, job: Job) -> Result:
+    def _result(self, what: Job | int) -> Result:
+        """Of a job, or of the random graph with that number."""
         try:
-            (result,) = self._judge.results(self._worker, [job])
+            if isinstance(what, Job):
+                (result,) = self._judge.results(self._worker, [what])
+            else:
+                (result,) = self._explorer.results(self._worker, [what])
             return result
         except OpcfgError as error:
             problem = f"opcfg: {error}"
@@ -92,24 +110,22 @@ class Session:
 
 
 class _Checks(pytest.Collector):
-    def __init__(self, *, session_: Session, jobs: list[Job], **node: Any) -> None:
+    def __init__(self, *, checks: dict[str, Callable[[], None]], **node: Any) -> None:
         super().__init__(**node)
-        self.session_, self.jobs = session_, jobs
+        self.checks = checks
 
     def collect(self) -> Iterator[pytest.Item]:
-        for job in self.jobs:
-            yield _Check.from_parent(self, name=f"{job.check}:{job.case.id}", job=job)
+        for name, check in self.checks.items():
+            yield _Check.from_parent(self, name=name, check=check)
 
 
 class _Check(pytest.Item):
-    parent: _Checks
-
-    def __init__(self, *, job: Job, **node: Any) -> None:
+    def __init__(self, *, check: Callable[[], None], **node: Any) -> None:
         super().__init__(**node)
-        self.job = job
+        self.check = check
 
     def runtest(self) -> None:
-        self.parent.session_.check(self.job)
+        self.check()
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name

@@ -19,6 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--opcfg-check", metavar="NAME", help="Only this check. Repeatable.", **many)
     group.addoption("--opcfg-dtype", metavar="NAME", help="Only this dtype. Repeatable.", **many)
     group.addoption("--opcfg-config", metavar="FILE", help="A file of your own entries.", **many)
+    group.addoption("--opcfg-explore", type=int, metavar="N", help="Check N random graphs.")
     group.addoption("--opcfg-full", action="store_true", help="Every general input.")
     group.addoption("--opcfg-no-known", action="store_true", help="Fail on registered defects.")
     group.addoption("--opcfg-seed", type=int, default=0, metavar="N", help="Seeds the data.")
@@ -47,7 +48,8 @@ def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
-    if isinstance(collector, pytest.Session) and collector.config.option.opcfg:
+    option = collector.config.option
+    if isinstance(collector, pytest.Session) and (option.opcfg or option.opcfg_explore is not None):
         # Files are collected as well only if the command line names them.
         if collector.config.args_source is not pytest.Config.ArgsSource.ARGS:
             report.result.clear()

@@ -1,7 +1,7 @@
 """SymbolBlocks that take every argument and auxiliary state as an input."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -47,9 +47,7 @@ def _block_class() -> Any:
                 # MXNet 1's blocks refuse operators without a gradient, such as quantized ones.
                 variables, symbol = self._cached_graph
                 arrays = {v.name: array for v, array in zip(variables, inputs, strict=True)}
-                executor = bind(symbol, arrays)
-                executor.forward()
-                outputs = executor._get_outputs()  # anew, as their shapes may depend on the data
+                outputs = forward(bind(symbol, arrays))
                 return outputs if len(outputs) > 1 else outputs[0]
 
     return OpBlock
@@ -68,11 +66,27 @@ def make_block(symbol: Any, numpy_shapes: bool) -> Any:
     return block
 
 
-def bind(symbol: Any, arrays: dict[str, Any]) -> Any:
-    """An executor of MXNet 1, for inference."""
-    arguments = [arrays[name] for name in symbol.list_arguments()]
-    states = [arrays[name] for name in symbol.list_auxiliary_states()]
-    return symbol.bind(load_mxnet().cpu(), arguments, grad_req="null", aux_states=states)
+def bind(
+    symbol: Any,
+    arrays: Mapping[str, Any],
+    buffers: Mapping[str, Any] | None = None,
+    request: str = "null",
+) -> Any:
+    """An executor, which gives the inputs that have `buffers` their gradients."""
+    names = symbol.list_arguments()
+    return (symbol.bind if is_mxnet1() else symbol._bind)(
+        load_mxnet().cpu(),
+        {name: arrays[name] for name in names},
+        dict(buffers) if buffers else None,
+        {name: request if name in (buffers or ()) else "null" for name in names},
+        {name: arrays[name] for name in symbol.list_auxiliary_states()},
+    )
+
+
+def forward(executor: Any, training: bool = False) -> list[Any]:
+    outputs = executor.forward(training)
+    # MXNet 1 needs them fetched anew, as their shapes may depend on the data.
+    return list(executor._get_outputs() if is_mxnet1() else outputs)
 
 
 def as_list(outputs: Any) -> list[Any]:

@@ -28,9 +28,12 @@ def invoke(node: Node, arrays: Mapping[Any, Any], out: Sequence[Any] | None = No
     )
 
 
-def invoke_graph(graph: Graph, arrays: Mapping[str, Any], out: Sequence[Any]) -> None:
-    """Calls one node after another. The last writes into `out`."""
+def invoke_graph(
+    graph: Graph, arrays: Mapping[str, Any], out: Sequence[Any] | None = None
+) -> list[Any]:
+    """Calls one node after another. The last writes into `out`, if that is given."""
     known: dict[Source, Any] = dict(arrays.items())
-    for node in graph.nodes[:-1]:
-        known |= {Link(node.name, port): y for port, y in enumerate(invoke(node, known))}
-    invoke(graph.nodes[-1], known, out)
+    for node in graph.nodes:
+        outputs = invoke(node, known, out if node is graph.nodes[-1] else None)
+        known |= {Link(node.name, port): y for port, y in enumerate(outputs)}
+    return [known[source] for source in graph.outputs] or outputs

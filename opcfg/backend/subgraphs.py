@@ -1,10 +1,10 @@
 """Sends a symbol through a subgraph backend, and says what must come out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opcfg.backend.arrays import to_mxnet
-from opcfg.backend.loader import is_mxnet1, load_mxnet
+from opcfg.backend.loader import call, is_mxnet1, load_mxnet
 from opcfg.backend.signatures import Unsupported, signature
 from opcfg.graph.graph import Graph
 from opcfg.numerics.arrays import Array
@@ -33,6 +33,14 @@ def fuse(symbol: Any, subgraph: Subgraph, data: Mapping[str, Array]) -> Any:
     states = {name: to_mxnet(data[name]) for name in symbol.list_auxiliary_states()}
     name = backend_name(subgraph.backend)
     return symbol.optimize_for(name, arguments, states, load_mxnet().cpu(), **subgraph.options)
+
+
+def partition(symbol: Any, operators: Sequence[str]) -> Any:
+    """Through the backend that only wraps the operators that it is told of."""
+    names = [signature(operator).name for operator in operators]
+    listed = load_mxnet().base.c_str_array(names)
+    call("MXSetSubgraphPropertyOpNamesV2", b"default", len(names), listed)
+    return symbol.optimize_for("default")
 
 
 def operator_nodes(graph: Graph) -> list[Fused]:

@@ -60,8 +60,12 @@ def classic(name: str, function: Callable[..., Any], *makers: Maker, **facts: An
 
 
 def comparisons(name: str, function: np.ufunc) -> list[Op]:
-    facts: dict[str, Any] = {"accuracy": EXACT, "differentiable": False}
-    to_bool: dict[str, Any] = {"returns": lambda: "bool", "dtypes": dtypes.ALL}
+    facts: dict[str, Any] = {"accuracy": EXACT}
+    to_bool: dict[str, Any] = {
+        "returns": lambda: "bool",
+        "dtypes": dtypes.ALL,
+        "differentiable": False,
+    }
     return [
         *classic(name.replace("less", "lesser"), function, often_equal, often_equal, **facts),
         binary(f"_npi_{name}", function, often_equal, often_equal, **facts, **to_bool),

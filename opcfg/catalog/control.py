@@ -1,14 +1,18 @@
 """Operators that run a graph, or a user's code."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from opcfg.catalog import binary, unary
 from opcfg.catalog.templates import WIDE, along
+from opcfg.graph.graph import Graph, Source
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.reference import undefined_where
+from opcfg.numerics.reference import call, graph_outputs, undefined_where
 from opcfg.spec import POINTWISE, Axis, Op, constant, each, normal
-from opcfg.spec.args import Body
+from opcfg.spec.args import Body, Link
+from opcfg.spec.case import Facts
 
 # Each step emits (x + state) * weight, and keeps tanh(x + state).
 _TOTAL = ("elemwise_add", "x", "state")
@@ -19,31 +23,79 @@ LOOP = Body((_PRODUCT, ("tanh", _PRODUCT), ("elemwise_add", "count", ("ones_like
 BELOW = Body((("_lesser", "count", "limit"),))
 ITERATIONS = 5
 
+Places = Sequence[int]
+IN_BODIES = {
+    op.name: Facts(op.name, op.reference)
+    for op in (*unary.ENTRIES, *binary.ENTRIES)
+    if op.reference
+} | {"ones_like": Facts("ones_like", lambda *x: np.ones_like(x[0]))}
+"""The operators that a `Body` may hold. They get no attributes."""
 
-def scan(data: tuple[Array, ...]) -> tuple[Array, Array]:
-    sequence, state, weight = data
+
+def run(body: Graph, inputs: Sequence[Array]) -> list[Array]:
+    """Its inputs are its variables in the order in which its outputs reach them, as in MXNet."""
+    known: dict[Source, Array] = dict(zip(body.tensors, inputs, strict=True))
+    for node in body.nodes:
+        (y,) = call(node, IN_BODIES[node.facts.operator].reference, known, training=False)
+        known[Link(node.name)] = 1.0 * y if y.dtype == bool else y
+    return graph_outputs(body, known)
+
+
+def scan(
+    data: tuple[Array, ...],
+    subgraphs: Sequence[Graph],
+    num_out_data: int,
+    in_data_locs: Places,
+    in_state_locs: Places,
+    remain_locs: Places,
+) -> tuple[Array, ...]:
+    """Each `locs` says where those of the node's inputs go among the body's."""
+    given = dict(zip((*in_data_locs, *in_state_locs, *remain_locs), data, strict=True))
     emitted = []
-    for x in sequence:
-        emitted.append((x + state) * weight)
-        state = np.tanh(x + state)
-    return np.stack(emitted), state
+    for slices in zip(*data[: len(in_data_locs)], strict=True):
+        given |= zip(in_data_locs, slices, strict=True)
+        outputs = run(subgraphs[0], [given[place] for place in sorted(given)])
+        emitted.append(outputs[:num_out_data])
+        given |= zip(in_state_locs, outputs[num_out_data:], strict=True)
+    return *map(np.stack, zip(*emitted, strict=True)), *outputs[num_out_data:]
 
 
-def loop(data: tuple[Array, ...]) -> tuple[Array, Array, Array]:
-    """The rows of iterations that never ran are undefined."""
-    count, limit, value, weight = data
-    emitted = np.zeros((ITERATIONS, *value.shape), like=value)
-    steps = min(int(limit[0] - count[0]), ITERATIONS)
-    for step in range(steps):
-        emitted[step] = value * weight
-        value = np.tanh(value * weight)
-    never_ran = along(np.arange(ITERATIONS) >= steps, 0, emitted.ndim)
-    return undefined_where(never_ran, emitted), value, count + steps
+def loop(
+    data: tuple[Array, ...],
+    subgraphs: Sequence[Graph],
+    num_out_data: int,
+    max_iterations: int,
+    cond_input_locs: Places,
+    func_input_locs: Places,
+    func_var_locs: Places,
+) -> tuple[Array, ...]:
+    """The rows of iterations that never ran are undefined. At least one must run."""
+    (condition, body), given = subgraphs, dict(enumerate(data))
+    variables, emitted = [func_input_locs[place] for place in func_var_locs], list[list[Array]]()
+    while len(emitted) < max_iterations and run(condition, [given[n] for n in cond_input_locs])[0]:
+        outputs = run(body, [given[place] for place in func_input_locs])
+        emitted.append(outputs[:num_out_data])
+        given |= zip(variables, outputs[num_out_data:], strict=True)
+
+    def stacked(rows: Sequence[Array]) -> Array:
+        padded = np.stack([*rows, *[np.zeros(rows[0].shape)] * (max_iterations - len(rows))])
+        never_ran = along(np.arange(max_iterations) >= len(rows), 0, padded.ndim)
+        return undefined_where(never_ran, padded)
+
+    return *map(stacked, zip(*emitted, strict=True)), *outputs[num_out_data:]
 
 
-def branch(data: tuple[Array, ...]) -> Array:
-    count, limit, value, weight = data
-    return value * weight if count < limit else np.tanh(value)
+def branch(
+    data: tuple[Array, ...],
+    subgraphs: Sequence[Graph],
+    cond_input_locs: Places,
+    then_input_locs: Places,
+    else_input_locs: Places,
+) -> list[Array]:
+    condition, then, otherwise = subgraphs
+    (holds,) = run(condition, [data[place] for place in cond_input_locs])
+    body, places = (then, then_input_locs) if holds else (otherwise, else_input_locs)
+    return run(body, [data[place] for place in places])
 
 
 def counted_to(limit: int) -> tuple[Any, ...]:
@@ -95,7 +147,7 @@ while_loop = Op(
         "cond_input_locs,func_input_locs,func_var_locs": ((0, 1), (2, 3, 0), (0, 2)),
     },
     reference=loop,
-    returns=lambda data: (data[2], data[2], data[0]),
+    returns=lambda data, num_outputs: (*[data[-1]] * (num_outputs - 1), data[0]),
     differentiable=2,
 )
 cond = Op(

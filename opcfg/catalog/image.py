@@ -36,19 +36,25 @@ def as_pixels(function: Callable[..., Array]) -> Callable[..., Any]:
     return reference
 
 
+def drawn_from(low: float, high: float) -> float:
+    if low != high:
+        raise ValueError("only a range of one value has one right result")
+    return low
+
+
 def gray(image: Array) -> Array:
     return image @ LUMA[:, None] if image.shape[-1] == 3 else image
 
 
-def turn_hue(image: Array, min_factor: float) -> Array:
+def turn_hue(image: Array, factor: float) -> Array:
     def turned(rgb: Array) -> tuple[float, ...]:
         hue, light, saturation = colorsys.rgb_to_hls(*rgb / 255)
-        return colorsys.hls_to_rgb((hue + min_factor) % 1, light, saturation)
+        return colorsys.hls_to_rgb((hue + factor) % 1, light, saturation)
 
     return np.apply_along_axis(turned, -1, image) * 255 if image.shape[-1] == 3 else image
 
 
-def light(image: Array, alpha: Sequence[float] = (0, 0, 0)) -> Array:
+def light(image: Array, alpha: Sequence[float]) -> Array:
     return image + LIGHTS @ alpha if image.shape[-1] == 3 else image
 
 
@@ -67,8 +73,17 @@ def crop(data: Array, x: int, y: int, width: int, height: int) -> Array:
 
 
 def crop_at_share(data: Array, xrange: Any, yrange: Any, width: int, height: int) -> Array:
-    x, y = xrange[0] * (data.shape[-2] - width), yrange[0] * (data.shape[-3] - height)
+    across, down = data.shape[-2] - width, data.shape[-3] - height
+    if min(across, down) < 0:
+        raise ValueError("an image that is smaller than the crop is resized")
+    x, y = drawn_from(*xrange) * across, drawn_from(*yrange) * down
     return crop(data, int(x), int(y), width, height)
+
+
+def crop_whole(image: Array, width: int, height: int, area: Any, ratio: Any) -> Array:
+    if (drawn_from(*area), drawn_from(*ratio)) != (1, image.shape[-2] / image.shape[-3]):
+        raise ValueError("any other crop lies at a random place")
+    return resize(image, (width, height))
 
 
 def bordered(src: Array, top: int, bot: int, left: int, right: int, type: int) -> Array:
@@ -90,9 +105,10 @@ batched = Op(
 
 def enhancing(name: str, function: Callable[..., Array], *factors: float, **facts: Any) -> Op:
     args = {"min_factor,max_factor": rows(*((factor, factor) for factor in factors))}
-    return Op(
-        f"_image_random_{name}", based_on=image, args=args, reference=as_pixels(function), **facts
+    reference = as_pixels(
+        lambda image, min_factor, max_factor: function(image, drawn_from(min_factor, max_factor))
     )
+    return Op(f"_image_random_{name}", based_on=image, args=args, reference=reference, **facts)
 
 
 def flipping(name: str, axis: int) -> list[Op]:
@@ -165,7 +181,7 @@ ENTRIES = [
         "_image_random_resized_crop",
         based_on=batched,
         args={"width,height": (12, 8), "area,ratio": ((1, 1), (1.5, 1.5))},
-        reference=as_pixels(lambda image, width, height: resize(image, (width, height))),
+        reference=as_pixels(crop_whole),
     ),
     Op(
         "_cvimresize",
@@ -190,16 +206,16 @@ ENTRIES = [
         reference=bordered,
         accuracy=EXACT,
     ),
-    enhancing("brightness", lambda image, min_factor: image * min_factor, 0.75, 1.5),
+    enhancing("brightness", lambda image, factor: image * factor, 0.75, 1.5),
     enhancing(
         "contrast",
-        lambda image, min_factor: image * min_factor + gray(image).mean() * (1 - min_factor),
+        lambda image, factor: image * factor + gray(image).mean() * (1 - factor),
         0.75,
         1.5,
     ),
     enhancing(
         "saturation",
-        lambda image, min_factor: image * min_factor + gray(image) * (1 - min_factor),
+        lambda image, factor: image * factor + gray(image) * (1 - factor),
         0.75,
         1.5,
     ),
@@ -210,7 +226,12 @@ ENTRIES = [
         args={"alpha": (0.25, -1, 2)},
         reference=as_pixels(light),
     ),
-    Op("_image_random_lighting", based_on=image, args={"alpha_std": 0}, reference=as_pixels(light)),
+    Op(
+        "_image_random_lighting",
+        based_on=image,
+        args={"alpha_std": 0},
+        reference=as_pixels(lambda image, alpha_std: image + drawn_from(0, alpha_std)),
+    ),
     Op(
         "_image_random_color_jitter",
         based_on=image,

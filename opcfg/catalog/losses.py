@@ -10,6 +10,7 @@ from opcfg.catalog.indexing import pick, places
 from opcfg.catalog.softmax import log_softmax, softmax, softmax_of_instances
 from opcfg.catalog.templates import WIDE, M, N
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import no_gradient
 from opcfg.spec import (
     DROP,
     EXACT,
@@ -149,7 +150,7 @@ SOME = Axis("N", 4, least=1)
 LABELS = {"first": [[2, 2, 1], [3, 1, 0]], "last": [[1, 1, 0], [2, 0, -1]]}
 
 ENTRIES = [
-    Op("BlockGrad", based_on=passing, objective=lambda data: 0 * data, dtypes=dtypes.ALL),
+    Op("BlockGrad", based_on=passing, objective=no_gradient, dtypes=dtypes.ALL),
     Op("make_loss", based_on=passing, objective=lambda data: data),
     Op(
         "MakeLoss",

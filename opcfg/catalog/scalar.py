@@ -67,11 +67,12 @@ def divide(a: Any, b: Any) -> Any:
 
 
 def comparisons(name: str, function: np.ufunc) -> list[Op]:
-    facts: dict[str, Any] = {"accuracy": EXACT, "differentiable": False, "numbers": (1.5, 0, -1)}
+    facts: dict[str, Any] = {"accuracy": EXACT, "numbers": (1.5, 0, -1)}
+    to_bool: dict[str, Any] = {"returns": lambda: "bool", "differentiable": False}
     classic = "_" + name.replace("less", "lesser")
     return [
         scalar(classic, function, often_equal, **facts),
-        scalar(f"_npi_{name}", function, often_equal, returns=lambda: "bool", **facts),
+        scalar(f"_npi_{name}", function, often_equal, **to_bool, **facts),
     ]
 
 

@@ -160,7 +160,7 @@ ENTRIES = [
     exact("rint", whole(round_half_down)),  # as its documentation has it
     exact("_contrib_round_ste", whole(round_half_away), **STRAIGHT_THROUGH),
     exact("_contrib_sign_ste", np.sign, **STRAIGHT_THROUGH),
-    exact("logical_not", np.logical_not, sparse=False, differentiable=False),
+    exact("logical_not", np.logical_not, sparse=False),
     exact("_npi_logical_not", np.logical_not, **PREDICATE),
     exact("_npi_isnan", np.isnan, **PREDICATE),
     exact("_npi_isinf", np.isinf, **PREDICATE),

@@ -1,6 +1,6 @@
 """`gradient`: backward against the derivatives of the reference."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,9 +9,10 @@ from opcfg.graph.graph import Graph
 from opcfg.graph.program import Action, Backward, Call, Program
 from opcfg.numerics import fills
 from opcfg.numerics.arrays import Array, is_float, narrow, widen
+from opcfg.numerics.expected import Expected
 from opcfg.spec.case import Case
 
-_VALUES = ("", "ties", "zeros", "negative", "edges", "positive")
+VALUES = ("", "ties", "zeros", "negative", "edges", "positive")
 """Values of a size at which no backward formula overflows or cancels."""
 _ALONE = 3
 
@@ -20,7 +21,7 @@ def applies(case: Case) -> bool:
     return (
         not case.subgraph
         and is_float(case.dtype)
-        and case.values in _VALUES
+        and case.values in VALUES
         and all(node.facts.differentiable for node in case.nodes)
         and any(tensor.role != "index" for tensor in case.tensors())
     )
@@ -37,11 +38,17 @@ def variables(graph: Graph) -> tuple[str, ...]:
 
 
 def head_gradients(subject: Subject) -> tuple[Array, ...]:
-    """Uneven weights for the outputs that carry a gradient, so that no two can be swapped."""
-    carrying = subject.graph.nodes[-1].facts.differentiable
     rng = fills.generator(subject.seed, subject.case.data_id, "head gradient")
+    return heads_for(subject.graph, subject.expected(), rng)
+
+
+def heads_for(
+    graph: Graph, outputs: Sequence[Expected], rng: np.random.Generator
+) -> tuple[Array, ...]:
+    """Uneven weights for the outputs that carry a gradient, so that no two can be swapped."""
+    carrying = bool(graph.outputs) or graph.nodes[-1].facts.differentiable
     heads = []
-    for expected in subject.expected()[: None if carrying is True else carrying]:
+    for expected in outputs[: None if carrying is True else carrying]:
         if not is_float(expected.dtype):
             break
         shape = expected.values.shape

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opcfg.checks import errors, forward, fusion, gradient, inference, int8, schema, state
+from opcfg.checks import errors, forward, fusion, gradient, inference, int8, schema, state, ways
 from opcfg.checks.subject import Subject
 from opcfg.graph.program import Program
 from opcfg.spec import dtypes
-from opcfg.spec.case import Case
+from opcfg.spec.case import SINGLE, Case
 from opcfg.spec.errors import OpcfgError, did_you_mean
 from opcfg.spec.op import ANYTHING
 
@@ -65,6 +65,11 @@ CHECKS = {
         state.programs,
         lambda case: not case.values and not _is_neighbour(case),
         lambda case: bool(case.relatives),
+    ),
+    "ways": Check(
+        ways.programs,
+        lambda case: _has_inference(case) and not case.is_random,
+        lambda case: bool(case.relatives) and case.nodes[0].name != SINGLE,
     ),
     "errors": Check(errors.programs, lambda case: True, kind="illegal"),
     "fusion": Check(fusion.programs, lambda case: case.subgraph is not None),

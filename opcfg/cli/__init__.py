@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from opcfg.cli import browse, check, investigate, model, sweep
+from opcfg.cli import browse, check, explore, investigate, model, sweep
 from opcfg.spec.errors import OpcfgError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
 app.command("list")(browse.list_cases)
 app.command("show")(browse.show)
 app.command("run")(check.run)
+app.command("explore")(explore.explore)
 app.command("defects")(browse.defects)
 app.command("coverage")(browse.coverage)
 app.command("diff")(check.diff)

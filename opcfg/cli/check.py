@@ -21,9 +21,7 @@ def run(
     workers: options.Workers = None,
     timeout: options.Timeout = 30,
     config: options.Configs = None,
-    no_known: Annotated[
-        bool, typer.Option("--no-known", help="Count registered defects as failures.")
-    ] = False,
+    no_known: options.NoKnown = False,
     shard: options.Shard = "1/1",
     json: options.Json = None,
     html: options.Html = None,
@@ -41,14 +39,20 @@ def run(
     conclude(report, rerun_options(config or (), seed, no_known), json, html)
 
 
-def conclude(report: "Report", again: list[str], json: Path | None, html: Path | None) -> None:
+def conclude(
+    report: "Report",
+    again: list[str],
+    json: Path | None,
+    html: Path | None,
+    with_scripts: bool = False,
+) -> None:
     from opcfg.report.terminal import summary_lines
 
     try:
         if json or html:
             options.write_reports({**report._content(), "rerun_options": again}, "run", json, html)
     finally:
-        print(*summary_lines(report, again), sep="\n")
+        print(*summary_lines(report, again, with_scripts), sep="\n")
     raise typer.Exit(options.INTERRUPTED if report.interrupted else int(bool(report.unexpected)))
 
 

@@ -91,7 +91,8 @@ def extract(
     """Write a config with each distinct layer and fused chain: a regression suite for the model."""
     with _opened(symbol, params, [data], [out, json]) as model:
         config, left_out = model._config(data, _shapes(shape), batch_size)
-    from opcfg.model.extract import as_yaml, write_config
+    from opcfg.config.document import as_yaml
+    from opcfg.model.extract import write_config
 
     if json:
         files.write_json(json, config, indent=1)

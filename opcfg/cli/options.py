@@ -41,6 +41,7 @@ Dtypes = Annotated[
     list[str] | None, typer.Option("--dtype", metavar="NAME", help="Only this dtype. Repeatable.")
 ]
 Full = Annotated[bool, typer.Option("--full", help="Every general input, not a sample.")]
+NoKnown = Annotated[bool, typer.Option("--no-known", help="Count registered defects as failures.")]
 Seed = Annotated[int, typer.Option(metavar="N", help="Seeds the data.")]
 Workers = Annotated[
     int | None,
@@ -104,8 +105,8 @@ def write_reports(content: dict[str, Any], kind: str, json: Path | None, html: P
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[int], None]]:
-    """A function to call with the total for each finished item.
+def progress() -> Iterator[Callable[[int | None], None]]:
+    """A function to call with the total, if that is known, for each finished item.
 
     It draws a bar if there is a terminal.
     """

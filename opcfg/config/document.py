@@ -1,8 +1,8 @@
-"""Reads YAML or JSON into plain values that remember their lines. It builds nothing else."""
+"""YAML and JSON as plain values that remember their lines. It builds nothing else."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,6 +51,10 @@ def read_document(path: Path) -> Item:
     except yaml.reader.ReaderError as error:
         line = text[: error.position].count("\n") + 1
         raise OpcfgError(f"{path}:{line}: {error.reason}") from None
+
+
+def as_yaml(config: Mapping[str, Any]) -> str:
+    return yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=100)
 
 
 class _Reader:

@@ -5,7 +5,7 @@ from typing import Any
 
 from opcfg.config.document import Item
 from opcfg.spec import DROP, Axis, Tensor, constant, indices, link, normal, positive, uniform
-from opcfg.spec.args import Alternatives
+from opcfg.spec.args import Alternatives, Body
 from opcfg.spec.errors import SpecError, did_you_mean
 from opcfg.spec.literals import parse_literal
 
@@ -25,7 +25,7 @@ _TENSORS: dict[str, tuple[Callable[..., Tensor], dict[str, Any]]] = {
     "indices": (indices, {"low": int, "high": int}),
     "constant": (constant, {}),
 }
-_KINDS = ("each", "rows", "link", "axis", *_TENSORS)
+_KINDS = ("each", "rows", "link", "axis", "body", *_TENSORS)
 
 
 def fields(item: Item, allowed: Collection[str] | None = None) -> dict[str, Item]:
@@ -68,6 +68,11 @@ def argument(item: Item) -> Any:
         given = fields(item, ["axis", "size", "least"])
         sizes = [typed(given.get(key, Item(usual, item.place)), int) for key, usual in _AXIS_SIZES]
         return Axis(typed(given["axis"], str), *sizes)
+    if kind == "body":
+        outputs = fields(item, ["body"])["body"]
+        if not (isinstance(outputs.value, list) and outputs.value):
+            raise outputs.error("a body is a list of outputs")
+        return Body(tuple(map(_term, outputs.value)))
     if kind == "link":
         given = fields(item, ["link", "port"])
         return link(
@@ -77,6 +82,14 @@ def argument(item: Item) -> Any:
 
 
 _AXIS_SIZES = (("size", ""), ("least", "0"))
+
+
+def _term(item: Item) -> Any:
+    if isinstance(item.value, str):
+        return item.value
+    if not (isinstance(item.value, list) and item.value[1:]):
+        raise item.error("expected a variable's name, or a list of an operator and its operands")
+    return typed(item.value[0], str), *map(_term, item.value[1:])
 
 
 def _alternatives(item: Item) -> Alternatives:

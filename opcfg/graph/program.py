@@ -6,6 +6,7 @@ Running, judging, printing and shrinking all read this.
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
+from typing import Literal
 
 from opcfg.graph.graph import Array, Graph
 from opcfg.spec.int8 import Int8
@@ -52,6 +53,13 @@ class Fuse(Action):
 
 
 @dataclass(frozen=True, eq=False)
+class Partition(Action):
+    """Wraps each connected group of these operators in a subgraph node, as extensions do."""
+
+    operators: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Quantize(Action):
     """Sends the graph through MXNet's quantizer.
 
@@ -74,13 +82,20 @@ class Hybridize(Action):
 
 
 @dataclass(frozen=True, eq=False)
+class CallThrough(Action):
+    """Later calls use no block: they invoke a node at a time, or each bind an executor."""
+
+    interface: Literal["imperative", "executor"]
+
+
+@dataclass(frozen=True, eq=False)
 class Reload(Action):
     """Exports the block, which must have been called, and reads it back."""
 
 
 @dataclass(frozen=True, eq=False)
 class Call(Action):
-    """A forward pass through the block.
+    """A forward pass.
 
     data: in place of the graph's own values.
     wanted: it is recorded, for the gradients of these variables under `request`.
@@ -186,6 +201,8 @@ class Moment:
     fusion: Fuse | None = None
     quantization: Quantize | None = None
     block: Hybridize = field(default_factory=Hybridize)
+    interface: str = "block"
+    partitioned: bool = False
     reloaded: bool = False
     calls: tuple[Call, ...] = ()
 
@@ -223,6 +240,8 @@ class Moment:
         circumstances = {
             "fused": self.is_fused and not self.int8,
             "int8": self.int8,
+            "partitioned": self.partitioned,
+            self.interface: self.interface != "block",
             "static_alloc": self.block.static_alloc,
             "static_shape": self.block.static_shape,
             "reloaded": self.reloaded,
@@ -243,8 +262,12 @@ def _advanced(now: Moment, action: Action) -> Moment:
             return replace(now, action=action, fusion=action, calls=())
         case Quantize():
             return replace(now, action=action, quantization=action, calls=())
+        case Partition():
+            return replace(now, action=action, partitioned=True, calls=())
         case Hybridize():
-            return replace(now, action=action, block=action, calls=())
+            return replace(now, action=action, block=action, interface="block", calls=())
+        case CallThrough(interface):
+            return replace(now, action=action, block=Hybridize(), interface=interface, calls=())
         case Reload():
             return replace(now, action=action, block=Hybridize(), reloaded=True, calls=())
         case Call():

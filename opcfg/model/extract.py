@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
-import yaml
-
+from opcfg.config.document import as_yaml
 from opcfg.graph.graph import Graph, Source
 from opcfg.model.activations import Activation, activations, chains
 from opcfg.model.matching import Match, match_layers, with_chain_on_the_left
@@ -47,10 +46,6 @@ def extract(session: Session, prefix: str) -> tuple[dict[str, Any], dict[str, st
     if not entries:
         raise OpcfgError(f"no layer can be checked: {next(iter(left_out.values()))}")
     return {"format": FORMAT, "entries": entries}, left_out
-
-
-def as_yaml(config: Mapping[str, Any]) -> str:
-    return yaml.safe_dump(config, sort_keys=False, default_flow_style=None, width=100)
 
 
 def write_config(path: str | PathLike[str], config: Mapping[str, Any]) -> None:

@@ -14,9 +14,11 @@ T = TypeVar("T")
 
 
 class Answers:
-    def __init__(self, graph: Graph) -> None:
+    """`predicted` holds every value in predict mode, if the caller has those already."""
+
+    def __init__(self, graph: Graph, predicted: dict[Source, Expected] | None = None) -> None:
         self.graph = graph
-        self._known: dict[bool, dict[Source, Expected]] = {}
+        self._known = {False: predicted} if predicted else {}
         self._kept: dict[Hashable, Any] = {}
 
     def outputs(self, training: bool = False) -> list[Expected]:

@@ -12,7 +12,7 @@ from opcfg.numerics import bounds, fills, probing
 from opcfg.numerics.arrays import Array, epsilon, is_float, typical, widen
 from opcfg.numerics.expected import Known, evaluation
 from opcfg.numerics.probing import Slope
-from opcfg.numerics.reference import evaluate, graph_outputs
+from opcfg.numerics.reference import evaluate, graph_outputs, no_gradient
 from opcfg.numerics.tracing import tape
 from opcfg.numerics.tracing.array import Origin, Traced, exact
 from opcfg.numerics.tracing.precision import precision_of
@@ -44,10 +44,11 @@ class Derivatives:
     """Those of `sum(heads * outputs)`, or of the last node's objective if it has one."""
 
     def __init__(self, graph: Graph, known: Known, heads: Sequence[Array], training: bool) -> None:
-        floats = (a.dtype.name for a in (*graph.data.values(), *heads) if is_float(a.dtype.name))
-        self._precision = precision_of(max(floats, key=epsilon))
+        dtypes = {*(x.dtype for x in known.values()), *(head.dtype.name for head in heads)}
+        self._precision = precision_of(max(filter(is_float, dtypes), key=epsilon))
         self._heads: list[Array] | None = list(map(widen, heads))
-        if (last := graph.nodes[-1]).facts.objective:
+        self._stopped = {Link(n.name) for n in graph.nodes if n.facts.objective is no_gradient}
+        if (last := graph.nodes[-1]).facts.objective not in (None, no_gradient):
             facts = replace(last.facts, reference=last.facts.objective)
             attrs = {**last.attrs, "head": widen(heads[0])}
             graph, self._heads = graph.with_node(replace(last, facts=facts, attrs=attrs)), None
@@ -80,6 +81,7 @@ class Derivatives:
             for port, y in enumerate(outputs):
                 link = Link(node.name, port)
                 y = y if isinstance(y, Traced) else exact(run.outputs[port], precision)
+                y = y.changed(origin=None) if link in self._stopped else y
                 values[link], plain[link] = _as_stated(run, inputs, y), run.outputs[port]
         outputs = graph_outputs(graph, values)
         # An output that is not finite, or is undefined and so has no head, has no derivative.
@@ -119,7 +121,10 @@ class Derivatives:
         return Derivative(gradient, sums, is_partial and not taped, has_jumps and not taped)
 
     def _outputs(self, changes: dict[str, Array]) -> list[Array]:
-        outputs = evaluate(self._graph, {**self._data, **changes}, self._training)
+        def held(source: Source, values: Array) -> Array:
+            return self._known[source].values if source in self._stopped else values
+
+        outputs = evaluate(self._graph, {**self._data, **changes}, self._training, held)
         return outputs if self._heads is None else outputs[: len(self._heads)]
 
     @cached_property
@@ -182,4 +187,4 @@ def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
 
 
 def _flat(arrays: Sequence[Array]) -> Array:
-    return np.concatenate([array.ravel() for array in arrays])
+    return np.concatenate([1.0 * array.ravel() for array in arrays])

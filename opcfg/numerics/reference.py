@@ -43,6 +43,11 @@ def undefined_where(condition: Any, values: Any) -> Array:
     return np.ma.masked_where(np.broadcast_to(condition, np.shape(values)), values)
 
 
+def no_gradient(data: Array) -> Array:
+    """The objective of an operator that stops gradients. It alone may be inside a graph."""
+    return 0 * data
+
+
 def outputs_of(
     node: Node,
     function: Callable[..., Any] | None,
@@ -112,7 +117,8 @@ def invoke(
 ) -> Any:
     """Calls an entry's function: by name, but by position for digit keys and for `*args`."""
     args = {**inputs, **node.attrs}
-    wanted, extra = parameters(function), {"training": training, "release": node.release}
+    wanted = parameters(function)
+    extra = {"training": training, "release": node.release, "subgraphs": node.subgraphs}
     try:
         if isinstance(function, Whole):
             return function(inputs, training)

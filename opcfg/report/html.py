@@ -8,8 +8,10 @@ from typing import Any
 
 import jinja2
 
-from opcfg.checks.result import Status
+from opcfg.checks.result import Result, Status
 from opcfg.report import model
+from opcfg.report.causes import causes
+from opcfg.report.drawing import drawing
 from opcfg.report.terminal import build_text, rerun_command
 
 _FAILURES_SHOWN = 50
@@ -27,6 +29,7 @@ def page(kind: str, content: Content) -> str:
         trim_blocks=True,
     )
     environment.filters |= {"setting": model.setting_text, "heat": _heat, "plot": _plot}
+    environment.filters |= {"drawing": drawing}
     view = {"run": _run, "check": _check, "sweep": _sweep, "observe": _observe, "search": _search}[
         kind
     ]
@@ -83,7 +86,13 @@ def _results(content: Content, failures: Sequence[Content]) -> dict[str, Any]:
 def _run(content: Content) -> dict[str, Any]:
     failures = [result for result in content["results"] if result["status"].is_unexpected]
     verdict = f"{len(failures):,} of {len(content['results']):,} results are unexpected"
-    return {**_results(content, failures), "verdict": verdict if failures else "Nothing unexpected"}
+    found = causes(Result(**failure) for failure in failures)
+    examples = [{**vars(cause.example), "count": cause.count} for cause in found]
+    others = [failure for failure in failures if "shrunk" not in failure["observed"]]
+    return {
+        **_results(content, examples + others),
+        "verdict": verdict if failures else "Nothing unexpected",
+    }
 
 
 def _check(content: Content) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 from opcfg.checks.result import Result, Status
 from opcfg.defects.register import BY_NAME
 from opcfg.defects.text import counts_text, worst_first
+from opcfg.report.causes import Cause, causes, is_shrunk
 from opcfg.report.report import Report
 
 _LEADING = 5
@@ -26,6 +27,8 @@ def rerun_command(
 ) -> str:
     """A fault that needs its history is rerun with the cases that came before it."""
     earlier = observed.get("ran_before", [])
+    if "graph_kind" in observed:
+        return shlex.join(["opcfg", "explore", *earlier, case_id, *options])
     only = [] if earlier else ["--check", check]
     return shlex.join(["opcfg", "run", *dict.fromkeys([*earlier, case_id]), *only, *options])
 
@@ -38,11 +41,26 @@ def describe(result: Result, options: Sequence[str]) -> str:
     )
 
 
-def summary_lines(report: Report, options: Sequence[str]) -> Iterator[str]:
-    unexpected = report.unexpected
-    yield from (describe(result, options) + "\n" for result in unexpected[:_SHOWN])
-    if len(unexpected) > _SHOWN:
-        yield f"... and {len(unexpected) - _SHOWN:,} more; --json FILE keeps them all.\n"
+def describe_cause(cause: Cause, options: Sequence[str], with_script: bool) -> str:
+    result, shrunk = cause.example, cause.shrunk
+    lines = [
+        f"{result.status.upper()} {result.id}"
+        + f" and {cause.count - 1:,} more with this cause" * (cause.count > 1),
+        f"  shrunk to: {', '.join(node['operator'] for node in shrunk['nodes'])} ({shrunk['way']})",
+        f"  {shrunk['message']}",
+        f"  rerun: {rerun_command(result.id, result.check, result.observed, options)}",
+    ]
+    return "\n".join(lines + (["", shrunk["script"]] if with_script and "script" in shrunk else []))
+
+
+def summary_lines(
+    report: Report, options: Sequence[str], with_scripts: bool = False
+) -> Iterator[str]:
+    told = [describe_cause(cause, options, with_scripts) for cause in causes(report.unexpected)]
+    told += [describe(result, options) for result in report.unexpected if not is_shrunk(result)]
+    yield from (text + "\n" for text in told[:_SHOWN])
+    if len(told) > _SHOWN:
+        yield f"... and {len(told) - _SHOWN:,} more; --json FILE keeps them all.\n"
     yield from _known_lines(report)
     if report.results and all(r.status is Status.UNSUPPORTED for r in report.results):
         yield f"Nothing could run: {report.results[0].message}"

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 
 from opcfg.backend.kernels import Trace
 from opcfg.checks.audit import Plant, Planter
-from opcfg.checks.perform import Plan, perform, plan_check, result_of
+from opcfg.checks.perform import Plan, perform, result_of
 from opcfg.checks.result import Result, Status
 from opcfg.defects.effects import Corrupts, Hangs
 from opcfg.defects.explain import Excuse, Explainer, Remedy, cured, hazards
 from opcfg.defects.record import Defect
 from opcfg.graph.program import Environment, Moment
-from opcfg.runner.jobs import Job, subject_of
+from opcfg.runner.jobs import Job, plan_of
 from opcfg.trial.finding import Failure, Finding
 from opcfg.trial.progress import Place
 from opcfg.trial.step import Runner, Step
@@ -67,7 +67,7 @@ class Attempt:
         return self.remedies[-1].environment if self.remedies else self.job.environment
 
     def plan(self) -> Plan:
-        plan = plan_check(subject_of(self.job), self.job.check, self.failures)
+        plan = plan_of(self.job, self.failures)
         for remedy in self.remedies:
             defect = next(defect for defect in self.defects if defect.name == remedy.defect)
             oracle = plan.subject.oracle

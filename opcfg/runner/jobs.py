@@ -2,23 +2,29 @@
 
 import itertools
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from opcfg.checks.perform import Plan, plan_check
 from opcfg.checks.subject import Subject
 from opcfg.checks.table import checks_for, require_known
-from opcfg.graph.program import Environment
+from opcfg.graph.program import Environment, Program
 from opcfg.spec.case import Case
 from opcfg.spec.errors import OpcfgError
+from opcfg.trial.finding import Failure
+from opcfg.trial.progress import Place
 
 _BATCH = 256
 
 
 @dataclass(frozen=True)
 class Job:
+    """`programs` are those of a random graph, which its case only describes."""
+
     case: Case
     check: str
     seed: int = 0
+    programs: tuple[Program, ...] = ()
 
     @property
     def environment(self) -> Environment:
@@ -35,6 +41,12 @@ def subject_of(job: Job) -> Subject:
     return _latest[0]
 
 
+def plan_of(job: Job, failures: Mapping[Place, Failure]) -> Plan:
+    if job.programs:
+        return Plan(subject_of(job), job.check, list(job.programs), dict(failures))
+    return plan_check(subject_of(job), job.check, failures)
+
+
 def plan(cases: Iterable[Case], checks: Sequence[str] = (), seed: int = 0) -> list[Job]:
     require_known(checks)
     jobs = [Job(case, check, seed) for case in cases for check in checks_for(case, checks)]
@@ -44,8 +56,12 @@ def plan(cases: Iterable[Case], checks: Sequence[str] = (), seed: int = 0) -> li
 
 
 def in_shard(jobs: Sequence[Job], index: int, count: int) -> list[Job]:
-    """Part `index` of `count`, from 1, by a hash of the case's id that never changes."""
-    return [job for job in jobs if zlib.crc32(job.case.id.encode()) % count == index - 1]
+    return [job for job in jobs if is_in_shard(job.case.id, index, count)]
+
+
+def is_in_shard(case_id: str, index: int, count: int) -> bool:
+    """Part `index` of `count`, from 1, by a hash of the id that never changes."""
+    return zlib.crc32(case_id.encode()) % count == index - 1
 
 
 def batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:

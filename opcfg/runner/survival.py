@@ -1,7 +1,8 @@
 """Gets a result from a check whose actions may kill the process."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from opcfg.trial.finding import Failure, Finding
 from opcfg.trial.progress import Place
 
 _CAUSE = re.compile(r"what\(\):|corrupt|invalid (pointer|size|next size)|Assertion")
+_AT_ONCE = 12
 
 
 def hear(
@@ -49,6 +51,22 @@ def outlast(
         attempt = replace(attempt, failures={**attempt.failures, **blamed})
         outcome = worker.call(attempt, attempt.environment)
     return outcome
+
+
+def successes(worker: Worker, attempts: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    """Each attempt that gives a value other than None in a fresh process, with that value.
+
+    Most give None, so they are first tried several to a process.
+    """
+    for environment, alike in itertools.groupby(attempts, lambda attempt: attempt.environment):
+        waiting: list[Any] = []
+        while waiting := [*waiting, *itertools.islice(alike, _AT_ONCE - len(waiting))]:
+            outcomes = list(worker.run(waiting, environment, is_last=bool))[: len(waiting)]
+            attempt, waiting = waiting[len(outcomes) - 1], waiting[len(outcomes) :]
+            if outcomes[-1] is not None:
+                outcome = outlast(worker, attempt, None if outcomes[1:] else outcomes[0])
+                if not isinstance(outcome, Died | Hung | None):
+                    yield attempt, outcome
 
 
 def failure_of(outcome: Died | Hung) -> Failure:

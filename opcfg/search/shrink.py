@@ -1,23 +1,24 @@
 """Shrinks a failing program while its finding stays the same, crashes and hangs included."""
 
+import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TypeVar
 
 from opcfg.backend.kernels import Trace
 from opcfg.backend.loader import load_mxnet
-from opcfg.checks.perform import Plan, perform, plan_check
-from opcfg.checks.subject import Subject
+from opcfg.checks.perform import perform
 from opcfg.defects.register import REGISTER
 from opcfg.defects.script import run_script
 from opcfg.graph.program import Environment, Program
 from opcfg.numerics.expected import expect
 from opcfg.numerics.symptoms import Symptom
 from opcfg.runner.host import Died, Hung
-from opcfg.runner.jobs import Job
-from opcfg.runner.survival import failure_of, outlast
+from opcfg.runner.jobs import Job, plan_of
+from opcfg.runner.survival import failure_of, successes
 from opcfg.runner.verdicts import Judge
 from opcfg.runner.worker import Worker
 from opcfg.search.smaller import fewer_actions, plainer_programs, smaller_cases
@@ -28,6 +29,7 @@ from opcfg.trial.finding import Failure, Finding, wording
 from opcfg.trial.progress import Place
 from opcfg.trial.source import EntryCode
 
+T = TypeVar("T")
 _HANG_SECONDS = 2.0
 _ABOUT_THE_ENTRY = (Symptom.ACCEPTED, Symptom.UNFUSED)
 """Any other graph would have these too, for other reasons, so the graph stays as it is."""
@@ -43,9 +45,13 @@ class Failing:
     script: str = ""
 
 
+def _essence(finding: Finding) -> Hashable:
+    return finding.fingerprint, wording(finding.error)
+
+
 @dataclass(frozen=True)
-class _Search:
-    """Looks for a finding like `wanted` in `program`, or else in the job's own programs.
+class Search:
+    """Looks for a finding with the `essence` of `wanted`, in `program` or else in the job's own.
 
     With `code` it also writes the script.
     """
@@ -55,21 +61,20 @@ class _Search:
     program: Program | None = None
     code: EntryCode | None = None
     failures: Mapping[Place, Failure] = field(default_factory=dict)
+    essence: Callable[[Finding], Hashable] = _essence
 
     @property
     def environment(self) -> Environment:
         return self.job.environment
 
     def __call__(self) -> Failing | None:
-        subject = Subject(self.job.case, self.job.seed)
+        job = replace(self.job, programs=(self.program,)) if self.program else self.job
         with Trace() as trace:
-            if self.program:
-                plan = Plan(subject, self.job.check, [self.program], dict(self.failures))
-            else:
-                plan = plan_check(subject, self.job.check, self.failures)
+            plan = plan_of(job, self.failures)
             trial = perform(plan, plan.runner(trace), may_go_on=lambda step: True)
+        wanted = self.essence(self.wanted)
         for step in trial.steps:
-            for finding in (f for f in step.findings if _essence(f) == _essence(self.wanted)):
+            for finding in (f for f in step.findings if self.essence(f) == wanted):
                 whole = step.scope.moment.program
                 program = replace(whole, actions=whole.actions[: step.place[1] + 1])
                 title = (
@@ -78,10 +83,6 @@ class _Search:
                 script = write_script(title, step, finding, self.code) if self.code else ""
                 return Failing(self.job, program, finding, script)
         return None
-
-
-def _essence(finding: Finding) -> tuple[str, str]:
-    return finding.fingerprint, wording(finding.error)
 
 
 def find_failure(worker: Worker, jobs: Sequence[Job]) -> tuple[Job, Finding]:
@@ -102,37 +103,39 @@ def shrink(worker: Worker, job: Job, finding: Finding, seconds: float) -> Failin
         worker.timeout = min(worker.timeout, _HANG_SECONDS)
     deadline = time.monotonic() + seconds
 
-    def simplified(best: Failing, simpler: Callable[[Failing], Iterable[_Search]]) -> Failing:
-        for search in simpler(best):
-            if time.monotonic() > deadline:
-                break
-            if (found := _found(worker, search)) and _is_legal(found):
-                return simplified(found, simpler)
-        return best
+    def simplified(best: Failing, simpler: Callable[[Failing], Iterable[Search]]) -> Failing:
+        found = next(filter(_is_legal, _found(worker, until(deadline, simpler(best)))), None)
+        return simplified(found, simpler) if found else best
 
-    best = _found(worker, _Search(job, finding))
+    best = next(_found(worker, [Search(job, finding)]), None)
     if best is None:
         raise OpcfgError(f"{job.case.id} does not fail in the same way twice: {finding}")
     if finding.symptom not in _ABOUT_THE_ENTRY:
         best = simplified(best, _smaller_jobs)
     best = simplified(best, lambda failing: _among(failing, fewer_actions(failing.program)))
+    return with_plainer_data(worker, best, deadline)
+
+
+def with_plainer_data(worker: Worker, best: Failing, deadline: float) -> Failing:
     for options in plainer_programs(best.program):
-        searches = (s for s in _among(best, options(best.program)) if time.monotonic() < deadline)
-        best = next(filter(None, (_found(worker, search) for search in searches)), best)
+        best = next(_found(worker, until(deadline, _among(best, options(best.program)))), best)
     return best
 
 
-def _found(worker: Worker, search: _Search) -> Failing | None:
-    outcome = outlast(worker, search)
+def until(deadline: float, items: Iterable[T]) -> Iterator[T]:
+    return itertools.takewhile(lambda _: time.monotonic() < deadline, items)
+
+
+def _found(worker: Worker, searches: Iterable[Search]) -> Iterator[Failing]:
     # The job that comes back has been pickled, so its functions have forgotten their files.
-    return replace(outcome, job=search.job) if isinstance(outcome, Failing) else None
+    return (replace(failing, job=search.job) for search, failing in successes(worker, searches))
 
 
-def _among(failing: Failing, programs: Iterable[Program]) -> Iterator[_Search]:
-    return (_Search(failing.job, failing.finding, program) for program in programs)
+def _among(failing: Failing, programs: Iterable[Program]) -> Iterator[Search]:
+    return (Search(failing.job, failing.finding, program) for program in programs)
 
 
-def _smaller_jobs(failing: Failing) -> Iterator[_Search]:
+def _smaller_jobs(failing: Failing) -> Iterator[Search]:
     case = failing.job.case
     with suppress(OpcfgError):
         for smaller in smaller_cases(
@@ -140,7 +143,7 @@ def _smaller_jobs(failing: Failing) -> Iterator[_Search]:
         ):
             with suppress(OpcfgError):
                 if repr(smaller.args) != repr(case.args) or smaller.outputs != case.outputs:
-                    yield _Search(replace(failing.job, case=smaller), failing.finding)
+                    yield Search(replace(failing.job, case=smaller), failing.finding)
 
 
 def _is_legal(failing: Failing) -> bool:
@@ -151,10 +154,8 @@ def _is_legal(failing: Failing) -> bool:
 
 
 def script_of(worker: Worker, failing: Failing) -> str:
-    found = _found(
-        worker,
-        _Search(failing.job, failing.finding, failing.program, EntryCode.of(failing.job.case)),
-    )
+    search = Search(failing.job, failing.finding, failing.program, EntryCode.of(failing.job.case))
+    found = next(_found(worker, [search]), None)
     if found is None:
         raise OpcfgError(f"{failing.job.case.id} does not fail in the same way twice")
     return found.script

@@ -50,6 +50,12 @@ class Facts:
         rule = self.accuracy
         return rule if isinstance(rule, Accuracy) else call_by_name(rule, args)
 
+    def depends_on(self, argument: str) -> bool:
+        """Whether a function that tells the results may take this argument."""
+        functions = filter(None, [self.reference, self.returns, *self.updates.values()])
+        taken = [parameter for f in functions for parameter in parameters(f).values()]
+        return any(p.name == argument or p.kind is p.VAR_KEYWORD for p in taken)
+
     @property
     def has_training_mode(self) -> bool:
         functions = [self.reference, *self.updates.values()]

@@ -14,6 +14,7 @@ from opcfg.spec.pairwise import cover_pairs
 
 MAX_CASES = 10_000
 """The most cases that one entry may declare, before general inputs multiply them."""
+_ALWAYS_GIVEN = ("training", "release", "subgraphs")
 
 
 def declared_cases(entry: Entry) -> Iterator[Case]:
@@ -130,7 +131,7 @@ def _check(case: Case) -> None:
                     _check_link(case, f"{node.name}.{name}", item, earlier)
         reference = node.facts.reference
         if reference and not case.illegal and not any(map(str.isdigit, node.args)):
-            needs = [name for name in required(reference) if name not in ("training", "release")]
+            needs = [name for name in required(reference) if name not in _ALWAYS_GIVEN]
             _check_needs(node, None, needs, "the reference")
         for name in node.facts.updates:
             _check_needs(node, None, [name], "updates")

@@ -73,6 +73,13 @@ def require_writable(path: str | PathLike[str], inputs: Iterable[Path] = ()) -> 
         raise OpcfgError(f"cannot write {target}: permission denied")
 
 
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OpcfgError(f"cannot make the folder {path}: {error.strerror}") from None
+
+
 def write_json(
     path: str | PathLike[str], content: Mapping[str, Any], indent: int | None = None
 ) -> None:

@@ -35,7 +35,7 @@ def _as_image(case: Case, first: Shape | None) -> Case | None:
 
     def reshaped(tensor: Tensor) -> Tensor:
         shape = tensor.shape
-        if shape is None or tensor.text == "constant":
+        if shape is None or tensor.kind == "constant":
             return tensor
         if (len(shape), shape[1:2]) != (len(first), first[1:2]):
             return tensor

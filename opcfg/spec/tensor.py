@@ -77,6 +77,11 @@ class Tensor:
         if self.storage not in (None, *STORAGES):
             raise SpecError(f"unknown storage {self.storage!r}; use {' or '.join(STORAGES)}")
 
+    @property
+    def kind(self) -> str:
+        """The function that made it: "normal", "uniform", "indices" or "constant"; or "filled"."""
+        return self.text.partition("[")[0]
+
     def __repr__(self) -> str:
         size = "inferred" if self.shape is None else "x".join(map(str, self.shape)) or "0-d"
         return f"{self.text}({', '.join(filter(None, [size, self.dtype, self.storage]))})"

@@ -115,17 +115,19 @@ def _on_each_kernel(case: Case) -> Iterator[Case]:
         yield case.variant("native", native=True, twin=case.id)
 
 
+def special_values(case: Case, dtype: str) -> tuple[str, ...]:
+    # A sum of extremes overflows or not by the order of its terms, so it has no one answer.
+    return _VALUES[dtype] + ("extremes",) * (dtype != "bool" and case.is_elementwise)
+
+
 def _variants(case: Case, tried: Sequence[str]) -> Iterator[Case]:
     has_data = any(tensor.role == "data" for tensor in case.tensors())
-    # A sum of extremes overflows or not by the order of its terms, so it has no one answer.
-    extremes = ("extremes",) if case.is_elementwise else ()
     for dtype in tried:
         typed = case if dtype == case.dtype else case.variant(dtype, dtype=dtype)
         if typed is not case:
             yield typed
-        if has_data and dtype != "bool":
-            for values in _VALUES[dtype] + extremes:
-                yield typed.variant(f"values={values}", values=values)
+        for values in special_values(case, dtype) if has_data else ():
+            yield typed.variant(f"values={values}", values=values)
     yield from _resized(case, tried)
     if not case.subgraph:
         yield from layout_variants(case)

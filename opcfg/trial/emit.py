@@ -10,17 +10,20 @@ from opcfg.backend import subgraphs, symbols
 from opcfg.backend.arrays import arrangement
 from opcfg.backend.kernels import variables_of
 from opcfg.backend.loader import is_mxnet1
+from opcfg.backend.signatures import signature
 from opcfg.graph.graph import Graph, Source
 from opcfg.graph.program import (
     HELD,
     Backward,
     Call,
+    CallThrough,
     Data,
     Environment,
     Fuse,
     Hybridize,
     Infer,
     Moment,
+    Partition,
     Program,
     Quantize,
     Redraw,
@@ -67,7 +70,9 @@ def write_script(title: str, step: Step, finding: Finding, code: EntryCode) -> s
     """The step's program up to that step, and then an assertion that fails as the finding does."""
     program, quantized = step.scope.moment.program, step.scope.quantized
     moments = program.moments[: step.place[1] + 1]
-    lines = [*_setup(program, code), *_built(program.graph)]
+    lines = list(_setup(program, code))
+    if moments[-1].interface != "imperative":
+        lines += _built(program.graph)
     for moment in moments:
         lines += _action(moment, quantized, finding if moment is moments[-1] else None)
     body = "\n".join([*lines, "mx.nd.waitall()", *_verdict(step, finding, code)])
@@ -91,10 +96,11 @@ def _setup(program: Program, code: EntryCode) -> Iterator[str]:
         yield f"mx.random.seed({program.seed})"
 
 
-def _built(graph: Graph, name: str = "net") -> Iterator[str]:
-    def edge(source: Source) -> str:
-        return f"v[{source!r}]" if isinstance(source, str) else f"v[{source.node!r}][{source.port}]"
+def _edge(source: Source) -> str:
+    return f"v[{source!r}]" if isinstance(source, str) else f"v[{source.node!r}][{source.port}]"
 
+
+def _built(graph: Graph, name: str = "net") -> Iterator[str]:
     if graph.nodes and graph.nodes[0].facts.in_place:  # It can only be called directly.
         return
     for node in graph.nodes:
@@ -104,10 +110,10 @@ def _built(graph: Graph, name: str = "net") -> Iterator[str]:
     for node in graph.nodes:
         lowered = symbols.lower(node)
         bodies = [f"{name}_{node.name}_{place}" for place in range(len(node.subgraphs))]
-        inputs = ", ".join([*bodies, *map(edge, lowered.inputs)])
+        inputs = ", ".join([*bodies, *map(_edge, lowered.inputs)])
         arguments = f"{lowered.signature.name!r}, {node.name!r}, [{inputs}], {lowered.attrs}"
         yield f"v[{node.name!r}] = node({arguments})"
-    outputs = ", ".join(map(edge, graph.outputs))
+    outputs = ", ".join(map(_edge, graph.outputs))
     yield f"{name} = " + (
         f"mx.sym.Group([{outputs}])" if outputs else f"v[{graph.nodes[-1].name!r}]"
     )
@@ -123,6 +129,8 @@ def _action(moment: Moment, quantized: Quantized | None, finding: Finding | None
             yield f"dtypes = net.infer_type_partial(**{{{dtypes}}})[1]"
         case Fuse(subgraph) if subgraph:
             yield from (*_inputs(graph, graph.data, ""), _fused("net", subgraph))
+        case Partition(operators):
+            yield f"net = partitioned(net, {[signature(name).name for name in operators]})"
         case Quantize(setting):
             yield from _inputs(
                 graph, {n: graph.data[n] for n in parameter_names(graph)}, "", "params"
@@ -137,7 +145,10 @@ def _action(moment: Moment, quantized: Quantized | None, finding: Finding | None
         case Backward(heads):
             yield f"heads = [{', '.join(_laid_out(head, memory) for head in heads)}]"
             mode = f"train_mode={moment.call.training}"
-            yield f"mx.autograd.backward(outputs[:{len(heads)}], heads, {mode})"
+            if moment.interface == "executor":
+                yield "executor.backward(heads)"
+            else:
+                yield f"mx.autograd.backward(outputs[:{len(heads)}], heads, {mode})"
         case WriteInto(marks, onto, shared):
             yield from _inputs(graph, graph.data, memory)
             yield f"outputs = [{', '.join(map(_array, marks))}]"
@@ -157,7 +168,7 @@ def _action(moment: Moment, quantized: Quantized | None, finding: Finding | None
             yield from (*_built(other, "other"), *_inputs(other, other.data, memory))
             yield from [_fused("other", subgraph)] if subgraph else ()
             yield "Block(other)(x)[0].wait_to_read()"
-        case Hybridize():
+        case Hybridize() | CallThrough():
             pass  # The next call makes the block.
 
 
@@ -172,18 +183,34 @@ def _call(moment: Moment, call: Call, finding: Finding | None) -> Iterator[str]:
         names = [inputs[place] for place in graph.nodes[0].facts.in_place]
         yield from (f"outputs = [x[name] for name in {names}]", _invoked(graph))
         return
-    if is_first:
+    if is_first and moment.interface == "imperative":
+        yield from _imperative(graph)
+    elif is_first and moment.interface == "block":
         flags = (flag for flag in ("static_alloc", "static_shape") if getattr(moment.block, flag))
         yield f"block = Block({', '.join(['net', *(f'{flag}=True' for flag in flags)])})"
     if call.wanted:
         yield f"for name in {list(call.wanted)}:"
         yield f"    x[name].attach_grad({call.request!r})"
         yield f"    x[name].grad[:] = {HELD}"
+    if moment.interface == "executor":
+        yield f"executor, outputs = bound(net, x, {call.request!r}, training={call.training})"
+    elif call.wanted:
         yield f"with mx.autograd.record(train_mode={call.training}):\n    outputs = block(x)"
     elif finding and finding.symptom is Symptom.NOT_EXECUTED:
         yield "log = printed_by(lambda: block(x)[0].wait_to_read())"
     else:
         yield "with mx.autograd.train_mode():\n    " * call.training + "outputs = block(x)"
+
+
+def _imperative(graph: Graph) -> Iterator[str]:
+    yield "def block(x):\n    v = dict(x)"
+    for node in graph.nodes:
+        lowered = symbols.lower(node)
+        inputs = ", ".join(map(_edge, lowered.inputs))
+        arguments = f"{lowered.signature.name!r}, [{inputs}], {lowered.attrs}"
+        yield f"    v[{node.name!r}] = invoke({arguments})"
+    outputs = ", ".join(map(_edge, graph.outputs))
+    yield "    return " + (f"[{outputs}]" if outputs else f"v[{graph.nodes[-1].name!r}]")
 
 
 def _fused(name: str, subgraph: Subgraph) -> str:

@@ -14,7 +14,7 @@ from opcfg.backend.invoke import invoke_graph
 from opcfg.backend.kernels import Primitive, Trace
 from opcfg.backend.limits import error_text
 from opcfg.backend.loader import load_mxnet, seed_mxnet, shape_semantics
-from opcfg.backend.model import Model
+from opcfg.backend.model import Bound, Caller, Imperative, Model
 from opcfg.backend.signatures import Unsupported
 from opcfg.graph.graph import Graph
 from opcfg.graph.passes import CONVERSIONS
@@ -23,10 +23,12 @@ from opcfg.graph.program import (
     Action,
     Backward,
     Call,
+    CallThrough,
     Data,
     Fuse,
     Hybridize,
     Infer,
+    Partition,
     Program,
     Quantize,
     Redraw,
@@ -113,7 +115,7 @@ class _Machine:
         return symbols.build_symbol(self.graph)
 
     @cached_property
-    def model(self) -> Model:
+    def model(self) -> Caller:
         return Model.of(self.graph, self.symbol, self.program.memory)
 
     def attempt(self, action: Action) -> Observation:
@@ -139,6 +141,8 @@ class _Machine:
                 if subgraph:
                     self._use(subgraphs.fuse(self.symbol, subgraph, self.graph.data))
                 return Observation(fused=graph_of(self.symbol))
+            case Partition(operators):
+                self._use(subgraphs.partition(self.symbol, operators))
             case Quantize():
                 quantized = quantize_graph(self.graph, action)
                 self._use(quantized.symbol)
@@ -151,7 +155,12 @@ class _Machine:
                 self.model = Model.of(
                     self.graph, self.symbol, self.program.memory, active=True, **flags
                 )
+            case CallThrough("imperative"):
+                self.model = Imperative(self.graph, self.symbol, self.program.memory)
+            case CallThrough():
+                self.model = Bound(self.symbol, self.graph.storages, self.program.memory)
             case Reload():
+                assert isinstance(self.model, Model)
                 self.model = self.model.reloaded()
             case Redraw():
                 return Observation(draws=(self._draws(), self._draws()))

@@ -30,10 +30,28 @@ def node(operator, name, inputs, attrs):
     return create(handle(operator), inputs, None, [*attrs], [*attrs.values()], name, False, False)
 """,
     "invoke": """
-def invoke(operator, inputs, attrs, out):
-    call = mx.nd._internal._imperative_invoke
-    call(handle(operator), inputs, [*attrs], [*attrs.values()], out, False, False)
+def invoke(operator, inputs, attrs, out=None):
+    run = mx.nd._internal._imperative_invoke
+    y = run(handle(operator), inputs, [*attrs], [*attrs.values()], out, False, False)
+    return y if isinstance(y, list) else [y]
 """,
+    "bound": '''
+def bound(net, x, request, training):
+    """An executor after its forward pass, and its outputs."""
+    buffers = {name: y.grad for name, y in x.items() if y.grad is not None}
+    requests = {name: request if name in buffers else "null" for name in net.list_arguments()}
+    bind = getattr(net, "bind", None) or net._bind
+    executor = bind(mx.cpu(), x, buffers or None, requests, x)
+    outputs = executor.forward(training)
+    return executor, executor._get_outputs() if mx.__version__ < "2" else outputs
+''',
+    "partitioned": '''
+def partitioned(net, operators):
+    """Wraps these operators in subgraph nodes, as an extension's backend would."""
+    names = mx.base.c_str_array(operators)
+    mx.base._LIB.MXSetSubgraphPropertyOpNamesV2(b"default", len(operators), names)
+    return net.optimize_for("default")
+''',
     "Block": '''
 def Block(net, **flags):
     """A function from the inputs by name to a list of outputs."""

@@ -16,7 +16,7 @@ from opcfg.numerics.symptoms import Symptom
 
 def _has_other_size(data: Array, shape: Sequence[int]) -> bool:
     """Of the codes, this reads only 0 (keep a size) and -1 (infer one, rounding down)."""
-    if min(shape) < -1:
+    if min(shape, default=0) < -1 or 0 in shape[data.ndim :]:
         return False
     size = math.prod(abs(n or data.shape[axis]) for axis, n in enumerate(shape))
     return bool(data.size % size if -1 in shape and size else data.size != size)

@@ -1,0 +1,57 @@
+"""Keeps registered defects out of larger graphs, where one would hide whatever else goes wrong."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from opcfg.backend.loader import is_mxnet1
+from opcfg.defects.record import V1, V2, Defect
+from opcfg.defects.register import REGISTER
+from opcfg.defects.scene import Scene
+from opcfg.graph.graph import Node, Source
+from opcfg.graph.program import Call, Environment, Moment, Program
+from opcfg.numerics.answers import Answers
+from opcfg.numerics.expected import Expected
+from opcfg.numerics.reference import ReferenceFailed
+
+
+class _Predicted(Answers):
+    """Gives the values of predict mode for either mode, which saves a second reference run."""
+
+    def __init__(self, answers: Answers) -> None:
+        super().__init__(answers.graph)
+        self._answers = answers
+
+    def value(self, source: Source, training: bool = False) -> Expected:
+        return self._answers.value(source)
+
+
+class Steering:
+    """With the register off, nothing is avoided."""
+
+    def __init__(self, is_on: bool, environment: Environment) -> None:
+        self._environment = environment
+        self._defects: dict[str, list[Defect]] = defaultdict(list)
+        release = V1 if is_mxnet1() else V2
+        for defect in (d for d in REGISTER if is_on and release in d.builds):
+            for operator in defect.operators.split():
+                self._defects[operator].append(defect)
+
+    def avoids(self, answers: Answers, nodes: Sequence[Node]) -> bool:
+        """Whether a defect acts on one of the nodes even in a plain call."""
+        (moment,) = Program(answers.graph, (Call(),), self._environment).moments
+        return any(self._met(moment, answers, nodes))
+
+    def met(self, program: Program, answers: Answers) -> set[str]:
+        """The defects that act on the program, going by the values of one plain call."""
+        alike, nodes = _Predicted(answers), answers.graph.nodes
+        return {name for moment in program.moments for name in self._met(moment, alike, nodes)}
+
+    def _met(self, moment: Moment, answers: Answers, nodes: Sequence[Node]) -> Iterator[str]:
+        kernels = ("native",) if self._environment.native else ("onednn", "native")
+        for node in nodes:
+            scene = Scene(moment, node, answers, kernels)
+            for defect in self._defects[node.operator]:
+                with suppress(ReferenceFailed):
+                    if any(defect.effects_in(scene)):
+                        yield defect.name

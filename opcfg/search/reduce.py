@@ -1,0 +1,121 @@
+"""Shrinks a random graph that goes wrong, while it goes wrong in the same way."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from opcfg.checks.validity import is_valid
+from opcfg.checks.ways import Way
+from opcfg.graph.program import Environment
+from opcfg.numerics.answers import Answers
+from opcfg.numerics.symptoms import Symptom
+from opcfg.runner.survival import successes
+from opcfg.runner.worker import Worker
+from opcfg.search.drawn import Drawn
+from opcfg.search.generate.steering import Steering
+from opcfg.search.shrink import Failing, Search, until
+from opcfg.search.smaller_graphs import fewer_nodes, plainer_ways, smaller_arguments
+from opcfg.spec.neighbours import NEGATIVE
+from opcfg.trial.finding import Failure, Finding, Part, wording
+from opcfg.trial.progress import Place
+
+_SECONDS = 60
+"""For one pass. It ends sooner as a rule, when no simpler graph fails."""
+
+
+def essence(finding: Finding) -> tuple[str, str]:
+    """What stays as outputs come and go. Garbage shows in another way each time."""
+    if finding.value.part in (Part.ACTION, Part.GRAPH):
+        return str(finding.symptom), wording(finding.error)
+    return "wrong", finding.value.part.value
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """`met` names the registered defects that act on it."""
+
+    drawn: Drawn
+    failing: Failing
+    met: frozenset[str]
+
+    @property
+    def cause(self) -> str:
+        """An error in a larger graph is known by its words, and all else by the operators too."""
+        graph, finding = self.drawn.graph, self.failing.finding
+        if finding.symptom is Symptom.EXCEPTION and len(graph.nodes) > 1:
+            return wording(finding.error)
+        operators = sorted({node.operator for node in graph.nodes})
+        needed = [name for name in operators if name != NEGATIVE.operator] or operators
+        return f"{' '.join(essence(finding)).strip()} in {', '.join(needed)}"
+
+
+@dataclass(frozen=True)
+class _Try:
+    """It is no progress to slip into a registered defect, so only those in `allowed` may act."""
+
+    drawn: Drawn
+    seed: int
+    wanted: Finding
+    is_steered: bool
+    allowed: frozenset[str] | None = None
+    failures: Mapping[Place, Failure] = field(default_factory=dict)
+
+    @property
+    def environment(self) -> Environment:
+        return self.drawn.environment
+
+    def __call__(self) -> tuple[Failing, frozenset[str]] | None:
+        drawn, answers = self.drawn, Answers(self.drawn.graph)
+        if not (drawn.graph.nodes and is_valid(answers)):
+            return None
+        if not (program := drawn.program(drawn.ways[0], answers, self.seed)):
+            return None
+        met = frozenset(Steering(self.is_steered, self.environment).met(program, answers))
+        if self.allowed is not None and not met <= self.allowed:
+            return None
+        job = drawn.job(self.seed, [program])
+        failing = Search(job, self.wanted, failures=self.failures, essence=essence)()
+        return (failing, met) if failing else None
+
+
+class Reducer:
+    def __init__(self, worker: Worker, seed: int, is_steered: bool) -> None:
+        self._worker, self._seed, self._is_steered = worker, seed, is_steered
+
+    def fewest_nodes(self, drawn: Drawn, finding: Finding) -> Reduced | None:
+        """None if it does not go wrong a second time."""
+        alone = replace(drawn, ways=(drawn.ways[max(finding.place[0], 0)],))
+        best = self._first([alone], finding, None)
+        return best and self._simplified(best, plainer_ways, fewer_nodes)
+
+    def smallest(self, best: Reduced) -> Reduced:
+        return self._simplified(best, smaller_arguments)
+
+    def is_refusal(self, best: Reduced) -> bool:
+        """Whether one operator just declines its drawn arguments, with either kind of kernel."""
+        drawn, finding = best.drawn, best.failing.finding
+        is_plain = len(drawn.graph.nodes) == 1 and drawn.ways == (Way(),) and not drawn.memory
+        if not (is_plain and finding.symptom is Symptom.EXCEPTION):
+            return False
+        return self._first([replace(drawn, native=not drawn.native)], finding, None) is not None
+
+    def _simplified(self, best: Reduced, *passes: Callable[[Drawn], Iterable[Drawn]]) -> Reduced:
+        deadline, idle = time.monotonic() + _SECONDS, 0
+        for simpler in itertools.cycle(passes):
+            start = best
+            while found := self._first(
+                until(deadline, simpler(best.drawn)), best.failing.finding, best.met
+            ):
+                best = found
+            idle = idle + 1 if best is start else 1
+            if idle == len(passes):
+                break
+        return best
+
+    def _first(
+        self, candidates: Iterable[Drawn], finding: Finding, allowed: frozenset[str] | None
+    ) -> Reduced | None:
+        tries = (_Try(d, self._seed, finding, self._is_steered, allowed) for d in candidates)
+        found = (Reduced(one.drawn, *outcome) for one, outcome in successes(self._worker, tries))
+        return next(found, None)
