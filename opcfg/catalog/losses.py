@@ -180,7 +180,7 @@ ENTRIES = [
         based_on=passing,
         args={
             "data": uniform(SOME, 5, low=0.1, high=0.9),
-            "moving_avg": uniform(5, low=0.2, high=0.8),
+            "moving_avg": uniform(5, low=0.2, high=0.8, role="fixed"),
         },
         dtypes=["float32"],
         differentiable=False,  # its penalty follows a moving average, not any one function

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -85,7 +86,7 @@ ENTRIES = [
     Op(
         "_npi_share_memory",
         based_on=movement,
-        args={"a,b": (normal(3, 4), normal(3, 4))},
+        args={"a,b": (replace(normal(3, 4), text="unshared"),) * 2},
         reference=lambda: False,
         returns=lambda: "bool",
         differentiable=False,

@@ -1,12 +1,13 @@
 """`state`: nothing that an earlier call leaves behind may change a result."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from opcfg.backend.instantiate import instantiate
 from opcfg.checks.subject import Subject, run_other
 from opcfg.graph.graph import Graph
 from opcfg.graph.program import Call, Data, Hybridize, Program, Redraw, Reload
-from opcfg.spec.args import is_input
+from opcfg.spec.args import Link, is_input
 from opcfg.spec.case import Case
 from opcfg.spec.variants import axes_of, resize
 
@@ -15,13 +16,14 @@ _MODES = {
     "static_alloc, ": Hybridize(static_alloc=True),
     "static_shape, ": Hybridize(static_alloc=True, static_shape=True),
 }
-_RELATIVES = 2
+_RELATIVES, _OUTPUTS = 2, 4
 
 
 def programs(subject: Subject) -> Iterator[Program]:
     case, fusion, reload = subject.case, subject.fusion, "export and reload"
     seeding = [Redraw(label="seeding")] * case.is_random
     yield subject.program(*fusion, Call(), *seeding, Reload(label=reload), Call(label=reload))
+    yield from _each_output_alone(subject)
     later = _later_data(subject)
     is_stateful = any(node.facts.updates for node in subject.graph.nodes)
     for mode, hybridize in _MODES.items():
@@ -38,6 +40,16 @@ def programs(subject: Subject) -> Iterator[Program]:
         other = run_other(_grown(relative, growth), subject.seed, label)
         graph = instantiate(_grown(case, growth), subject.seed)
         yield subject.program(*other, *fusion, Call(label=label), graph=graph)
+
+
+def _each_output_alone(subject: Subject) -> Iterator[Program]:
+    """A kernel is told not to write the outputs that nothing takes."""
+    graph, count = subject.graph, len(subject.expected())
+    last = graph.nodes[-1]
+    if count > 1 and not (graph.outputs or last.facts.canonical or last.facts.in_place):
+        for port in range(min(count, _OUTPUTS)):
+            alone = replace(graph, outputs=(Link(last.name, port),))
+            yield subject.program(*subject.fusion, Call(label=f"only output {port}"), graph=alone)
 
 
 def _later_data(subject: Subject) -> dict[str, Data | None]:

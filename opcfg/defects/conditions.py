@@ -7,10 +7,12 @@ import numpy as np
 from opcfg.catalog.reduction import Axes
 from opcfg.defects.effects import Formula
 from opcfg.defects.scene import Scene
-from opcfg.graph.graph import Node
+from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Moment
 from opcfg.numerics.arrays import Array
+from opcfg.spec.args import Link
 from opcfg.spec.layouts import BLOCKED
+from opcfg.spec.operators import has_dynamic_shape
 
 _MAKE_BLOCKS = ("Convolution", "Deconvolution")
 
@@ -18,6 +20,26 @@ _KEEP_BLOCKS = (
     *("Activation", "LeakyReLU", "BatchNorm", "_contrib_BatchNormWithReLU", "LRN", "Pooling"),
     *("Concat", "elemwise_add", "add_n", "_npi_add", "_copy"),
 )
+
+
+def is_dynamic(node: Node) -> bool:
+    return has_dynamic_shape(node.operator)
+
+
+def has_dynamic_shapes(graph: Graph) -> bool:
+    return any(map(is_dynamic, graph.nodes))
+
+
+def is_unused(scene: Scene, port: int = 0) -> bool:
+    """Whether the kernel is told not to write this output."""
+    graph, name = scene.graph, scene.node.name
+    is_last = not graph.outputs and name == graph.nodes[-1].name
+    is_taken = is_last or Link(name, port) in graph.results_of([name])
+    return not is_taken and scene.moment.interface != "imperative"
+
+
+def is_fed_by_node(node: Node) -> bool:
+    return any(isinstance(source, Link) for source in node.sources)
 
 
 def is_one_of(operators: str) -> Formula:

@@ -76,6 +76,12 @@ def run(net, fuse=False, reload=False, options={}, **shapes):
     outputs = mx.nd.CachedOp(net)(*[x[name] for name in net.list_inputs()])
     return [y.asnumpy() for y in (outputs if isinstance(outputs, list) else [outputs])]
 ''',
+    "bound_and_run": '''
+def bound_and_run(net, **shapes):
+    """In an executor, which on MXNet 1 also takes operators that have no gradient."""
+    bind = getattr(net, "simple_bind", None) or net._simple_bind
+    return bind(mx.cpu(), grad_req="null", **shapes).forward()
+''',
     "same_when_fused": """
 def same_when_fused(net, **arguments):
     unfused = run(net, **{**arguments, "reload": False})

@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Literal
 
 from opcfg.defects.cures import Cure
@@ -13,6 +14,7 @@ from opcfg.numerics.symptoms import Symptom
 from opcfg.trial.finding import Failure
 
 V1, V2 = "1.9.1", "2.0.0b1"
+ANY_OPERATOR = "*"
 
 
 class Severity(str, enum.Enum):
@@ -45,7 +47,7 @@ class Defect:
 
     The pattern names each node for which all of these hold:
 
-    operators: one of these, separated by spaces.
+    operators: one of these, separated by spaces; or ANY_OPERATOR.
     when: a condition on the node and the graph around it, as `Scene` describes.
     dtypes: the dtype of its first operand is one of these.
     memory: the inputs lie in memory in one of these ways.
@@ -84,6 +86,13 @@ class Defect:
         """The one that its script needs."""
         return Environment(native=self.kernel == "native")
 
+    def may_name(self, *operators: str) -> bool:
+        return not self._operators.isdisjoint((ANY_OPERATOR, *operators))
+
+    @cached_property
+    def _operators(self) -> frozenset[str]:
+        return frozenset(self.operators.split())
+
     def is_shown_by(self, failure: Failure) -> bool:
         """Whether the script failed in this defect's way, and not by some accident."""
         is_assertion = failure.symptom is Symptom.VALUE
@@ -95,7 +104,7 @@ class Defect:
         due = [effect for effect in self.effects if isinstance(moment.action, effect.at)]
         if (
             due
-            and scene.node.operator in self.operators.split()
+            and self.may_name(scene.node.operator)
             and (moment.is_fused or not self.fused)
             and (moment.int8 or not self.int8)
             and (not self.memory or moment.program.memory in self.memory.split())

@@ -1,14 +1,10 @@
 """Rewrites that cure defects of several families."""
 
-from dataclasses import replace
-from itertools import count
-
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Graph, Node, Source
-from opcfg.graph.terms import Operand, Term, op, same
+from opcfg.graph.terms import Operand, Term, op, rerouted, same
 from opcfg.spec.args import Link
-from opcfg.spec.case import Facts
 from opcfg.spec.dtypes import HALVES
 
 BARRIER = "`Reshape(shape=(-2,))`"
@@ -55,18 +51,19 @@ def fenced(node: Node, *arguments: str) -> Term:
 
 def fenced_off(graph: Graph, node: Node) -> Graph:
     """The graph with a barrier on every edge that leads from the node to another."""
-    fences: dict[Source, Node] = {}
-    for source in graph.results_of([node.name]):
-        stem = f"{node.name}_barrier{source.port}"
-        name = next(n for n in (stem + "_" * k for k in count()) if n not in graph.by_name)
-        fences[source] = Node(name, Facts("Reshape"), {"shape": (-2,)}, {"0": source})
-    nodes = []
-    for other in graph.nodes:
-        inputs = other.bind(lambda s: Link(fences[s].name) if s in fences else s)
-        nodes.append(replace(other, inputs=inputs))
-        if other.name == node.name:
-            nodes += fences.values()
-    return replace(graph, nodes=tuple(nodes))
+    fences = {link: barrier(link) for link in graph.results_of([node.name])}
+    return rerouted(graph, node, fences, with_outputs=False)
+
+
+def _keeping_first_output(graph: Graph, node: Node) -> Graph:
+    nothing = dict.fromkeys(("lhs_begin", "lhs_end", "rhs_begin", "rhs_end"), 0)
+    used = graph.results_of([node.name])
+    tied = {link: op("reshape_like", link, Link(node.name), **nothing) for link in used}
+    return rerouted(graph, node, tied, with_outputs=True)
+
+
+KEEP_FIRST_OUTPUT = Rewrite(_keeping_first_output)
+"""The other results pass through a `reshape_like` that takes the first and changes nothing."""
 
 
 def from_the_front(scene: Scene, data: Source, indices: Source) -> Term:

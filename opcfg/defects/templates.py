@@ -2,8 +2,19 @@
 
 from typing import Any
 
-from opcfg.defects.effects import INFERENCE, Actions, Buffer, Formula
+from opcfg.defects.conditions import is_unused
+from opcfg.defects.effects import (
+    BACKWARD,
+    FORWARD,
+    INFERENCE,
+    Actions,
+    Buffer,
+    Formula,
+    Garbage,
+    Raises,
+)
 from opcfg.defects.record import EDGE, Defect
+from opcfg.defects.rewrites import KEEP_FIRST_OUTPUT
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Node
 from opcfg.graph.program import Fuse
@@ -48,4 +59,30 @@ def kept_beside_empty(
         effect=Buffer(held=1, new=0, of=of, when=when),
         workaround="Skip empty batches, or zero the gradients first.",
         **fields,
+    )
+
+
+def needs_first_output(name: str, what: str, net: str, shapes: str, **fields: Any) -> Defect:
+    """`net` is the text of a symbol with two outputs or more."""
+    return Defect(
+        name,
+        f"In a graph that does not use the first output, {what} made from uninitialised memory.",
+        when=lambda scene: is_unused(scene),
+        effect=Garbage(at=(*FORWARD, *BACKWARD)),
+        cure=KEEP_FIRST_OUTPUT,
+        workaround="Make the first output an output of the graph too.",
+        script=f"net = {net}\nclose(run(net[1], {shapes})[0], run(net, {shapes})[1])",
+        **{"severity": EDGE, **fields},
+    )
+
+
+def needs_every_output(name: str, net: str, shapes: str, **fields: Any) -> Defect:
+    return Defect(
+        name,
+        "It raises in a graph that does not use all of its outputs.",
+        when=lambda scene: is_unused(scene) or is_unused(scene, 1),
+        effect=Raises(r"Check failed: \(?req\[.+kWriteTo"),
+        workaround="Make each output an output of the graph.",
+        script=f"bound_and_run({net}[1], {shapes})",
+        **{"severity": EDGE, **fields},
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.record import Defect, Severity
+from opcfg.defects.record import ANY_OPERATOR, Defect, Severity
 from opcfg.defects.script import standalone
 
 _KERNELS = {None: "", "onednn": "oneDNN kernel", "native": "native kernel"}
@@ -24,6 +24,11 @@ def _where(defect: Defect) -> str:
     return ", ".join(filter(None, [*defect.builds, _KERNELS[defect.kernel], defect.cpu]))
 
 
+def _operators(defect: Defect, form: str) -> str:
+    is_any = defect.operators == ANY_OPERATOR
+    return "any" if is_any else ", ".join(map(form.format, defect.operators.split()))
+
+
 def _notes(defect: Defect) -> list[str]:
     labelled = {
         "": defect.summary,
@@ -35,7 +40,7 @@ def _notes(defect: Defect) -> list[str]:
 
 
 def describe(defect: Defect) -> str:
-    paragraphs = [f"Operators: {', '.join(defect.operators.split())}", *_notes(defect)]
+    paragraphs = [f"Operators: {_operators(defect, '{}')}", *_notes(defect)]
     paragraphs += [f"Cause: {defect.source}"] * bool(defect.source)
     body = (
         textwrap.fill(text, 98, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
@@ -65,7 +70,7 @@ def markdown_tables(defects: Sequence[Defect]) -> str:
         lines += [f"## {severity.value.capitalize()}", ""]
         lines += ["| Defect | Operators | Where | What goes wrong |", "|---|---|---|---|"]
         for defect in (d for d in worst_first(defects) if d.severity is severity):
-            operators = ", ".join(f"`{name}`" for name in defect.operators.split())
+            operators = _operators(defect, "`{}`")
             cause = [f"Cause: `{defect.source}`"] * bool(defect.source)
             cells = [defect.name, operators, _where(defect), " ".join(_notes(defect) + cause)]
             lines.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")

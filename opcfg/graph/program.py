@@ -202,7 +202,7 @@ class Moment:
     quantization: Quantize | None = None
     block: Hybridize = field(default_factory=Hybridize)
     interface: str = "block"
-    partitioned: bool = False
+    partitioned: tuple[str, ...] = ()
     reloaded: bool = False
     calls: tuple[Call, ...] = ()
 
@@ -262,8 +262,8 @@ def _advanced(now: Moment, action: Action) -> Moment:
             return replace(now, action=action, fusion=action, calls=())
         case Quantize():
             return replace(now, action=action, quantization=action, calls=())
-        case Partition():
-            return replace(now, action=action, partitioned=True, calls=())
+        case Partition(operators):
+            return replace(now, action=action, partitioned=operators, calls=())
         case Hybridize():
             return replace(now, action=action, block=action, interface="block", calls=())
         case CallThrough(interface):

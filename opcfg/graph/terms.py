@@ -59,6 +59,17 @@ def replaced(graph: Graph, node: Node, term: Term) -> Graph:
     return graph.with_node(made, after=writer.nodes)
 
 
+def rerouted(graph: Graph, node: Node, terms: Mapping[Link, Term], with_outputs: bool) -> Graph:
+    """Whatever takes one of these results of the node takes its term instead."""
+    writer, nodes = _Writer(graph, node.name), list[Node]()
+    new: dict[Source, Source] = {link: writer.source(term) for link, term in terms.items()}
+    for other in graph.nodes:
+        nodes.append(replace(other, inputs=other.bind(lambda source: new.get(source, source))))
+        nodes += writer.nodes * (other.name == node.name)
+    outputs = (new.get(source, source) if with_outputs else source for source in graph.outputs)
+    return replace(graph, nodes=tuple(nodes), outputs=tuple(outputs))
+
+
 def with_outputs(graph: Graph, outputs: Iterable[Operand]) -> Graph:
     writer = _Writer(graph, "output")
     sources = tuple(map(writer.source, outputs))

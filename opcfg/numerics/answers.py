@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from opcfg.graph.graph import Graph, Source
+from opcfg.graph.graph import Graph, Node, Source
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.derivatives import Derivatives
 from opcfg.numerics.expected import Expected, expect_everywhere, expect_updates
@@ -36,6 +36,10 @@ class Answers:
         if source not in known:
             raise ReferenceFailed(f"the reference has no value {source!r}")
         return known[source]
+
+    def results_of(self, node: Node) -> list[Expected]:
+        known = self._everywhere(training=False)
+        return [y for link, y in known.items() if self.graph.producer(link) is node]
 
     def updates(self, training: bool) -> dict[str, Expected]:
         if not any(node.facts.updates for node in self.graph.nodes):

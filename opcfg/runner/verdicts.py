@@ -138,7 +138,7 @@ class Judge:
     @staticmethod
     def _among(defects: Mapping[str, Defect], jobs: Sequence[Job]) -> list[Defect]:
         operators = {canonical(operator) for job in jobs for operator in job.case.ops}
-        return [d for d in defects.values() if operators.intersection(d.operators.split())]
+        return [d for d in defects.values() if d.may_name(*operators)]
 
     def _are_present(self, worker: Worker, names: Sequence[str]) -> bool:
         return all(self.is_present(worker, self._defects[name]) for name in names)

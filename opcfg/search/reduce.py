@@ -1,6 +1,7 @@
 """Shrinks a random graph that goes wrong, while it goes wrong in the same way."""
 
 import itertools
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ from opcfg.spec.neighbours import NEGATIVE
 from opcfg.trial.finding import Failure, Finding, Part, wording
 from opcfg.trial.progress import Place
 
+_NODE_NAME = re.compile(r"Error in operator \S+ |in node \S+ ")
 _SECONDS = 60
 """For one pass. It ends sooner as a rule, when no simpler graph fails."""
 
@@ -27,7 +29,7 @@ _SECONDS = 60
 def essence(finding: Finding) -> tuple[str, str]:
     """What stays as outputs come and go. Garbage shows in another way each time."""
     if finding.value.part in (Part.ACTION, Part.GRAPH):
-        return str(finding.symptom), wording(finding.error)
+        return str(finding.symptom), wording(_NODE_NAME.sub("", finding.error))
     return "wrong", finding.value.part.value
 
 
@@ -40,11 +42,17 @@ class Reduced:
     met: frozenset[str]
 
     @property
+    def is_plain_operator(self) -> bool:
+        drawn, graph = self.drawn, self.drawn.graph
+        is_one = len(graph.nodes) == 1 and not graph.outputs
+        return is_one and drawn.ways == (Way(),) and not drawn.memory
+
+    @property
     def cause(self) -> str:
-        """An error in a larger graph is known by its words, and all else by the operators too."""
+        """An error is known by its words, unless it is one plain operator's own."""
         graph, finding = self.drawn.graph, self.failing.finding
-        if finding.symptom is Symptom.EXCEPTION and len(graph.nodes) > 1:
-            return wording(finding.error)
+        if finding.symptom is Symptom.EXCEPTION and not self.is_plain_operator:
+            return essence(finding)[1]
         operators = sorted({node.operator for node in graph.nodes})
         needed = [name for name in operators if name != NEGATIVE.operator] or operators
         return f"{' '.join(essence(finding)).strip()} in {', '.join(needed)}"
@@ -95,8 +103,7 @@ class Reducer:
     def is_refusal(self, best: Reduced) -> bool:
         """Whether one operator just declines its drawn arguments, with either kind of kernel."""
         drawn, finding = best.drawn, best.failing.finding
-        is_plain = len(drawn.graph.nodes) == 1 and drawn.ways == (Way(),) and not drawn.memory
-        if not (is_plain and finding.symptom is Symptom.EXCEPTION):
+        if not (best.is_plain_operator and finding.symptom is Symptom.EXCEPTION):
             return False
         return self._first([replace(drawn, native=not drawn.native)], finding, None) is not None
 

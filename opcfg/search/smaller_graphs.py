@@ -31,6 +31,8 @@ def fewer_nodes(drawn: Drawn) -> Iterator[Drawn]:
     graph, outputs = drawn.graph, drawn.graph.outputs
     if not outputs:
         return
+    if len(graph.nodes) == 1:
+        yield replace(drawn, graph=replace(graph, outputs=()))
     known = expect_everywhere(graph)
     links = graph.results_of(graph.by_name)
     links.sort(key=lambda link: list(graph.by_name).index(link.node))

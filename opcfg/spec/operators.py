@@ -3,6 +3,12 @@
 from functools import cache
 from importlib.resources import files
 
+_DYNAMIC = (
+    *("_cond", "_while_loop", "_contrib_boolean_mask", "_contrib_dynamic_reshape", "_npx_nonzero"),
+    *("_npi_bincount", "_npi_unique", "_npi_delete", "_npi_lstsq", "_npi_advanced_indexing"),
+    *("_npi_advanced_indexing_multiple", "_contrib_allclose"),
+)
+
 
 @cache
 def _table() -> list[list[str]]:
@@ -28,6 +34,11 @@ def canonical(name: str) -> str:
 
 def has_onednn_kernel(name: str) -> bool:
     return canonical(name) in _onednn_operators()
+
+
+def has_dynamic_shape(name: str) -> bool:
+    """Whether MXNet does not infer the shapes of its results, since they depend on the data."""
+    return canonical(name) in _DYNAMIC
 
 
 def spellings(name: str) -> list[str]:

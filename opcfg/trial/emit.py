@@ -174,8 +174,8 @@ def _action(moment: Moment, quantized: Quantized | None, finding: Finding | None
 
 def _call(moment: Moment, call: Call, finding: Finding | None) -> Iterator[str]:
     graph, is_first = moment.program.graph, len(moment.calls) == 1
+    data = call.data if moment.int8 and call.data else {**graph.data, **(call.data or {})}
     if is_first or not call.reuses_arrays:
-        data = call.data if moment.int8 and call.data else {**graph.data, **(call.data or {})}
         yield from _inputs(graph, data, moment.program.memory)
         yield from ["x.update({name: y.copy() for name, y in params.items()})"] * bool(moment.int8)
     if graph.nodes[0].facts.in_place:
@@ -188,12 +188,14 @@ def _call(moment: Moment, call: Call, finding: Finding | None) -> Iterator[str]:
     elif is_first and moment.interface == "block":
         flags = (flag for flag in ("static_alloc", "static_shape") if getattr(moment.block, flag))
         yield f"block = Block({', '.join(['net', *(f'{flag}=True' for flag in flags)])})"
-    if call.wanted:
-        yield f"for name in {list(call.wanted)}:"
-        yield f"    x[name].attach_grad({call.request!r})"
-        yield f"    x[name].grad[:] = {HELD}"
+    if call.wanted or moment.interface == "executor":
+        held = {name: np.full_like(data[name], HELD) for name in call.wanted}
+        yield from _inputs(graph, held, "", "grads") if held else ["grads = {}"]
+    if call.wanted and moment.interface != "executor":
+        marked = f"[x[name] for name in grads], [*grads.values()], {call.request!r}"
+        yield f"mx.autograd.mark_variables({marked})"
     if moment.interface == "executor":
-        yield f"executor, outputs = bound(net, x, {call.request!r}, training={call.training})"
+        yield f"executor, outputs = bound(net, x, grads, {call.request!r}, {call.training})"
     elif call.wanted:
         yield f"with mx.autograd.record(train_mode={call.training}):\n    outputs = block(x)"
     elif finding and finding.symptom is Symptom.NOT_EXECUTED:
@@ -308,7 +310,7 @@ def _compared(finding: Finding, code: EntryCode) -> Iterator[str]:
     else:
         array = {
             Part.OUTPUT: f"outputs[{name}]",
-            Part.GRADIENT: f"x[{name!r}].grad",
+            Part.GRADIENT: f"grads[{name!r}]",
             Part.INPUT: f"x[{name!r}]",
             Part.CONVERSION: f"taps[{name!r}][0]",
         }

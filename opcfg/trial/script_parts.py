@@ -36,9 +36,8 @@ def invoke(operator, inputs, attrs, out=None):
     return y if isinstance(y, list) else [y]
 """,
     "bound": '''
-def bound(net, x, request, training):
+def bound(net, x, buffers, request, training):
     """An executor after its forward pass, and its outputs."""
-    buffers = {name: y.grad for name, y in x.items() if y.grad is not None}
     requests = {name: request if name in buffers else "null" for name in net.list_arguments()}
     bind = getattr(net, "bind", None) or net._bind
     executor = bind(mx.cpu(), x, buffers or None, requests, x)

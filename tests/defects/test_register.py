@@ -7,6 +7,7 @@ from support import RELEASE, cli, python
 
 from opcfg.catalog import builtin, families
 from opcfg.defects.effects import Garbage
+from opcfg.defects.record import ANY_OPERATOR
 from opcfg.defects.register import BY_FAMILY, BY_NAME, REGISTER
 from opcfg.defects.text import counts_text, markdown_tables
 from opcfg.runner.verdicts import Judge
@@ -30,7 +31,7 @@ def test_names_are_unique_and_every_released_one_resolves():
 
 def test_records_name_real_operators_and_have_a_cure_where_they_need_one():
     named = {name for defect in REGISTER for name in defect.operators.split()}
-    assert named <= set(canonical_names().values())
+    assert named <= {ANY_OPERATOR, *canonical_names().values()}
     vague = [d for d in REGISTER if any(isinstance(effect, Garbage) for effect in d.effects)]
     assert [defect.name for defect in vague if not defect.cure] == []
 
@@ -41,7 +42,7 @@ def test_records_are_filed_by_the_family_of_their_first_operator():
         for part in builtin()._entry(name).nodes.values():
             homes[canonical(part.facts.operator)].add(family)
     for family, defects in BY_FAMILY.items():
-        for defect in defects:
+        for defect in defects if family != "graphs" else ():
             passes = {"quantizer"} if defect.int8 else {"fusions", "attention_fusions"}
             is_of_a_pass = defect.int8 or defect.fused
             due = passes if is_of_a_pass else homes[defect.operators.split()[0]]

@@ -1,7 +1,7 @@
 """The register. Each module is named for the catalog's family of its records' first operators.
 
-Defects of the fusion passes are in `fusions` and `attention_fusions`, and those of graphs that
-went through the quantizer in `quantizer`.
+Defects of the fusion passes are in `fusions` and `attention_fusions`, those of graphs that
+went through the quantizer in `quantizer`, and those of what runs a graph in `graphs`.
 """
 
 import importlib

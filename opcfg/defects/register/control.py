@@ -104,7 +104,10 @@ DEFECTS = [
             Buffer(
                 held=2,
                 of="rhs",
-                when=lambda graph, node: graph.users(node) and node in _sums_of_variables(graph),
+                when=lambda moment, graph, node: (
+                    (graph.users(node) or moment.interface == "executor")
+                    and node in _sums_of_variables(graph)
+                ),
             ),
         ),
         source="src/nnvm/gradient.cc: BuildGradientGraph",

@@ -3,8 +3,9 @@
 import numpy as np
 
 from opcfg.defects.effects import Computes, Shows
-from opcfg.defects.record import EDGE, PRECISION, Defect
+from opcfg.defects.record import EDGE, PRECISION, V2, Defect
 from opcfg.defects.scripts import gives, refuses
+from opcfg.defects.templates import needs_first_output
 from opcfg.graph.graph import Node
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.symptoms import Symptom
@@ -51,5 +52,15 @@ DEFECTS = [
         source="src/operator/contrib/index_array-inl.h: IndexArrayBuildSelectedAxesWorkspace",
         debatable="The kernel wraps axes on purpose, though only negative ones are documented.",
         script=refuses("_contrib_index_array", "[[1, 2]], axes=(2,)"),
+    ),
+    needs_first_output(
+        "tril-columns-alone",
+        "the column indices are",
+        "mx.sym.Group([mx.sym.cast(y.as_nd_ndarray(), 'float32') + mx.sym.var('x') "
+        "for y in mx.sym.np.tril_indices(3)])",
+        "x=(6,)",
+        operators="_npi_tril_indices",
+        builds=(V2,),
+        source="src/operator/numpy/np_matrix_op-inl.h: TrilindicesOpForward",
     ),
 ]

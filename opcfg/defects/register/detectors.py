@@ -5,6 +5,7 @@ from opcfg.defects.effects import Computes
 from opcfg.defects.record import EDGE, Defect
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives
+from opcfg.defects.templates import needs_every_output
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.terms import Term, op, same
 
@@ -47,5 +48,12 @@ DEFECTS = [
                      negative_mining_ratio=1, minimum_negative_samples=2)
             close(y[2], [[1, 0, 0]])
         """,
+    ),
+    needs_every_output(
+        "proposal-scores-alone",
+        'mx.sym.contrib.Proposal(*map(mx.sym.var, "sbi"), output_score=True)',
+        "s=(1, 24, 2, 2)",
+        operators="_contrib_Proposal _contrib_MultiProposal",
+        source="src/operator/contrib/proposal.cc: ProposalOp::Forward",
     ),
 ]

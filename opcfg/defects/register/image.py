@@ -3,13 +3,15 @@
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from opcfg.catalog.image import LUMA, as_pixels
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import Computes, Garbage, Shows
-from opcfg.defects.record import EDGE, SERIOUS, Defect
+from opcfg.defects.effects import Computes, Garbage, OnlyAt, Shows
+from opcfg.defects.record import EDGE, SERIOUS, V1, Defect
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, refuses
-from opcfg.graph.graph import Source
+from opcfg.graph.graph import Node, Source
 from opcfg.graph.terms import Term, op
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.symptoms import Symptom
@@ -34,6 +36,15 @@ def _blended_with_gray(scene: Scene, data: Source, min_factor: float, max_factor
     if scene.dtype == "uint8":
         blend = op("clip", blend, a_min=0, a_max=255)
     return op("Cast", blend, dtype=scene.dtype)
+
+
+def _flipped_axis(node: Node) -> int:
+    return int(node.operator.endswith("left_right"))
+
+
+def _middle(node: Node, data: Array) -> Array:
+    axis = _flipped_axis(node)
+    return np.indices(data.shape)[axis] * 2 + 1 == data.shape[axis]
 
 
 DEFECTS = [
@@ -109,5 +120,19 @@ DEFECTS = [
         when=lambda x, y: min(x, y) < 0,
         effect=Shows(Symptom.ACCEPTED),
         script=refuses("_image_crop", "ramp(4, 6, 3), x=-1, y=0, width=3, height=2"),
+    ),
+    Defect(
+        "flip-skips-middle",
+        "Flipping an image of odd width or height leaves the middle column or row unwritten.",
+        severity=SERIOUS,
+        operators="_image_flip_left_right _image_flip_top_bottom _image_random_flip_left_right "
+        "_image_random_flip_top_bottom",
+        builds=(V1,),
+        when=lambda node, data: _middle(node, data).any(),
+        effect=OnlyAt(lambda node, data: _middle(node, data) | ("random" in node.operator)),
+        source="src/operator/image/image_random-inl.h: FlipImpl",
+        cure=Rewrite(lambda node, data: op("reverse", data, axis=_flipped_axis(node))),
+        workaround="Use `flip`.",
+        script=gives("_image_flip_left_right", "ramp(1, 3, 1)", "ramp(1, 3, 1)[:, ::-1]"),
     ),
 ]

@@ -411,4 +411,16 @@ DEFECTS = [
             close(slope, [[4096]], rtol=0.01)
         """,
     ),
+    Defect(
+        "slice-starts-before-array",
+        "A `begin` before the start of its axis raises. With oneDNN off it is clipped.",
+        severity=EDGE,
+        operators="slice",
+        kernel="onednn",
+        when=lambda data, begin: any(b and b < -n for b, n in zip(begin, data.shape, strict=False)),
+        effect=Raises("could not construct a sub-memory"),
+        source="src/operator/nn/dnnl/dnnl_slice.cc: DNNLSliceFwd",
+        workaround="Give 0.",
+        script=runs("slice", "ramp(2, 2), begin=(0, -5), end=(2, 2)"),
+    ),
 ]

@@ -9,8 +9,9 @@ import numpy as np
 from opcfg.defects.cures import LEAVE_IN_FLOAT
 from opcfg.defects.effects import Computes, Crashes, Raises
 from opcfg.defects.passes.int8 import convolution_of
-from opcfg.defects.record import EDGE, SERIOUS, V1, Defect
+from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.scripts import quantizes_rightly, runs
+from opcfg.defects.templates import needs_every_output, needs_first_output
 from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Moment, WriteInto
 from opcfg.numerics.arrays import Array
@@ -197,5 +198,22 @@ DEFECTS = [
                 x = np.ones((1, 1, 2, 2), "int8")
                 call("_contrib_quantized_pooling", x, [-1], [1], kernel=(2, 2))[0].asnumpy()
         """,
+    ),
+    needs_first_output(
+        "quantized-transpose-range-alone",
+        "the range is",
+        'mx.sym.contrib.quantized_transpose(*mx.sym.contrib.quantize_v2(mx.sym.var("x")))',
+        "x=(2, 3)",
+        operators="_contrib_quantized_transpose _npx_quantized_transpose",
+        builds=(V2,),
+        source="src/operator/quantization/dnnl/dnnl_quantized_transpose.cc",
+    ),
+    needs_every_output(
+        "quantized-embedding-range-alone",
+        "mx.sym.contrib.quantized_embedding(mx.sym.zeros(1), *mx.sym.contrib.quantize_v2("
+        'mx.sym.var("x")), input_dim=2, output_dim=3)',
+        "x=(2, 3)",
+        operators="_contrib_quantized_embedding",
+        source="src/operator/quantization/quantized_indexing_op.cc: QuantizedEmbeddingForward",
     ),
 ]

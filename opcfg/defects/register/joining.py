@@ -2,7 +2,7 @@
 
 from opcfg.defects.conditions import may_be_blocked
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import Buffer, Garbage, Raises, Shows
+from opcfg.defects.effects import ANYWHERE, Buffer, Garbage, Raises, Shows
 from opcfg.defects.record import EDGE, SERIOUS, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, through_copies
 from opcfg.defects.scripts import IMAGES, adds, refuses
@@ -78,5 +78,23 @@ DEFECTS = [
         source="src/operator/tensor/matrix_op-inl.h: StackOpShape",
         builds=(V2,),
         script=refuses("stack", 'np.ones((2, 3), "f"), np.ones((2, 4), "f"), num_args=2'),
+    ),
+    Defect(
+        "stacking-rewrites-input-shapes",
+        "In a graph, `dstack` and `hstack` hand their inputs' shapes back with more axes, and with "
+        "the joined axis unknown. What makes those inputs then raises.",
+        severity=SERIOUS,
+        operators="_npi_dstack _npi_hstack",
+        when=lambda graph, moment: len(graph.nodes) > 1 and moment.interface != "imperative",
+        effect=Raises("Shape inconsistent|negative value -1|Incompatible attr", at=ANYWHERE),
+        source="src/operator/numpy/np_matrix_op.cc: DStackShape",
+        workaround="Reshape the inputs, and use `concatenate`.",
+        script="""
+            mx.set_np_shape(True)
+            x = mx.sym.var("x").as_np_ndarray()
+            net = mx.sym.np.dstack([mx.sym.np.sin(x), x]).as_nd_ndarray()
+            net.bind(mx.cpu(), {"x": array([1, 2])}) if mx.__version__ < "2" else None
+            mx.nd.CachedOp(net)(array([1, 2]))
+        """,
     ),
 ]

@@ -6,7 +6,7 @@ import numpy as np
 
 from opcfg.catalog.indexing import pick
 from opcfg.catalog.softmax import log_softmax
-from opcfg.defects.conditions import is_adding
+from opcfg.defects.conditions import is_adding, is_unused
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
@@ -306,6 +306,22 @@ DEFECTS = [
         script="""
             slope = gradients("LinearRegressionOutput", np.ones((1, 3)), np.zeros((1, 3)), only=0)
             close(slope[0], np.full((1, 3), 1 / 3), rtol=1e-12)
+        """,
+    ),
+    Defect(
+        "hawkes-state-alone",
+        "In a graph that does not use the log-likelihood, the state is returned as it was given.",
+        severity=EDGE,
+        operators="_contrib_hawkesll",
+        when=lambda scene: is_unused(scene),
+        effect=Computes(lambda right, state: (right()[0], state)),
+        source="src/operator/contrib/hawkes_ll-inl.h: HawkesLLForward",
+        workaround="Make the log-likelihood an output of the graph too.",
+        script="""
+            one, row = mx.sym.ones(1), mx.sym.ones((1, 1))
+            marks = mx.sym.zeros((1, 1), dtype="int32")
+            net = mx.sym.contrib.hawkesll(row, one, one, mx.sym.var("x"), row, marks, one, one * 2)
+            close(run(net[1], x=(1, 1))[0], run(net, x=(1, 1))[1])
         """,
     ),
 ]

@@ -30,7 +30,7 @@ from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import in_float32, times_one
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import IMAGES, gives, refuses, runs, runs_backward, writes
-from opcfg.defects.templates import kept_beside_empty
+from opcfg.defects.templates import kept_beside_empty, needs_first_output
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.program import Call
 from opcfg.graph.terms import Term, op, replaced, same
@@ -414,5 +414,13 @@ DEFECTS = [
         operators="InstanceNorm",
         builds=(V2,),
         script=writes("InstanceNorm", 'np.ones((0, 1, 2), "f"), [1], [0]'),
+    ),
+    needs_first_output(
+        "norm-statistics-alone",
+        "the mean and the deviation are",
+        'mx.sym.LayerNorm(mx.sym.var("x"), output_mean_var=True)',
+        "x=(2, 3)",
+        operators="LayerNorm GroupNorm",
+        source="src/operator/nn/layer_norm.cc: LayerNormCPU, group_norm-inl.h: GroupNormCompute",
     ),
 ]

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from opcfg.defects.conditions import operand
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import Buffer, Computes, Corrupts, Crashes, Raises
+from opcfg.defects.effects import ANYWHERE, Buffer, Computes, Corrupts, Crashes, Raises
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import from_the_front
 from opcfg.defects.scene import Scene
@@ -62,6 +63,11 @@ def _keeps_gradient(name: str, operator: str, source: str) -> Defect:
         workaround="Scatter `val` into zeros and add that, or zero its gradient before each step.",
         script=writes(operator, "[1, 2], np.int32([[0]]), [3], only=2"),
     )
+
+
+def _flattened_first(node: Node) -> Term:
+    name = next(iter(node.inputs))
+    return same(node, **{name: op("Reshape", node.input(name), shape=(-1,))})
 
 
 DEFECTS = [
@@ -145,5 +151,24 @@ DEFECTS = [
         "index-update-keeps-gradient",
         "_npx_index_update",
         "src/operator/tensor/index_update-inl.h: IndexUpdateOpBackwardVal",
+    ),
+    Defect(
+        "insert-flattens-input",
+        "In a graph, `insert` without an axis makes its input flat for every other operator too. "
+        "The one that makes the input then raises, or computes with the wrong shape.",
+        severity=SERIOUS,
+        operators="_npi_insert_scalar _npi_insert_slice _npi_insert_tensor",
+        when=lambda scene, node, axis=None: (
+            axis is None and operand(scene).ndim != 1 and len(scene.graph.nodes) > 1
+        ),
+        effect=Corrupts(at=ANYWHERE),
+        source="src/operator/numpy/np_insert_op_slice.cc: NumpyInsertSliceShape, and the others",
+        cure=Rewrite(_flattened_first),
+        workaround="Flatten the array first.",
+        script="""
+            x = mx.sym.var("x").as_np_ndarray()
+            net = mx.sym.np.insert(mx.sym.np.transpose(x), 0, 7.0).as_nd_ndarray()
+            close(mx.nd.CachedOp(net)(array([[1, 2], [3, 4]])), [7, 1, 3, 2, 4])
+        """,
     ),
 ]

@@ -15,7 +15,7 @@ from opcfg.defects.record import EDGE, PRECISION, SERIOUS, Defect
 from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, has_gradient, runs, writes
-from opcfg.defects.templates import OVERWRITES
+from opcfg.defects.templates import OVERWRITES, needs_every_output, needs_first_output
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import WriteInto
 from opcfg.graph.terms import Term, op, same
@@ -333,5 +333,31 @@ DEFECTS = [
         cure=Rewrite(in_float32),
         workaround="Cast to float32 first.",
         script=writes("_npi_polyval", "bfloat16([1, 2]), bfloat16([3])"),
+    ),
+    needs_first_output(
+        "variance-without-mean",
+        "the variance of `moments` is",
+        'mx.sym.moments(mx.sym.var("x"), axes=(1,))',
+        "x=(2, 3)",
+        severity=SERIOUS,
+        operators="moments",
+        source="src/operator/nn/moments-inl.h: MomentsForwardImpl",
+    ),
+    needs_first_output(
+        "average-weights-alone",
+        "the sum of the weights is",
+        'mx.sym.Group(mx.sym.np._internal.average(mx.sym.var("x").as_np_ndarray(), '
+        "weighted=False, returned=True))",
+        "x=(2, 3)",
+        operators="_npi_average",
+        source="src/operator/numpy/np_broadcast_reduce_op.h: NumpyWeightedAverageForward",
+    ),
+    needs_every_output(
+        "histogram-needs-both-outputs",
+        'mx.sym.histogram(mx.sym.var("x"), bins=2, range=(0, 1))',
+        "x=(3,)",
+        severity=SERIOUS,
+        operators="_histogram",
+        source="src/operator/tensor/histogram-inl.h: HistogramOpForward",
     ),
 ]

@@ -47,11 +47,14 @@ def draw(number: int, seed: int, is_steered: bool, attempt: int = 0) -> tuple[Dr
             with suppress(Rejected):
                 entry = _in_turn(palette.entries(), seed, turn + tries // _TRIES)
                 case = add_operator(growing, case, entry, rng)
+                outputs = _some_outputs(growing, rng)
         else:
             outputs = _outputs(growing, _grow(growing, kind, seed, turn, rng), rng)
         if growing.graph.nodes:
             answers = growing.answers(outputs)
             native &= any(has_onednn_kernel(node.operator) for node in answers.graph.nodes)
+            # Most int8 operators have no other kernel than oneDNN's.
+            native &= not any("quantized" in node.operator for node in answers.graph.nodes)
             drawn = Drawn(case.id, kind, answers.graph, growing.entries, native=native)
             drawn = replace(drawn, memory=_memory(drawn, rng))
             return _with_ways(drawn, answers, case, steering, seed, rng)
@@ -95,6 +98,13 @@ def _outputs(growing: Growing, inner: list[Source], rng: Random) -> list[Source]
     outputs = list(dict.fromkeys(outputs))
     outputs += outputs[-1:] * (rng.random() < 0.03)
     return rng.sample(outputs, len(outputs))
+
+
+def _some_outputs(growing: Growing, rng: Random) -> list[Source]:
+    """Of a single node. None stands for all."""
+    links: list[Source] = [source for source in growing.known if isinstance(source, Link)]
+    is_fixed = len(links) == 1 or growing.graph.nodes[0].facts.canonical
+    return [] if is_fixed or rng.random() < 0.7 else rng.sample(links, len(links) - 1)
 
 
 def _memory(drawn: Drawn, rng: Random) -> str:

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from opcfg.backend.instantiate import instantiate
-from opcfg.checks.validity import inferred_forms, is_in_range, refusals
+from opcfg.checks.validity import are_alike, inferred_forms, is_in_range, refusals
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.numerics.answers import Answers
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.expected import Expected, expect_node
 from opcfg.search.generate import palette
 from opcfg.spec.args import Link
-from opcfg.spec.case import Case, CaseNode
+from opcfg.spec.case import SINGLE, Case, CaseNode
 from opcfg.spec.tensor import Tensor
 
 
@@ -95,7 +95,8 @@ class Growing:
         shapes = [tensor.shape or () for _, tensor in palette.tensors(declared)]
         edges = [t for _, t in palette.tensors(declared) if isinstance(t, Edge)]
         _require_room(shapes)
-        dtype = next((edge.dtype for edge in edges if edge.dtype), case.dtype)
+        own_dtype = case.dtype if case.dtype in declared.facts.dtypes else declared.facts.dtypes[0]
+        dtype = next((edge.dtype for edge in edges if edge.dtype), own_dtype)
         alone = instantiate(replace(case, nodes=(declared,), dtype=dtype), self._seed)
         forms = inferred_forms(alone)
         _require_room([*(x.shape for x in alone.data.values()), *(s for s, _ in forms if s)])
@@ -110,6 +111,8 @@ class Growing:
             all(np.isinf(y.allowed).all() for y in outputs if y.values.size)
             and outputs[0].values.size
         ):
+            raise Rejected
+        if declared.name != SINGLE and not are_alike(node, forms, outputs):
             raise Rejected
         self.graph = graph
         self.known = known | {Link(node.name, port): y for port, y in enumerate(outputs)}

@@ -28,7 +28,7 @@ def grow(growing: Growing, count: int, firsts: Sequence[str], rng: Random) -> No
 
 
 def _drawn(growing: Growing, entry: str, is_control: bool, rng: Random) -> CaseNode:
-    edges = [e for e in growing.edges if e.dtype in _USUAL_DTYPES or rng.random() < 0.2]
+    edges = [e for e in growing.edges if e.dtype in _USUAL_DTYPES or rng.random() < 0.1]
     edge = (edges[-1] if rng.random() < 0.7 else rng.choice(edges)) if edges else None
     if edge and is_control:
         node = control.drawn(edge, rng)

@@ -1,10 +1,11 @@
 """Keeps registered defects out of larger graphs, where one would hide whatever else goes wrong."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 
 from opcfg.backend.loader import is_mxnet1
+from opcfg.defects.effects import Raises
 from opcfg.defects.record import V1, V2, Defect
 from opcfg.defects.register import REGISTER
 from opcfg.defects.scene import Scene
@@ -13,6 +14,18 @@ from opcfg.graph.program import Call, Environment, Moment, Program
 from opcfg.numerics.answers import Answers
 from opcfg.numerics.expected import Expected
 from opcfg.numerics.reference import ReferenceFailed
+
+
+@cache
+def _acting_on(operator: str) -> list[Defect]:
+    """A record for any operator that merely raises has a wide pattern, and hides no wrong value."""
+    return [
+        defect
+        for defect in REGISTER
+        if (V1 if is_mxnet1() else V2) in defect.builds
+        and defect.may_name(operator)
+        and not (defect.may_name() and all(isinstance(e, Raises) for e in defect.effects))
+    ]
 
 
 class _Predicted(Answers):
@@ -31,11 +44,7 @@ class Steering:
 
     def __init__(self, is_on: bool, environment: Environment) -> None:
         self._environment = environment
-        self._defects: dict[str, list[Defect]] = defaultdict(list)
-        release = V1 if is_mxnet1() else V2
-        for defect in (d for d in REGISTER if is_on and release in d.builds):
-            for operator in defect.operators.split():
-                self._defects[operator].append(defect)
+        self._defects = _acting_on if is_on else lambda operator: []
 
     def avoids(self, answers: Answers, nodes: Sequence[Node]) -> bool:
         """Whether a defect acts on one of the nodes even in a plain call."""
@@ -51,7 +60,7 @@ class Steering:
         kernels = ("native",) if self._environment.native else ("onednn", "native")
         for node in nodes:
             scene = Scene(moment, node, answers, kernels)
-            for defect in self._defects[node.operator]:
+            for defect in self._defects(node.operator):
                 with suppress(ReferenceFailed):
                     if any(defect.effects_in(scene)):
                         yield defect.name

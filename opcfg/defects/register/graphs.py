@@ -1,0 +1,304 @@
+"""Defects of what runs a graph: autograd, CachedOp, the executor and the partitioner."""
+
+import re
+
+from opcfg.defects.conditions import has_dynamic_shapes, is_dynamic, is_frozen
+from opcfg.defects.cures import Rewrite
+from opcfg.defects.effects import ANYWHERE, BACKWARD, Corrupts, Crashes, Garbage, Raises, Shows
+from opcfg.defects.record import ANY_OPERATOR, EDGE, SERIOUS, V1, V2, Defect
+from opcfg.defects.rewrites import times_one
+from opcfg.graph.graph import Graph, Node
+from opcfg.graph.program import Moment, Reload
+from opcfg.graph.terms import op, rerouted, same
+from opcfg.numerics.symptoms import Symptom
+from opcfg.spec.args import Link
+from opcfg.spec.operators import canonical_names
+
+_ZERO_GRADIENT = re.compile(
+    r"(_npi_|broadcast_|_)?(greater|lesser|less|not_equal|equal|logical_|r?floor_divide)\w*"
+    r"|(_npi_)?(round|around|rint|fix|floor|ceil|trunc|sign|BlockGrad|(zeros|ones|full)_like)"
+)
+_STEPS = " ".join(sorted(filter(_ZERO_GRADIENT.fullmatch, {*canonical_names().values()})))
+_PARTITION = """
+            names = mx.base.c_str_array(["{0}"])
+            mx.base._LIB.MXSetSubgraphPropertyOpNamesV2(b"default", 1, names)
+            net = {1}.optimize_for("default")"""
+
+
+def _is_two_deep(graph: Graph, node: Node) -> bool:
+    makers = filter(None, map(graph.producer, node.sources))
+    return any(isinstance(source, Link) for maker in makers for source in maker.sources)
+
+
+def _is_wrapped(moment: Moment, node: Node) -> bool:
+    return node.facts.operator in moment.partitioned
+
+
+def _is_split_by_gluon(moment: Moment, graph: Graph, node: Node) -> bool:
+    """A block of MXNet 2 wraps the parts with static shapes, if there are others."""
+    return node.release == 2 and moment.interface == "block" and has_dynamic_shapes(graph)
+
+
+def _runs_in_subgraph(moment: Moment, graph: Graph, node: Node) -> bool:
+    return (
+        bool(node.subgraphs) or _is_wrapped(moment, node) or _is_split_by_gluon(moment, graph, node)
+    )
+
+
+def _used_twice(graph: Graph, node: Node) -> list[Link]:
+    """Its results that have two uses outside the static part which the node may be in."""
+    later = set[str]().union(*(graph.downstream(n) for n in graph.nodes if is_dynamic(n)))
+    later |= {other.name for other in graph.find("_npi_hstack", "_npi_dstack")}
+    uses = [*graph.outputs, *(s for n in graph.nodes if n.name in later for s in n.sources)]
+    return [link for link in graph.results_of([node.name]) if uses.count(link) > 1]
+
+
+def _fanned_out_apart(graph: Graph, node: Node) -> Graph:
+    """`hstack` of one array is a copy, and the partitioner leaves that operator out."""
+    copies = {link: op("_npi_hstack", link) for link in _used_twice(graph, node)}
+    return rerouted(graph, node, copies, with_outputs=True)
+
+
+def _follows_dynamic_shape(graph: Graph, node: Node) -> bool:
+    return is_dynamic(node) and bool(graph.users(node))
+
+
+def _is_bound(moment: Moment, graph: Graph) -> bool:
+    """MXNet 1 has only the executor for a graph that holds an operator without a gradient."""
+    is_forced = moment.interface == "block" and not all(n.facts.differentiable for n in graph.nodes)
+    return moment.interface == "executor" or is_forced or moment.is_fused
+
+
+def _has_bare_head(graph: Graph, node: Node) -> bool:
+    """A sum passes its gradient on as it is, so that of a last sum is the head gradient itself."""
+    sums = (user for user in graph.users(node) if user.operator == "elemwise_add")
+    return graph.is_output(node) or any(_has_bare_head(graph, user) for user in sums)
+
+
+DEFECTS = [
+    Defect(
+        "zero-gradient-reads-freed-input",
+        "Without `hybridize`, backward is a segmentation fault if a comparison, a rounding or "
+        "`BlockGrad` follows a simple operator that follows one such as `Concat` or a dense layer. "
+        "The zero gradient takes its shape from a value that was not kept.",
+        severity=SERIOUS,
+        operators=_STEPS,
+        when=lambda moment, graph, node: (
+            moment.interface == "imperative" and _is_two_deep(graph, node)
+        ),
+        effect=Crashes("SIGSEGV", at=BACKWARD),
+        source="src/operator/operator_common.h: MakeNonlossGradNode",
+        workaround="Call `detach()` on the operand first, or hybridize.",
+        script="""
+            x = array([[1, 5]])
+            x.attach_grad()
+            with mx.autograd.record():
+                y = -mx.nd.concat(x, x) <= 3
+            y.backward()
+        """,
+    ),
+    Defect(
+        "dynamic-shape-swaps-values",
+        "If a hybridized block holds control flow or an operator such as `boolean_mask`, a value "
+        "that is used twice takes the place of others. Results are silently wrong, or do not fit.",
+        severity=SERIOUS,
+        operators=ANY_OPERATOR,
+        builds=(V2,),
+        when=lambda moment, graph, node: (
+            _is_split_by_gluon(moment, graph, node)
+            and not is_dynamic(node)
+            and _used_twice(graph, node)
+        ),
+        effect=Corrupts(at=ANYWHERE),
+        source="src/operator/subgraph/static_shape_subgraph_property.cc: PrePartition",
+        cure=Rewrite(_fanned_out_apart),
+        workaround="Pass a value that is used twice through `np.hstack([x])` first.",
+        script="""
+            x, mask = mx.sym.var("x"), mx.sym.var("mask")
+            y = -x
+            net = mx.sym.Group([y, mx.sym.contrib.boolean_mask(y, mask), -y])
+            block = mx.gluon.SymbolBlock(net, [x, mask])
+            block.hybridize()
+            close(block(array([3]), array([1]))[2], [3])
+        """,
+    ),
+    Defect(
+        "inference-needs-known-shape",
+        "In a graph, many operators raise if their input's shape depends on the data, since they "
+        "check or use a shape that is not known yet.",
+        severity=SERIOUS,
+        operators=ANY_OPERATOR,
+        when=lambda moment, graph, node: (
+            moment.interface != "imperative" and _follows_dynamic_shape(graph, node)
+        ),
+        effect=Raises(r"Error in operator|in range \[0, -1\)|negative value -1", at=ANYWHERE),
+        workaround="Split the block after the operator whose shape depends on the data.",
+        script="""
+            x, mask = mx.sym.var("x"), mx.sym.var("mask")
+            kept = mx.sym.contrib.boolean_mask(x, mask)
+            net = mx.sym.RNN(kept, *map(mx.sym.var, "ws"), mode="rnn_relu", num_layers=1, state_size=1)
+            mx.nd.CachedOp(net)(*map(array, ([[[1]]], [1], [1, 1, 0, 0], [[[0]]])))
+        """,
+    ),
+    Defect(
+        "executor-takes-unknown-for-empty",
+        "With NumPy's shapes, the executor gives an array whose shape depends on the data the "
+        "shape (0,) for good. It then raises, or returns an empty result.",
+        severity=EDGE,
+        operators=ANY_OPERATOR,
+        builds=(V1,),
+        when=lambda moment, graph, node: (
+            is_dynamic(node) and graph.needs_numpy_shapes and _is_bound(moment, graph)
+        ),
+        effect=(Raises(r"\[0\]", at=ANYWHERE), Shows(Symptom.SHAPE)),
+        source="src/executor/graph_executor.cc: GraphExecutor::InitDataEntryMemory",
+        workaround="Use a Gluon block.",
+        script="""
+            mx.set_np_shape(True)
+            net = mx.sym.np.unique(mx.sym.var("x").as_np_ndarray()).as_nd_ndarray()
+            executor = net.bind(mx.cpu(), {"x": array([1, 2])}, grad_req="null")
+            executor.forward()
+            close(executor._get_outputs()[0].shape, (2,))
+        """,
+    ),
+    Defect(
+        "static-sum-with-frozen-operand",
+        "With `static_alloc`, the second operand of `a + b` gets no gradient if the first needs "
+        "none. Its buffer keeps what it held.",
+        severity=SERIOUS,
+        operators="elemwise_add",
+        builds=(V1,),
+        when=lambda scene, moment: moment.block.static_alloc and is_frozen(scene, "lhs"),
+        effect=Garbage(at=BACKWARD),
+        source="src/imperative/cached_op.cc: CachedOp::StaticBackward",
+        cure=Rewrite(lambda node: same(node, **node.bind(times_one))),
+        workaround="Multiply each operand by 1.",
+        script="""
+            net = mx.sym.identity(mx.sym.elemwise_add(mx.sym.var("a"), mx.sym.var("b")))
+            a, b = array([1]), array([1])
+            b.attach_grad()
+            with mx.autograd.record():
+                y = mx.nd.CachedOp(net, [("static_alloc", True)])(a, b)
+            y.backward(array([2]))
+            close(b.grad, [2])
+        """,
+    ),
+    Defect(
+        "static-sum-loses-gradient",
+        "With `static_alloc`, if a block's result is `a + b` and `a` is a parameter or an input, "
+        "the buffer for its gradient is not written. If `a` needs none, backward raises.",
+        severity=SERIOUS,
+        operators="elemwise_add",
+        when=lambda moment, graph, node: moment.block.static_alloc and _has_bare_head(graph, node),
+        effect=(Garbage(at=BACKWARD), Raises("storage_type_num_unknown_nodes", at=BACKWARD)),
+        source="src/imperative/cached_op.cc: CachedOp::StaticBackward",
+        cure=Rewrite(lambda node: same(node, **node.bind(times_one))),
+        workaround="Multiply each operand by 1.",
+        script="""
+            net = mx.sym.elemwise_add(mx.sym.var("a"), mx.sym.var("b"))
+            inputs, buffers = [array([1]), array([1])], [array([0]), array([0])]
+            mx.autograd.mark_variables(inputs, buffers)
+            with mx.autograd.record():
+                y = mx.nd.CachedOp(net, [("static_alloc", True)])(*inputs)
+            y.backward(array([2]))
+            close(buffers[0], [2])
+        """,
+    ),
+    Defect(
+        "subgraph-with-zero-gradient",
+        "Backward raises if a branch, a loop's body or a subgraph has no use for any head "
+        "gradient, as when it only rounds or compares.",
+        severity=SERIOUS,
+        operators=ANY_OPERATOR,
+        when=_runs_in_subgraph,
+        effect=Raises(r"num_backward_inputs\(\) > bwd_in_dep|bwd_input_eid.size", at=BACKWARD),
+        source="src/imperative/cached_op.cc: CachedOpBackward, CachedOp::BackwardStorageType",
+        workaround="Add `0 * x` to each such result.",
+        script="""
+            x, w = mx.sym.var("x"), mx.sym.var("w")
+            net = mx.sym.contrib.cond(x > 0, lambda: x * w, lambda: mx.sym.round(x))
+            inputs = [array([2]) for _ in net.list_inputs()]
+            inputs[net.list_inputs().index("w")].attach_grad()
+            with mx.autograd.record():
+                y = mx.nd.CachedOp(net)(*inputs)
+            y.backward()
+        """,
+    ),
+    Defect(
+        "subgraph-gradient-storage",
+        "Backward raises if a branch, a loop's body or a subgraph hands a head gradient straight "
+        "to an input, as a lone sum does.",
+        severity=SERIOUS,
+        operators=ANY_OPERATOR,
+        when=_runs_in_subgraph,
+        effect=Raises("storage_type_num_unknown_nodes", at=BACKWARD),
+        source="src/imperative/cached_op.cc: CachedOp::BackwardStorageType",
+        workaround="Multiply each such result by 1.",
+        script=_PARTITION.format("elemwise_add", '(-(-mx.sym.var("a") + mx.sym.var("b")))')
+        + """
+            a, b = array([1]), array([1])
+            a.attach_grad(), b.attach_grad()
+            with mx.autograd.record():
+                y = mx.nd.CachedOp(net)(a, b)
+            y.backward()
+        """,
+    ),
+    Defect(
+        "partition-cannot-be-loaded",
+        "A graph that was partitioned into `_CachedOp` nodes is saved, but does not load. The "
+        "error may have no words, or those of an earlier one.",
+        severity=EDGE,
+        operators=ANY_OPERATOR,
+        when=lambda moment, node: moment.reloaded and _is_wrapped(moment, node),
+        effect=Raises("Error", at=(Reload,)),
+        source="src/imperative/cached_op.cc: CachedOpParamParser",
+        workaround="Save the graph before it is partitioned.",
+        script=_PARTITION.format("relu", 'mx.sym.relu(mx.sym.var("x"))')
+        + """
+            run((getattr(mx.sym, "fromjson", None) or mx.sym.load_json)(net.tojson()), x=(1,))
+        """,
+    ),
+    Defect(
+        "partition-without-inputs",
+        "The partitioner makes a subgraph of an operator that has no input, which cannot run.",
+        severity=EDGE,
+        operators=ANY_OPERATOR,
+        when=lambda moment, node: _is_wrapped(moment, node) and not node.sources,
+        effect=Raises("requires at least 1 input|no inputs in computation graph", at=ANYWHERE),
+        source="src/operator/subgraph/default_subgraph_property_v2.cc: DefaultSubgraphProperty",
+        script=_PARTITION.format("_eye", '(mx.sym.eye(2) + mx.sym.var("x"))')
+        + """
+            run(net, x=(2, 2))
+        """,
+    ),
+    Defect(
+        "partition-needs-gradient",
+        "Partitioning raises for an operator that has no gradient, even for inference.",
+        severity=EDGE,
+        operators=ANY_OPERATOR,
+        builds=(V1,),
+        when=lambda moment, node: (
+            _is_wrapped(moment, node) and node.facts.differentiable is not True
+        ),
+        effect=Raises("is non-differentiable", at=ANYWHERE),
+        source="src/imperative/cached_op.cc: CachedOp::CachedOp",
+        script=_PARTITION.format("batch_take", 'mx.sym.batch_take(*map(mx.sym.var, "xi"))')
+        + """
+        """,
+    ),
+    Defect(
+        "partition-of-dynamic-shape",
+        "A subgraph raises if it holds an operator whose shape depends on the data.",
+        severity=EDGE,
+        operators=ANY_OPERATOR,
+        when=lambda moment, node: _is_wrapped(moment, node) and is_dynamic(node),
+        effect=Raises("_CachedOp", at=ANYWHERE),
+        source="src/imperative/cached_op.cc: _CachedOp's FInferShape",
+        script=_PARTITION.format(
+            "_contrib_boolean_mask", 'mx.sym.contrib.boolean_mask(*map(mx.sym.var, "xm"))'
+        )
+        + """
+            mx.nd.CachedOp(net)(array([1]), array([1]))
+        """,
+    ),
+]
