@@ -51,6 +51,7 @@ _FEATURE_REFUSALS = {
     "_npx_modulated_deformable_convolution": "only implemented in GPU",
     "_contrib_ModulatedDeformableConvolution": "only implemented in GPU",
     "_contrib_quantized_conv": "only supports uint8|only supports int8|only available for GPU",
+    "_copyto": "missing FInferType|cannot decide dtypes",  # It needs `out=`.
     "cast_storage": "Operator not implemented",
     "diag": "Diagonal does not exist",
     "moments": "Empty axes is not supported",

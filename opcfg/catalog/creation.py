@@ -21,6 +21,11 @@ RANGES = rows(
 )
 
 
+def identity(shape: tuple[int, ...]) -> Array:
+    (size,) = set(shape)  # The front end gives only square shapes.
+    return np.eye(size)
+
+
 def creator(
     name: str, reference: Callable[..., Any], args: Any, types: Sequence[str] = TYPES, **facts: Any
 ) -> Op:
@@ -129,7 +134,7 @@ ENTRIES = [
     creator("_eye", lambda N, k, M=None: np.eye(N, M, k), BANDS),
     creator("_npi_eye", lambda N, k, M=None: np.eye(N, M, k), BANDS),
     creator("_npi_tri", lambda N, k, M=None: np.tri(N, M, k), BANDS),
-    creator("_npi_identity", lambda shape: np.eye(*shape), {"shape": each((4, 4), (1, 1), (0, 0))}),
+    creator("_npi_identity", identity, {"shape": each((4, 4), (1, 1), (0, 0))}),
     creator(
         "_npi_indices",
         lambda dimensions: np.indices(dimensions),

@@ -8,13 +8,17 @@ import numpy as np
 from opcfg.catalog import distributions
 from opcfg.catalog.distributions import log_gamma
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import require
 from opcfg.spec import Op, Tensor, each, indices, normal, positive, uniform
 
 REALS, COUNTS = positive(3, 5), indices(3, 5, high=7)
 
 
 def density(name: str, logarithm: Callable[..., Array], sample: Tensor, **parameters: Tensor) -> Op:
+    rank = len(sample.shape or ())
+
     def reference(sample: Array, is_log: bool, **given: Array) -> Array:
+        require(sample.ndim == rank, "each distribution has one axis of samples")
         logs = logarithm(sample, *(np.expand_dims(given[key], 1) for key in parameters))
         return logs if is_log else np.exp(logs)
 

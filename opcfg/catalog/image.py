@@ -9,7 +9,7 @@ import numpy as np
 from opcfg.catalog.sampling import resized
 from opcfg.catalog.templates import along
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.reference import Between
+from opcfg.numerics.reference import Between, require
 from opcfg.spec import DROP, EXACT, POINTWISE, Op, Tensor, each, normal, rows
 from opcfg.spec.args import call_by_name
 
@@ -37,8 +37,7 @@ def as_pixels(function: Callable[..., Array]) -> Callable[..., Any]:
 
 
 def drawn_from(low: float, high: float) -> float:
-    if low != high:
-        raise ValueError("only a range of one value has one right result")
+    require(low == high, "only a range of one value has one right result")
     return low
 
 
@@ -60,6 +59,7 @@ def light(image: Array, alpha: Sequence[float]) -> Array:
 
 def resize(image: Array, size: Sequence[int], keep_ratio: bool = False, interp: int = 1) -> Array:
     """`size` is the width, then the height. With `keep_ratio` it is the shorter side."""
+    require(interp in (0, 1), "only nearest and linear interpolation are described")
     old = np.array(image.shape[-3:-1])
     new = old * size[0] // old.min() if keep_ratio else np.broadcast_to(size, 2)[::-1]
     if interp == 0:
@@ -74,15 +74,14 @@ def crop(data: Array, x: int, y: int, width: int, height: int) -> Array:
 
 def crop_at_share(data: Array, xrange: Any, yrange: Any, width: int, height: int) -> Array:
     across, down = data.shape[-2] - width, data.shape[-3] - height
-    if min(across, down) < 0:
-        raise ValueError("an image that is smaller than the crop is resized")
+    require(min(across, down) >= 0, "an image that is smaller than the crop is resized")
     x, y = drawn_from(*xrange) * across, drawn_from(*yrange) * down
     return crop(data, int(x), int(y), width, height)
 
 
 def crop_whole(image: Array, width: int, height: int, area: Any, ratio: Any) -> Array:
-    if (drawn_from(*area), drawn_from(*ratio)) != (1, image.shape[-2] / image.shape[-3]):
-        raise ValueError("any other crop lies at a random place")
+    whole = 1, image.shape[-2] / image.shape[-3]
+    require((drawn_from(*area), drawn_from(*ratio)) == whole, "the crop lies at a random place")
     return resize(image, (width, height))
 
 

@@ -9,6 +9,7 @@ from opcfg.catalog.arithmetic import often_equal
 from opcfg.catalog.shapes import movement
 from opcfg.catalog.templates import WIDE, K, M, N, along
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import require
 from opcfg.spec import DROP, EXACT, Op, Tensor, constant, dtypes, each, indices, normal, rows
 
 Bounds = Sequence[int | None]
@@ -20,6 +21,7 @@ def slice_by_bounds(data: Array, begin: Bounds, end: Bounds, step: Bounds = ()) 
 
 def classic_where(condition: Array, x: Array, y: Array) -> Array:
     """A vector as the condition chooses whole rows."""
+    require(condition.shape in (x.shape, x.shape[:1]) and x.shape == y.shape, "nothing broadcasts")
     return np.where(along(condition, 0, x.ndim) if condition.ndim == 1 else condition, x, y)
 
 
@@ -49,7 +51,7 @@ def gather(data: Array, indices: Array) -> Array:
 def crop(
     data: Sequence[Array], offset: Any = (0, 0), h_w: Any = (), center_crop: bool = False
 ) -> Array:
-    size = np.array(h_w or data[1].shape[2:])
+    size = np.array(data[1].shape[2:] if data[1:] else h_w)
     start = (data[0].shape[2:] - size) // 2 if center_crop else np.array(offset)
     return data[0][(..., *map(slice, start, start + size))]
 

@@ -14,7 +14,7 @@ from opcfg.catalog.quantized import INT8, LIMIT, ends, quantized, real
 from opcfg.catalog.recurrent import recur
 from opcfg.catalog.templates import WIDE
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.reference import Between
+from opcfg.numerics.reference import Between, require
 from opcfg.spec import (
     DROP,
     EXACT,
@@ -110,6 +110,7 @@ def normalize(
 
 
 def quantize(data: Array, min_range: Array, max_range: Array, out_type: str) -> Any:
+    require(min_range == (-max_range if out_type == "int8" else 0), "the range is not the dtype's")
     if out_type == "int8":
         return near(data * 127 / max_range), min_range, max_range
     return near(data * 255 / max_range, 0, 255), min_range, max_range

@@ -42,7 +42,9 @@ def splitting(name: str, axis: int) -> Op:
             "sections,indices": rows(sections=(3, ()), indices=(0, (0, 1, 4))),
             "axis": axis,
         },
-        reference=split,
+        reference=lambda data, indices, sections: split(
+            data, indices, axis=axis, sections=sections
+        ),
     )
 
 

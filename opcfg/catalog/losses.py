@@ -182,6 +182,7 @@ ENTRIES = [
             "data": uniform(SOME, 5, low=0.1, high=0.9),
             "moving_avg": uniform(5, low=0.2, high=0.8, role="fixed"),
         },
+        reference=lambda data, moving_avg: data.reshape(len(data), *moving_avg.shape),
         dtypes=["float32"],
         differentiable=False,  # its penalty follows a moving average, not any one function
     ),

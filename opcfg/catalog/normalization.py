@@ -7,6 +7,7 @@ import numpy as np
 
 from opcfg.catalog.templates import WIDE, K, N, along, single
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import require
 from opcfg.spec import DROP, Axis, Op, derived, each, normal, positive, rows
 from opcfg.spec.args import call_by_name
 
@@ -103,6 +104,7 @@ def l2_normalize(data: Array, mode: str, eps: float = 1e-10) -> Array:
 def local_response_norm(
     data: Array, nsize: int, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2
 ) -> Array:
+    require(nsize % 2, "the window has no middle")
     squares = np.pad(data**2, [(0, 0), (nsize // 2, nsize // 2), (0, 0), (0, 0)])
     near = sum(squares[:, start : start + data.shape[1]] for start in range(nsize))
     return data * (single(knorm) + single(alpha) / nsize * near) ** -single(beta)

@@ -134,7 +134,7 @@ ENTRIES = [
     Op(
         "argmax_channel",
         args={"data": normal(N, K)},
-        reference=lambda data: classic_place(np.argmax)(data, -1),
+        reference=lambda data: classic_place(np.argmax)(data, 1),
         accuracy=EXACT,
         dtypes=dtypes.FLOATS[:2],
         differentiable=False,

@@ -184,7 +184,9 @@ ENTRIES = [
             "data": normal(M, WIDE),
             "p,mode": rows(predict=(0.5, "training"), always=(0, "always")),
         },
-        reference=lambda data, p, training: undefined_where(training and p > 0, data),
+        reference=lambda data, p, training, mode="training": undefined_where(
+            (training or mode == "always") and p > 0, data
+        ),
         accuracy=EXACT,
         differentiable=False,  # its mask is random in training
     ),

@@ -28,8 +28,11 @@ def refusals() -> tuple[type[Exception], ...]:
 
 
 def inferred_forms(graph: Graph) -> list[tuple[Any, Any]]:
-    """The shape and dtype of each output; None where they depend on the data."""
-    with shape_semantics(graph.needs_numpy_shapes):
+    """The shape and dtype of each output; None where they depend on the data.
+
+    A node of a larger graph gets NumPy's shapes, since any of the others may need those.
+    """
+    with shape_semantics(graph.needs_numpy_shapes or graph.nodes[0].name != SINGLE):
         symbol = symbols.build_symbol(graph)
         _, shapes = symbols.infer_shapes(symbol, {k: v.shape for k, v in graph.data.items()})
         _, dtypes = symbols.infer_dtypes(symbol, {k: v.dtype.name for k, v in graph.data.items()})

@@ -66,6 +66,10 @@ def may_be_blocked(scene: Scene, source: Any) -> bool:
     )
 
 
+def follows_convolution(graph: Graph, node: Node) -> bool:
+    return any(node.name in graph.downstream(maker) for maker in graph.find(*_MAKE_BLOCKS))
+
+
 def head_may_be_blocked(scene: Scene, node: Node) -> bool:
     """The same for the gradient that comes back to a node."""
     return (scene.graph.is_output(node) and scene.moment.program.memory == BLOCKED) or any(

@@ -55,15 +55,17 @@ def fenced_off(graph: Graph, node: Node) -> Graph:
     return rerouted(graph, node, fences, with_outputs=False)
 
 
-def _keeping_first_output(graph: Graph, node: Node) -> Graph:
-    nothing = dict.fromkeys(("lhs_begin", "lhs_end", "rhs_begin", "rhs_end"), 0)
-    used = graph.results_of([node.name])
-    tied = {link: op("reshape_like", link, Link(node.name), **nothing) for link in used}
-    return rerouted(graph, node, tied, with_outputs=True)
+def _keeping_first_output(scene: Scene, graph: Graph, node: Node) -> Graph:
+    def tied(link: Link) -> Term:
+        zero = op("sum", op("zeros_like", op("Cast", Link(node.name), dtype=scene.dtype_of(link))))
+        return op("reshape_like", op("broadcast_add", link, zero), link)
+
+    terms = {link: tied(link) for link in graph.results_of([node.name])}
+    return rerouted(graph, node, terms, with_outputs=True)
 
 
 KEEP_FIRST_OUTPUT = Rewrite(_keeping_first_output)
-"""The other results pass through a `reshape_like` that takes the first and changes nothing."""
+"""Each other result gets a zero added that is made from the first."""
 
 
 def from_the_front(scene: Scene, data: Source, indices: Source) -> Term:

@@ -36,6 +36,12 @@ class Whole:
         return self.compute(inputs, training)
 
 
+def require(condition: object, otherwise: str) -> None:
+    """For a reference that does not describe all the arguments which MXNet lets through."""
+    if not condition:
+        raise ValueError(otherwise)
+
+
 def undefined_where(condition: Any, values: Any) -> Array:
     """`np.ma.masked_where`, for a reference that is to be traced. Its plain run gives the mask."""
     if isinstance(values, Traced):

@@ -4,12 +4,21 @@ import re
 
 from opcfg.defects.conditions import has_dynamic_shapes, is_dynamic, is_frozen
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import ANYWHERE, BACKWARD, Corrupts, Crashes, Garbage, Raises, Shows
+from opcfg.defects.effects import (
+    ANYWHERE,
+    BACKWARD,
+    Corrupts,
+    Crashes,
+    Garbage,
+    Hangs,
+    Raises,
+    Shows,
+)
 from opcfg.defects.record import ANY_OPERATOR, EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import times_one
 from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Moment, Reload
-from opcfg.graph.terms import op, rerouted, same
+from opcfg.graph.terms import op, rerouted, same, with_outputs
 from opcfg.numerics.symptoms import Symptom
 from opcfg.spec.args import Link
 from opcfg.spec.operators import canonical_names
@@ -19,6 +28,7 @@ _ZERO_GRADIENT = re.compile(
     r"|(_npi_)?(round|around|rint|fix|floor|ceil|trunc|sign|BlockGrad|(zeros|ones|full)_like)"
 )
 _STEPS = " ".join(sorted(filter(_ZERO_GRADIENT.fullmatch, {*canonical_names().values()})))
+_PASS_HEAD_ON = "elemwise_add _contrib_round_ste _contrib_sign_ste"
 _PARTITION = """
             names = mx.base.c_str_array(["{0}"])
             mx.base._LIB.MXSetSubgraphPropertyOpNamesV2(b"default", 1, names)
@@ -59,10 +69,6 @@ def _fanned_out_apart(graph: Graph, node: Node) -> Graph:
     return rerouted(graph, node, copies, with_outputs=True)
 
 
-def _follows_dynamic_shape(graph: Graph, node: Node) -> bool:
-    return is_dynamic(node) and bool(graph.users(node))
-
-
 def _is_bound(moment: Moment, graph: Graph) -> bool:
     """MXNet 1 has only the executor for a graph that holds an operator without a gradient."""
     is_forced = moment.interface == "block" and not all(n.facts.differentiable for n in graph.nodes)
@@ -71,8 +77,12 @@ def _is_bound(moment: Moment, graph: Graph) -> bool:
 
 def _has_bare_head(graph: Graph, node: Node) -> bool:
     """A sum passes its gradient on as it is, so that of a last sum is the head gradient itself."""
-    sums = (user for user in graph.users(node) if user.operator == "elemwise_add")
+    sums = (user for user in graph.users(node) if user.operator in _PASS_HEAD_ON.split())
     return graph.is_output(node) or any(_has_bare_head(graph, user) for user in sums)
+
+
+def _needs_onednn(node: Node) -> bool:
+    return node.operator == "_contrib_BatchNormWithReLU" or "quantized_" in node.operator
 
 
 DEFECTS = [
@@ -123,24 +133,6 @@ DEFECTS = [
         """,
     ),
     Defect(
-        "inference-needs-known-shape",
-        "In a graph, many operators raise if their input's shape depends on the data, since they "
-        "check or use a shape that is not known yet.",
-        severity=SERIOUS,
-        operators=ANY_OPERATOR,
-        when=lambda moment, graph, node: (
-            moment.interface != "imperative" and _follows_dynamic_shape(graph, node)
-        ),
-        effect=Raises(r"Error in operator|in range \[0, -1\)|negative value -1", at=ANYWHERE),
-        workaround="Split the block after the operator whose shape depends on the data.",
-        script="""
-            x, mask = mx.sym.var("x"), mx.sym.var("mask")
-            kept = mx.sym.contrib.boolean_mask(x, mask)
-            net = mx.sym.RNN(kept, *map(mx.sym.var, "ws"), mode="rnn_relu", num_layers=1, state_size=1)
-            mx.nd.CachedOp(net)(*map(array, ([[[1]]], [1], [1, 1, 0, 0], [[[0]]])))
-        """,
-    ),
-    Defect(
         "executor-takes-unknown-for-empty",
         "With NumPy's shapes, the executor gives an array whose shape depends on the data the "
         "shape (0,) for good. It then raises, or returns an empty result.",
@@ -185,10 +177,10 @@ DEFECTS = [
     ),
     Defect(
         "static-sum-loses-gradient",
-        "With `static_alloc`, if a block's result is `a + b` and `a` is a parameter or an input, "
-        "the buffer for its gradient is not written. If `a` needs none, backward raises.",
+        "With `static_alloc`, if a block's result is `a + b` or `round_ste(a)`, and `a` is a "
+        "parameter or an input, its gradient buffer is not written. If `a` has none, it raises.",
         severity=SERIOUS,
-        operators="elemwise_add",
+        operators=_PASS_HEAD_ON,
         when=lambda moment, graph, node: moment.block.static_alloc and _has_bare_head(graph, node),
         effect=(Garbage(at=BACKWARD), Raises("storage_type_num_unknown_nodes", at=BACKWARD)),
         source="src/imperative/cached_op.cc: CachedOp::StaticBackward",
@@ -299,6 +291,89 @@ DEFECTS = [
         )
         + """
             mx.nd.CachedOp(net)(array([1]), array([1]))
+        """,
+    ),
+    Defect(
+        "executor-repeated-output",
+        "If a value is two outputs of a graph, an executor's backward uses only one of their head "
+        "gradients.",
+        severity=EDGE,
+        operators=ANY_OPERATOR,
+        builds=(V1,),
+        when=lambda moment, graph, node: (
+            moment.interface == "executor"
+            and any(graph.outputs.count(link) > 1 for link in graph.results_of([node.name]))
+        ),
+        effect=Garbage(at=BACKWARD),
+        cure=Rewrite(lambda graph: with_outputs(graph, map(times_one, graph.outputs))),
+        workaround="Multiply one of them by 1.",
+        script="""
+            y, grad = -mx.sym.var("x"), array([0])
+            net = mx.sym.Group([y, y])
+            executor = (getattr(net, "bind", None) or net._bind)(mx.cpu(), [array([1])], [grad])
+            executor.forward(True)
+            executor.backward([array([2]), array([3])])
+            close(grad, [-5])
+        """,
+    ),
+    Defect(
+        "partition-backward-uses-freed-state",
+        "Backward through a partitioned graph locks a mutex that has been freed. It raises, aborts "
+        "or hangs.",
+        severity=EDGE,
+        operators=ANY_OPERATOR,
+        builds=(V1,),
+        when=_is_wrapped,
+        effect=(
+            Crashes("SIGABRT SIGSEGV", at=BACKWARD),
+            Raises("Invalid argument", at=BACKWARD),
+            Hangs(at=BACKWARD),
+        ),
+        source="src/imperative/cached_op.cc: CachedOp::DynamicBackward",
+        script=_PARTITION.format("sin", 'mx.sym.sin(mx.sym.var("x"))')
+        + """
+            x = array([1])
+            x.attach_grad()
+            with mx.autograd.record():
+                y = mx.nd.CachedOp(net)(x)
+            y.backward()
+        """,
+    ),
+    Defect(
+        "static-backward-of-dynamic-shape",
+        "With `static_alloc`, backward raises if a shape depends on the data.",
+        severity=EDGE,
+        operators=ANY_OPERATOR,
+        when=lambda moment, node: moment.block.static_alloc and is_dynamic(node),
+        effect=Raises("shape_num_unknown_nodes", at=BACKWARD),
+        builds=(V1,),
+        source="src/imperative/cached_op.cc: CachedOp::SetBackwardGraph",
+        workaround="Leave `static_alloc` off.",
+        script="""
+            inputs, x = [*map(mx.sym.var, "xm")], array([[1, 2], [3, 4]])
+            block = mx.gluon.SymbolBlock(mx.sym.contrib.boolean_mask(*inputs), inputs)
+            block.hybridize(static_alloc=True)
+            x.attach_grad()
+            with mx.autograd.record():
+                y = block(x, array([1, 0]))
+            y.backward()
+        """,
+    ),
+    Defect(
+        "static-shape-without-kernel",
+        "With `static_shape`, an operator that has no kernel to run is a segmentation fault. "
+        "Elsewhere it is an error.",
+        severity=EDGE,
+        operators=ANY_OPERATOR,
+        kernel="native",
+        when=lambda moment, node: moment.block.static_shape and _needs_onednn(node),
+        effect=Crashes("SIGSEGV"),
+        source="src/imperative/attach_op_execs_pass.cc: CreateOpExecs",
+        workaround="Leave oneDNN on.",
+        script="""
+            net = mx.sym.contrib.BatchNormWithReLU(mx.sym.var("x"))
+            inputs = [array(ramp(2, 1, 2, 2)), *(array([1]) for _ in range(4))]
+            mx.nd.CachedOp(net, [("static_alloc", True), ("static_shape", True)])(*inputs)
         """,
     ),
 ]

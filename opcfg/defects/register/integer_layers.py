@@ -13,7 +13,7 @@ from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.scripts import quantizes_rightly, runs
 from opcfg.defects.templates import needs_every_output, needs_first_output
 from opcfg.graph.graph import Graph, Node
-from opcfg.graph.program import Moment, WriteInto
+from opcfg.graph.program import Moment
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import Between
 
@@ -78,10 +78,10 @@ DEFECTS = [
     ),
     Defect(
         "int8-product-imperative",
-        "Called outside a graph, it raises.",
+        "It raises outside a graph, and in one that has a shape which depends on the data.",
         severity=EDGE,
         operators="_contrib_quantized_elemwise_mul",
-        effect=Raises(r"out_shapes\.size\(\) == outputs\.size\(\) \(0 vs", at=(WriteInto,)),
+        effect=Raises(r"out_shapes\.size\(\) == outputs\.size\(\) \(0 vs"),
         source="src/operator/quantization/quantized_elemwise_mul.cc: QuantizedElemwiseMulOpShape",
         builds=(V1,),
         workaround="Call it through a symbol.",

@@ -2,19 +2,38 @@
 
 from opcfg.defects.conditions import may_be_blocked
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import ANYWHERE, Buffer, Garbage, Raises, Shows
+from opcfg.defects.effects import ANYWHERE, Buffer, Corrupts, Garbage, Raises, Shows
 from opcfg.defects.record import EDGE, SERIOUS, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, through_copies
+from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import IMAGES, adds, refuses
-from opcfg.graph.graph import Source
+from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import WriteInto
-from opcfg.graph.terms import Term, op
+from opcfg.graph.terms import Operand, Term, op
 from opcfg.numerics.symptoms import Symptom
 
 
 def _concatenated(data: tuple[Source, ...], axis: int = 0) -> Term:
     parts = [op("expand_dims", part, axis=axis) for part in data]
     return op("Concat", *parts, dim=axis, num_args=len(parts))
+
+
+_NEW_AXES = {
+    "_npi_dstack": ((0, 1, 2), (0, 2), (2,)),
+    "_npi_hstack": ((0,),),
+    "_npi_column_stack": ((0, 1), (1,)),
+}
+"""For an input of each rank that is too low, the axes that it gets."""
+
+
+def _concatenated(scene: Scene, node: Node) -> Term:
+    parts, ranks = [], [scene.values(source).ndim for source in node.sources]
+    for part, rank in zip(list[Operand](node.sources), ranks, strict=True):
+        for axis in next(iter(_NEW_AXES[node.operator][rank:]), ()):
+            part = op("expand_dims", part, axis=axis)
+        parts.append(part)
+    joined = {"_npi_dstack": 2, "_npi_column_stack": 1}.get(node.operator, int(ranks[0] > 1))
+    return op("Concat", *parts, dim=joined)
 
 
 DEFECTS = [
@@ -81,20 +100,20 @@ DEFECTS = [
     ),
     Defect(
         "stacking-rewrites-input-shapes",
-        "In a graph, `dstack` and `hstack` hand their inputs' shapes back with more axes, and with "
-        "the joined axis unknown. What makes those inputs then raises.",
+        "In a graph, `dstack`, `hstack` and `column_stack` hand their inputs' shapes back with "
+        "more axes, or with one unknown. What makes those inputs then raises or crashes.",
         severity=SERIOUS,
-        operators="_npi_dstack _npi_hstack",
+        operators="_npi_dstack _npi_hstack _npi_column_stack",
         when=lambda graph, moment: len(graph.nodes) > 1 and moment.interface != "imperative",
-        effect=Raises("Shape inconsistent|negative value -1|Incompatible attr", at=ANYWHERE),
-        source="src/operator/numpy/np_matrix_op.cc: DStackShape",
-        workaround="Reshape the inputs, and use `concatenate`.",
+        effect=Corrupts(at=ANYWHERE),
+        source="src/operator/numpy/np_matrix_op.cc: DStackShape, HStackShape, ColumnStackShape",
+        cure=Rewrite(_concatenated),
+        workaround="Give the inputs all their axes, and use `concatenate`.",
         script="""
             mx.set_np_shape(True)
             x = mx.sym.var("x").as_np_ndarray()
-            net = mx.sym.np.dstack([mx.sym.np.sin(x), x]).as_nd_ndarray()
-            net.bind(mx.cpu(), {"x": array([1, 2])}) if mx.__version__ < "2" else None
-            mx.nd.CachedOp(net)(array([1, 2]))
+            net = mx.sym.np.dstack([mx.sym.np.sin(x), mx.sym.np.cos(x)]).as_nd_ndarray()
+            assert net.infer_shape(x=(2,))[0] == [(2,)]
         """,
     ),
 ]

@@ -125,6 +125,11 @@ def _sliding_error(data: Array, alpha: float = 1e-4, knorm: float = 2) -> Array:
 
 _TIMES_ONE = Rewrite(lambda node, data: same(node, data=times_one(data)))
 
+
+def _learns(training: bool, use_global_stats: bool = False) -> bool:
+    return training and not use_global_stats
+
+
 DEFECTS = [
     Defect(
         "batchnorm-updates-in-backward",
@@ -422,5 +427,22 @@ DEFECTS = [
         "x=(2, 3)",
         operators="LayerNorm GroupNorm",
         source="src/operator/nn/layer_norm.cc: LayerNormCPU, group_norm-inl.h: GroupNormCompute",
+    ),
+    Defect(
+        "older-batchnorm-statistics",
+        "With `output_mean_var`, the statistics are not written in predict mode. In training the "
+        "third output is the variance, and not the inverse deviation as in BatchNorm.",
+        severity=EDGE,
+        operators="_contrib_SyncBatchNorm BatchNorm_v1",
+        when=lambda output_mean_var: output_mean_var,
+        effect=(
+            OnlyAt(lambda port: port > 0, when=lambda scene: not scene.holds(_learns)),
+            Computes(lambda right, eps=1e-3: (*right()[:2], right()[2] ** -2 - eps), when=_learns),
+        ),
+        source="src/operator/contrib/sync_batch_norm-inl.h: SyncBatchNorm::Forward",
+        script="""
+            inputs = [[1], [3]], [1], [0], [7], [1]
+            close(call("_contrib_SyncBatchNorm", *inputs, key="two", output_mean_var=True)[1], 7)
+        """,
     ),
 ]

@@ -206,7 +206,7 @@ DEFECTS = [
         "tensordot-scalar-gradient",
         "With one 0-d operand, backward raises.",
         severity=EDGE,
-        operators="_npi_tensordot",
+        operators="_npi_tensordot _npi_dot",
         source="src/operator/numpy/np_tensordot_op-inl.h: TensordotBackwardImpl",
         when=lambda a, b: (a.ndim == 0) != (b.ndim == 0),
         effect=Raises("Shape of Tensors are not consistent", at=BACKWARD),

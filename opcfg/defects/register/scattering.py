@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from opcfg.defects.conditions import operand
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import ANYWHERE, Buffer, Computes, Corrupts, Crashes, Raises
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
@@ -65,9 +64,20 @@ def _keeps_gradient(name: str, operator: str, source: str) -> Defect:
     )
 
 
-def _flattened_first(node: Node) -> Term:
-    name = next(iter(node.inputs))
-    return same(node, **{name: op("Reshape", node.input(name), shape=(-1,))})
+def _due_shapes(scene: Scene) -> dict[str, tuple[int, ...]]:
+    """The inputs of `insert` whose shapes it rewrites, with the shapes that it gives them."""
+    node, is_flat = scene.node, scene.node.attrs.get("axis") is None
+    shapes = {name: scene.values(node.input(name)).shape for name in node.inputs}
+    rank = 1 if is_flat else len(shapes["arr"])
+    due = {"arr": (-1,)} if rank != len(shapes["arr"]) else {}
+    if len(shapes.get("values", [1] * rank)) < rank:
+        due["values"] = (*[1] * (rank - len(shapes["values"])), *shapes["values"])
+    return due
+
+
+def _reshaped_first(scene: Scene, node: Node) -> Term:
+    due = _due_shapes(scene).items()
+    return same(node, **{name: op("Reshape", node.input(name), shape=to) for name, to in due})
 
 
 DEFECTS = [
@@ -153,22 +163,23 @@ DEFECTS = [
         "src/operator/tensor/index_update-inl.h: IndexUpdateOpBackwardVal",
     ),
     Defect(
-        "insert-flattens-input",
-        "In a graph, `insert` without an axis makes its input flat for every other operator too. "
-        "The one that makes the input then raises, or computes with the wrong shape.",
+        "insert-rewrites-input-shapes",
+        "In a graph, `insert` gives its inputs other shapes: it flattens the array if there is no "
+        "axis, and adds axes to the values. What makes them then raises, or computes wrongly.",
         severity=SERIOUS,
         operators="_npi_insert_scalar _npi_insert_slice _npi_insert_tensor",
-        when=lambda scene, node, axis=None: (
-            axis is None and operand(scene).ndim != 1 and len(scene.graph.nodes) > 1
+        when=lambda scene, graph, moment: (
+            len(graph.nodes) > 1 and moment.interface != "imperative" and _due_shapes(scene)
         ),
         effect=Corrupts(at=ANYWHERE),
         source="src/operator/numpy/np_insert_op_slice.cc: NumpyInsertSliceShape, and the others",
-        cure=Rewrite(_flattened_first),
-        workaround="Flatten the array first.",
+        cure=Rewrite(_reshaped_first),
+        workaround="Flatten the array first, and give the values as many axes as it has.",
         script="""
-            x = mx.sym.var("x").as_np_ndarray()
-            net = mx.sym.np.insert(mx.sym.np.transpose(x), 0, 7.0).as_nd_ndarray()
-            close(mx.nd.CachedOp(net)(array([[1, 2], [3, 4]])), [7, 1, 3, 2, 4])
+            mx.set_np_shape(True)
+            x = mx.sym.np.sin(mx.sym.var("x").as_np_ndarray())
+            net = mx.sym.np.insert(x, 0, 7.0).as_nd_ndarray()
+            assert net.get_internals().infer_shape(x=(2, 2))[1][1] == (2, 2)
         """,
     ),
 ]

@@ -6,7 +6,7 @@ import numpy as np
 
 from opcfg.catalog.softmax import softmax
 from opcfg.catalog.templates import along
-from opcfg.defects.conditions import is_adding, may_be_blocked
+from opcfg.defects.conditions import follows_convolution, is_adding, may_be_blocked
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
@@ -47,7 +47,11 @@ def _has_blocked_rows(
     is_native = use_length or dtype not in (None, "float32")
     if is_native or (temperature is not None and not takes_temperature):
         return False
-    return axis in (-1, data.ndim - 1) and may_be_blocked(scene, node.input("data"))
+    # Its output may also reuse memory that still has that layout.
+    is_blocked = may_be_blocked(scene, node.input("data")) or (
+        data.ndim == 4 and follows_convolution(scene.graph, node)
+    )
+    return axis in (-1, data.ndim - 1) and is_blocked
 
 
 def _over_a_huge_sum(node: Node, data: Array, got: Array, expected: Array) -> Array:

@@ -9,7 +9,15 @@ from opcfg.catalog.reduction import Axes
 from opcfg.catalog.templates import truncated_divide
 from opcfg.defects.conditions import is_adding, is_frozen, operand, term_count
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import FORWARD, Buffer, Computes, ComputesGradient, OnlyAt, Raises
+from opcfg.defects.effects import (
+    FORWARD,
+    Buffer,
+    Computes,
+    ComputesGradient,
+    OnlyAt,
+    Raises,
+    Within,
+)
 from opcfg.defects.formulas import rounded
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, Defect
 from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
@@ -20,6 +28,7 @@ from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import WriteInto
 from opcfg.graph.terms import Term, op, same
 from opcfg.numerics.arrays import Array, epsilon, is_float, narrow, widen
+from opcfg.spec.dtypes import HALVES
 
 
 def _variance_from_means(
@@ -114,6 +123,12 @@ def _horner(scene: Scene, p: Source, x: Source) -> Term:
         coefficient = op("slice_axis", p, axis=0, begin=place, end=place + 1)
         result = op("broadcast_add", op("elemwise_mul", result, x), coefficient)
     return op("reshape_like", result, x)
+
+
+def _lost_in_bins(scene: Scene, node: Node, data: Array, weights: Array, expected: Array) -> Array:
+    """Each of a bin's n additions loses up to an ulp of the sum, and at most the term itself."""
+    counts, sizes = (np.bincount(data, w, len(expected)) for w in (None, np.abs(weights)))
+    return np.minimum(counts * epsilon(scene.dtype_of(node.input("weights"))), 2) * sizes
 
 
 DEFECTS = [
@@ -359,5 +374,21 @@ DEFECTS = [
         severity=SERIOUS,
         operators="_histogram",
         source="src/operator/tensor/histogram-inl.h: HistogramOpForward",
+    ),
+    Defect(
+        "bincount-sums-in-16-bits",
+        "The weights of a bin are added up in their own dtype. In float16 or bfloat16 the sum "
+        "stops growing after some hundred or thousand terms.",
+        severity=PRECISION,
+        operators="_npi_bincount",
+        when=lambda scene, node, weights: scene.dtype_of(node.input("weights")) in HALVES,
+        effect=Within(_lost_in_bins),
+        source="src/operator/numpy/np_bincount_op.cc: BinCountCpuWeights",
+        workaround="Give the weights in float32.",
+        script=gives(
+            "_npi_bincount",
+            'np.zeros(3000, "i"), np.ones(3000, "e"), has_weights=True',
+            "[3000], rtol=0.01",
+        ),
     ),
 ]

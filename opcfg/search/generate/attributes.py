@@ -1,10 +1,13 @@
 """Draws attributes between those that an entry declares.
 
 A value keeps to the signs that the entry's cases show for it, since others may be illegal
-without MXNet or the reference saying so. One that the reference ignores stays as it is declared.
+without MXNet or the reference saying so. One that the reference ignores stays as it is declared,
+and so do those that are bound to it.
 """
 
 from collections.abc import Sequence
+from functools import cache
+from itertools import chain
 from random import Random
 from typing import Any
 
@@ -22,12 +25,13 @@ def redrawn(node: CaseNode, rng: Random) -> CaseNode:
         return node
     name = rng.choice(sorted(declared))
     value = rng.choice(declared[name])
-    if rng.random() < 0.7 and node.facts.depends_on(name):
+    if rng.random() < 0.7:
         own = node.declared.get(name, DROP)
         value = _near(name, value if own is DROP else own, declared[name], _rank(node), rng)
     return node.with_args({name: value})
 
 
+@cache
 def _declared_values(entry: str) -> dict[str, list[Any]]:
     """By attribute, its values in the entry's cases. DROP stands for the default."""
     templates = palette.templates(entry)
@@ -37,11 +41,16 @@ def _declared_values(entry: str) -> dict[str, list[Any]]:
     for name, parameter in parameters(reference).items():
         if isinstance(parameter.default, bool) and name != "training":
             values.setdefault(name, [DROP]).append(parameter.default)
-    return {
+    plain = {
         name: seen
         for name, seen in values.items()
         if not any(isinstance(v, Derived | Body) or (v != () and is_input(v)) for v in seen)
     }
+    ignored = {name for name in plain if not templates[0].facts.depends_on(name)}
+    declared = palette.entry(entry)
+    groups = chain(declared.groups, *declared.variations.values())
+    fixed = ignored.union(*(group.names for group in groups if ignored.intersection(group.names)))
+    return {name: seen for name, seen in plain.items() if name not in fixed}
 
 
 def _rank(node: CaseNode) -> int:

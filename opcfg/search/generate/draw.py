@@ -20,6 +20,7 @@ from opcfg.search.generate.operators import add_operator
 from opcfg.search.generate.steering import Steering
 from opcfg.spec.args import Link
 from opcfg.spec.case import Case
+from opcfg.spec.errors import SpecError
 from opcfg.spec.int8 import Int8
 from opcfg.spec.layouts import BLOCKED, BLOCKED_VIEW, VIEW
 from opcfg.spec.operators import has_onednn_kernel
@@ -44,7 +45,7 @@ def draw(number: int, seed: int, is_steered: bool, attempt: int = 0) -> tuple[Dr
         case = replace(case, dtype="float64" if kind == "odd" and rng.random() < 0.1 else "float32")
         growing, outputs = Growing(case, seed, steering.avoids), list[Source]()
         if kind == "operator":
-            with suppress(Rejected):
+            with suppress(Rejected, SpecError):
                 entry = _in_turn(palette.entries(), seed, turn + tries // _TRIES)
                 case = add_operator(growing, case, entry, rng)
                 outputs = _some_outputs(growing, rng)

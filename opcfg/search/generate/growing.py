@@ -17,6 +17,7 @@ from opcfg.numerics.expected import Expected, expect_node
 from opcfg.search.generate import palette
 from opcfg.spec.args import Link
 from opcfg.spec.case import SINGLE, Case, CaseNode
+from opcfg.spec.errors import SpecError
 from opcfg.spec.tensor import Tensor
 
 
@@ -61,7 +62,7 @@ class Growing:
         before = dict(vars(self))
         try:
             yield
-        except Rejected:
+        except (Rejected, SpecError):
             vars(self).update(before)
 
     def layer(self, entry: str, **args: Any) -> Edge:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import zip_longest
 from random import Random
 
 import numpy as np
@@ -90,7 +91,7 @@ def with_another_axis(node: CaseNode, rng: Random) -> CaseNode | None:
 def broadcast(node: CaseNode, rng: Random) -> CaseNode | None:
     """Each operand loses some of its axes to a size of 1, and perhaps the leading ones outright."""
     slots = palette.open_slots(node)
-    if len(slots) < 2:
+    if len(slots) < 2 or not any(map(_broadcasts, palette.templates(node.entry))):
         return node
     full = max((tensor.shape or () for tensor in slots.values()), key=len)
     full = tuple(size if size > 1 else rng.randint(2, 5) for size in full)
@@ -99,6 +100,12 @@ def broadcast(node: CaseNode, rng: Random) -> CaseNode | None:
         start = rng.randrange(len(shape)) if shape and rng.random() < 0.25 else 0
         node = palette.with_input(node, slot, replace(tensor, shape=shape[start:]))
     return node
+
+
+def _broadcasts(template: CaseNode) -> bool:
+    """Inference lets some other operators through with shapes that they do not take."""
+    shapes = [(tensor.shape or ())[::-1] for tensor in palette.open_slots(template).values()]
+    return any(1 in sizes and max(sizes) > 1 for sizes in zip_longest(*shapes, fillvalue=0))
 
 
 def with_repeated_index(node: CaseNode, rng: Random) -> CaseNode | None:
