@@ -7,6 +7,7 @@ import numpy as np
 
 from opcfg.catalog.templates import finite_only
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import require
 from opcfg.spec import (
     ACCUMULATING,
     DROP,
@@ -130,6 +131,7 @@ def solve(A: Array, B: Array) -> Array:
 def norm(
     data: Array, flag: int, ord: Any = None, axis: Any = None, keepdims: bool = False
 ) -> Array:
+    require(-2 <= flag <= 2, "no norm has this code")
     order: Any = {0: None, 1: "fro", 2: "nuc"}.get(flag, ord)
     return np.asarray(
         np.linalg.norm(data, order, axis[0] if axis and len(axis) == 1 else axis, keepdims)

@@ -10,6 +10,7 @@ from opcfg.catalog.templates import finite_only
 from opcfg.catalog.unary import round_half_away
 from opcfg.catalog.windows import Sizes
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import require
 from opcfg.spec import ACCUMULATING, DROP, EXACT, Op, constant, each, normal, rows, uniform
 
 
@@ -68,9 +69,12 @@ def deformable_pool(
     group_size: int,
     spatial_scale: float,
     sample_per_part: int,
+    output_dim: int,
     trans: Array | None = None,
     trans_std: float = 0,
 ) -> Array:
+    require(data.shape[1] == output_dim * group_size**2, "each group has its own channels")
+
     def pool(image: Array, number: int, box: Array, cell: Array) -> Array:
         start, extent = _scaled(box, spatial_scale)
         moved = 0 if trans is None else trans[number, ::-1, cell[0], cell[1]] * trans_std * extent

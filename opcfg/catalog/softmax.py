@@ -6,7 +6,7 @@ import numpy as np
 
 from opcfg.catalog.templates import WIDE, K, N, along
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.reference import undefined_where
+from opcfg.numerics.reference import require, undefined_where
 from opcfg.spec import DROP, Op, derived, each, indices, normal, rows
 
 
@@ -36,6 +36,7 @@ def masked_log_softmax(data: Array, mask: Array, axis: int = -1, temperature: fl
 
 
 def softmax_of_instances(data: Array) -> Array:
+    require(data.ndim > 1, "a vector may be one instance or many")
     return softmax(data.reshape(len(data), math.prod(data.shape[1:]))).reshape(data.shape)
 
 

@@ -128,9 +128,13 @@ def actions(answers: Answers, way: Way, identity: tuple[object, ...]) -> list[Ac
             continue
         heads = gradient.heads_for(graph, due.outputs(), fills.generator(*identity, "heads"))
         heads = heads[: max(len(heads) - way.idle, 0)]
-        reached = graph.cut(map(graph.output, range(len(heads)))).tensors
-        wanted = [n for n in gradient.variables(graph) if n in reached and n not in way.frozen]
-        if not wanted or (way.mode == "executor" and len(heads) < len(due.outputs())):
+        behind = [graph.cut([graph.output(place)]).tensors.keys() for place in range(len(heads))]
+        reached = set[str]().union(*behind) - {*way.frozen}
+        wanted = [name for name in gradient.variables(graph) if name in reached]
+        # Autograd refuses a head for an output that depends on nothing which it follows.
+        if not wanted or any(names.isdisjoint(wanted) for names in behind):
+            return []
+        if way.mode == "executor" and len(heads) < len(due.outputs()):
             return []
         steps.append(replace(call, wanted=tuple(wanted), request=way.request))
         steps.append(Backward(heads, label=call.label))

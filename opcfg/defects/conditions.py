@@ -61,6 +61,9 @@ def may_be_blocked(scene: Scene, source: Any) -> bool:
     maker = scene.graph.producer(source)
     if maker is None:
         return scene.moment.program.memory == BLOCKED
+    # The strides of an axis of size 1 are ambiguous, and `Concat` may then choose others.
+    if maker.operator == "Concat" and any(1 in scene.values(s).shape[1:] for s in maker.sources):
+        return True
     return maker.operator in _MAKE_BLOCKS or (
         maker.operator in _KEEP_BLOCKS and any(may_be_blocked(scene, s) for s in maker.sources)
     )

@@ -36,6 +36,11 @@ def has_onednn_kernel(name: str) -> bool:
     return canonical(name) in _onednn_operators()
 
 
+def needs_onednn(name: str) -> bool:
+    """Whether it may have no other CPU kernel."""
+    return has_onednn_kernel(name) and ("quantized_" in name or "BatchNormWithReLU" in name)
+
+
 def has_dynamic_shape(name: str) -> bool:
     """Whether MXNet does not infer the shapes of its results, since they depend on the data."""
     return canonical(name) in _DYNAMIC

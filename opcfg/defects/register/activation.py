@@ -9,11 +9,13 @@ from opcfg.catalog.templates import single
 from opcfg.defects.conditions import is_adding
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
+    BACKWARD,
     Buffer,
     Computes,
     ComputesGradient,
     Crashes,
     Formula,
+    Garbage,
     GradientWithin,
     OnlyAt,
     Raises,
@@ -87,6 +89,15 @@ def _by_halves(data: Source, slope: float, act_type: str = "leaky") -> Term:
     negative = op("expm1", _negative_part(data)) if act_type == "elu" else _negative_part(data)
     scaled = op("_mul_scalar", negative, scalar=single(slope))
     return op("elemwise_add", op("relu", data), scaled)
+
+
+def _prelu_by_parts(scene: Scene, data: Source, gamma: Source) -> Term:
+    """A vector of slopes lies along the channels."""
+    rank, slopes = scene.values(data).ndim, op("_copy", gamma)
+    if scene.values(gamma).ndim == 1 and rank > 1:
+        slopes = op("Reshape", gamma, shape=(1, -1, *[1] * (rank - 2)))
+    below = op("broadcast_mul", op("relu", op("negative", data)), slopes)
+    return op("elemwise_sub", op("relu", data), below)
 
 
 DEFECTS = [
@@ -290,6 +301,29 @@ DEFECTS = [
         script="""
             with mx.autograd.train_mode():
                 call("LeakyReLU", [-1, 2], act_type="rrelu")
+        """,
+    ),
+    Defect(
+        "prelu-slope-gradient-in-graph",
+        "In a hybridized network, the gradient of PReLU's slope is wrong: that of the data is "
+        "written over the incoming gradient first.",
+        severity=SERIOUS,
+        operators="LeakyReLU",
+        when=lambda moment, graph, node, act_type: (
+            act_type == "prelu" and graph.users(node) and moment.interface != "imperative"
+        ),
+        effect=Garbage(at=BACKWARD),
+        source="src/operator/leaky_relu.cc: FInplaceOption of _backward_LeakyReLU",
+        cure=Rewrite(_prelu_by_parts),
+        workaround="Use `relu(x) - slope * relu(-x)`.",
+        script="""
+            x, slope = array([[-1, -2]]), array([0.5])
+            x.attach_grad(), slope.attach_grad()
+            net = mx.sym.LeakyReLU(mx.sym.var("x") * 1, mx.sym.var("slope"), act_type="prelu") * 1
+            with mx.autograd.record():
+                y = mx.nd.CachedOp(net)(x, slope)
+            y.backward()
+            close(slope.grad, [-3])
         """,
     ),
 ]

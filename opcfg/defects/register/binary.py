@@ -7,12 +7,14 @@ from opcfg.catalog.templates import single
 from opcfg.defects.conditions import is_one_of
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
+    ANYWHERE,
     BACKWARD,
     Buffer,
     Computes,
     ComputesGradient,
     Crashes,
     Formula,
+    Garbage,
     GradientOnlyAt,
     Raises,
     Within,
@@ -27,10 +29,16 @@ from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Infer, WriteInto
 from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array, float_info, is_float, narrow, widen
+from opcfg.spec.args import Link
 
 _QUOTIENTS = "_npi_true_divide _npi_true_divide_scalar _npi_rtrue_divide_scalar"
 _NUMPY_MODS = (
     "_npi_mod _npi_mod_scalar _npi_rmod_scalar _npi_fmod _npi_fmod_scalar _npi_rfmod_scalar"
+)
+_MIXING = (
+    "_npi_add _npi_subtract _npi_multiply _npi_true_divide _npi_mod _npi_fmod _npi_power "
+    "_npi_floor_divide _npi_logaddexp _npi_arctan2 _npi_hypot _npi_copysign _npi_ldexp _npi_fmax "
+    "_npi_fmin"
 )
 _MODS = f"_mod broadcast_mod _mod_scalar _rmod_scalar {_NUMPY_MODS}"
 
@@ -128,6 +136,15 @@ def _with_equal_shapes(node: Node, scene: Scene) -> Term:
     else:
         widened = [op("broadcast_to", x, shape=full) for x in operands]
     return same(node, **dict(zip(node.inputs, widened, strict=True)))
+
+
+def _dtypes(scene: Scene) -> set[str]:
+    return set(map(scene.dtype_of, scene.node.sources))
+
+
+def _in_result_dtype(scene: Scene, node: Node) -> Term:
+    dtype = scene.dtype_of(Link(node.name))
+    return same(node, **node.bind(lambda source: op("Cast", source, dtype=dtype)))
 
 
 DEFECTS = [
@@ -414,5 +431,18 @@ DEFECTS = [
             slope = gradients("_npi_ldexp", np.array([1.0]), np.array([0.0]))[1]
             close(slope, [np.log(2)], rtol=1e-12)
         """,
+    ),
+    Defect(
+        "mixed-bfloat16-as-integer",
+        "Beside an operand of another dtype, bfloat16 is taken for an integer. It gets no "
+        "gradient, and with an integer the result is an integer too.",
+        severity=EDGE,
+        operators=_MIXING,
+        when=lambda scene: _dtypes(scene) > {"bfloat16"},
+        effect=Garbage(at=ANYWHERE),
+        source="src/common/utils.h: is_float",
+        cure=Rewrite(_in_result_dtype),
+        workaround="Cast both operands to one dtype.",
+        script='close(gradients("_npi_arctan2", [1], bfloat16([1]))[1], [-0.5])',
     ),
 ]

@@ -21,7 +21,7 @@ from opcfg.graph.program import Moment, Reload
 from opcfg.graph.terms import op, rerouted, same, with_outputs
 from opcfg.numerics.symptoms import Symptom
 from opcfg.spec.args import Link
-from opcfg.spec.operators import canonical_names
+from opcfg.spec.operators import canonical_names, needs_onednn
 
 _ZERO_GRADIENT = re.compile(
     r"(_npi_|broadcast_|_)?(greater|lesser|less|not_equal|equal|logical_|r?floor_divide)\w*"
@@ -81,10 +81,6 @@ def _has_bare_head(graph: Graph, node: Node) -> bool:
     return graph.is_output(node) or any(_has_bare_head(graph, user) for user in sums)
 
 
-def _needs_onednn(node: Node) -> bool:
-    return node.operator == "_contrib_BatchNormWithReLU" or "quantized_" in node.operator
-
-
 DEFECTS = [
     Defect(
         "zero-gradient-reads-freed-input",
@@ -134,15 +130,16 @@ DEFECTS = [
     ),
     Defect(
         "executor-takes-unknown-for-empty",
-        "With NumPy's shapes, the executor gives an array whose shape depends on the data the "
-        "shape (0,) for good. It then raises, or returns an empty result.",
+        "The executor raises if a shape depends on the data and is needed early. With NumPy's "
+        "shapes it takes such an array for an empty one, and may return it so.",
         severity=EDGE,
         operators=ANY_OPERATOR,
         builds=(V1,),
-        when=lambda moment, graph, node: (
-            is_dynamic(node) and graph.needs_numpy_shapes and _is_bound(moment, graph)
+        when=lambda moment, graph, node: is_dynamic(node) and _is_bound(moment, graph),
+        effect=(
+            Raises(r"\[0\]|Shape is unknown|in range \[0, -1\)", at=ANYWHERE),
+            Shows(Symptom.SHAPE, when=lambda graph: graph.needs_numpy_shapes),
         ),
-        effect=(Raises(r"\[0\]", at=ANYWHERE), Shows(Symptom.SHAPE)),
         source="src/executor/graph_executor.cc: GraphExecutor::InitDataEntryMemory",
         workaround="Use a Gluon block.",
         script="""
@@ -350,23 +347,26 @@ DEFECTS = [
         source="src/imperative/cached_op.cc: CachedOp::SetBackwardGraph",
         workaround="Leave `static_alloc` off.",
         script="""
-            inputs, x = [*map(mx.sym.var, "xm")], array([[1, 2], [3, 4]])
+            inputs, x = [*map(mx.sym.var, "xm")], mx.nd.ones((2, 2))
             block = mx.gluon.SymbolBlock(mx.sym.contrib.boolean_mask(*inputs), inputs)
             block.hybridize(static_alloc=True)
             x.attach_grad()
             with mx.autograd.record():
-                y = block(x, array([1, 0]))
+                y = block(x, mx.nd.array([1, 0]))
             y.backward()
         """,
     ),
     Defect(
         "static-shape-without-kernel",
-        "With `static_shape`, an operator that has no kernel to run is a segmentation fault. "
-        "Elsewhere it is an error.",
+        "With `static_shape` or in MXNet 1's executor, an operator that has no kernel to run is a "
+        "segmentation fault. Elsewhere it is an error.",
         severity=EDGE,
         operators=ANY_OPERATOR,
         kernel="native",
-        when=lambda moment, node: moment.block.static_shape and _needs_onednn(node),
+        when=lambda moment, graph, node: (
+            needs_onednn(node.operator)
+            and (moment.block.static_shape or (node.release == 1 and _is_bound(moment, graph)))
+        ),
         effect=Crashes("SIGSEGV"),
         source="src/imperative/attach_op_execs_pass.cc: CreateOpExecs",
         workaround="Leave oneDNN on.",

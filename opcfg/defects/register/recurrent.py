@@ -10,6 +10,7 @@ from opcfg.catalog.recurrent import GATES, unpacked
 from opcfg.defects.conditions import is_frozen
 from opcfg.defects.cures import Otherwise, Rewrite, Setting
 from opcfg.defects.effects import (
+    ANYWHERE,
     BACKWARD,
     FORWARD,
     Computes,
@@ -24,7 +25,7 @@ from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, has_gradient
 from opcfg.graph.graph import Node
 from opcfg.graph.program import Call, Hybridize, Moment, WriteInto
-from opcfg.graph.terms import op
+from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array, epsilon
 
 NATIVE_RNN = {"MXNET_USE_ONEDNN_RNN": "0", "MXNET_USE_MKLDNN_RNN": "0"}
@@ -332,6 +333,32 @@ DEFECTS = [
         script="""
             x = [array([n]) for n in range(7)]
             close(call("add_n", *x, num_args=7, out=x[1]), [21])
+        """,
+    ),
+    Defect(
+        "rnn-dropout-in-predict-mode",
+        "Dropout between layers also acts in predict mode if the call is recorded, as every call "
+        "of MXNet 2's executor is.",
+        severity=EDGE,
+        operators="RNN",
+        kernel="native",
+        when=lambda moment, training, release, p, num_layers: (
+            p > 0
+            and num_layers > 1
+            and not training
+            and (moment.call.wanted or (release == 2 and moment.interface == "executor"))
+        ),
+        effect=Garbage(at=ANYWHERE),
+        source="src/operator/rnn-inl.h: RNNOp::Forward",
+        cure=Rewrite(lambda node: same(node, p=0)),
+        workaround="Set the dropout to 0 for such calls.",
+        script="""
+            inputs = [array(ramp(*shape)) for shape in ((1, 9, 1), (32,), (2, 9, 1), (2, 9, 1))]
+            layers = {"mode": "lstm", "num_layers": 2, "state_size": 1, "p": 0.5}
+            inputs[0].attach_grad()
+            with mx.autograd.record(train_mode=False):
+                recorded = call("RNN", *inputs, **layers)
+            close(recorded, call("RNN", *inputs, **layers))
         """,
     ),
 ]

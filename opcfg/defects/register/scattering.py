@@ -70,8 +70,8 @@ def _due_shapes(scene: Scene) -> dict[str, tuple[int, ...]]:
     shapes = {name: scene.values(node.input(name)).shape for name in node.inputs}
     rank = 1 if is_flat else len(shapes["arr"])
     due = {"arr": (-1,)} if rank != len(shapes["arr"]) else {}
-    if len(shapes.get("values", [1] * rank)) < rank:
-        due["values"] = (*[1] * (rank - len(shapes["values"])), *shapes["values"])
+    if len(shapes.get("values", [1] * rank)) != rank:
+        due["values"] = (*[1] * rank, *shapes["values"])[-rank:]
     return due
 
 
@@ -169,7 +169,9 @@ DEFECTS = [
         severity=SERIOUS,
         operators="_npi_insert_scalar _npi_insert_slice _npi_insert_tensor",
         when=lambda scene, graph, moment: (
-            len(graph.nodes) > 1 and moment.interface != "imperative" and _due_shapes(scene)
+            (graph.nodes[1:] or moment.partitioned)
+            and moment.interface != "imperative"
+            and _due_shapes(scene)
         ),
         effect=Corrupts(at=ANYWHERE),
         source="src/operator/numpy/np_insert_op_slice.cc: NumpyInsertSliceShape, and the others",

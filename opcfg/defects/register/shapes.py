@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
+from opcfg.defects.conditions import follows_convolution
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import ANYWHERE, INFERENCE, Buffer, Corrupts, Crashes, Raises, Shows
-from opcfg.defects.record import EDGE, V1, V2, Defect
+from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
+from opcfg.defects.rewrites import BARRIER, fenced
 from opcfg.defects.scripts import adds, refuses, runs
 from opcfg.graph.program import Infer
 from opcfg.graph.terms import op, same
@@ -124,5 +126,28 @@ DEFECTS = [
         effect=Crashes("SIGFPE", at=INFERENCE),
         source="src/operator/numpy/np_matrix_op.cc: NumpyXReshapeInferShape",
         script=runs("_npx_reshape", 'np.ones((2, 3), "f"), newshape=(-6, 0, -1, -4)'),
+    ),
+    Defect(
+        "reshape-keeps-onednn-layout",
+        "In a graph, it reuses the memory of a convolution's result, which keeps oneDNN's layout "
+        "for the old shape. A later operator then raises, or silently reads other elements.",
+        severity=SERIOUS,
+        operators="reshape_like _npx_reshape squeeze _npi_squeeze",
+        kernel="onednn",
+        when=lambda moment, graph, node: (
+            moment.interface != "imperative"
+            and (node.release == 1 or node.operator != "_npx_reshape")
+            and follows_convolution(graph, node)
+            and graph.users(node)
+        ),
+        effect=Corrupts(at=ANYWHERE),
+        source="src/operator/tensor/elemwise_unary_op.h: UnaryOp::IdentityCompute, in place",
+        cure=Rewrite(lambda node: fenced(node, next(iter(node.inputs)))),
+        workaround=f"Use `Reshape`, or put {BARRIER} first.",
+        script="""
+            conv = mx.sym.Convolution(mx.sym.var("x"), kernel=(1, 1), num_filter=16)
+            tall = mx.sym.reshape_like(conv, mx.sym.zeros((1, 16, 4, 1)))
+            run(mx.sym.Pooling(tall, kernel=(1, 1)), x=(1, 16, 2, 2))
+        """,
     ),
 ]

@@ -23,7 +23,7 @@ from opcfg.spec.case import Case
 from opcfg.spec.errors import SpecError
 from opcfg.spec.int8 import Int8
 from opcfg.spec.layouts import BLOCKED, BLOCKED_VIEW, VIEW
-from opcfg.spec.operators import has_onednn_kernel
+from opcfg.spec.operators import has_onednn_kernel, needs_onednn
 
 KINDS = ("operator", "network", "odd")
 _COUNTS = (2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 8, 9, 10, 12, 16, 20)
@@ -54,8 +54,7 @@ def draw(number: int, seed: int, is_steered: bool, attempt: int = 0) -> tuple[Dr
         if growing.graph.nodes:
             answers = growing.answers(outputs)
             native &= any(has_onednn_kernel(node.operator) for node in answers.graph.nodes)
-            # Most int8 operators have no other kernel than oneDNN's.
-            native &= not any("quantized" in node.operator for node in answers.graph.nodes)
+            native &= not any(needs_onednn(node.operator) for node in answers.graph.nodes)
             drawn = Drawn(case.id, kind, answers.graph, growing.entries, native=native)
             drawn = replace(drawn, memory=_memory(drawn, rng))
             return _with_ways(drawn, answers, case, steering, seed, rng)
