@@ -18,10 +18,12 @@ def test_items_need_no_test_file_and_other_files_are_left_alone(pytester):
     assert names[0] == "forward:clip/around"
 
 
-def test_named_files_run_as_well(pytester):
+def test_named_files_and_random_graphs_run_as_well(pytester):
     path = pytester.makepyfile(test_other="def test_other(): pass")
-    ran = pytester.runpytest_subprocess(path, "--opcfg", "dot/plain", "--opcfg-check", "forward")
-    ran.assert_outcomes(passed=2)
+    checks = ["--opcfg", "dot/plain", "--opcfg-check", "forward", "--opcfg-explore", "2"]
+    ran = pytester.runpytest_subprocess(path, *checks, "-v")
+    ran.stdout.fnmatch_lines(["*other PASSED*", "*dot/plain PASSED*", "*graph/0*", "*graph/1*"])
+    assert sum(ran.parseoutcomes().values()) == 4
 
 
 def test_k_and_xdist(pytester):

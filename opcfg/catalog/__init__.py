@@ -15,6 +15,7 @@ from opcfg.catalog import (
     densities,
     detectors,
     fusions,
+    graphs,
     image,
     indexing,
     integer_layers,
@@ -83,6 +84,7 @@ FAMILIES = (
     control,
     fusions,
     attention_fusions,
+    graphs,
 )
 
 

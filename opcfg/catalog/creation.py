@@ -7,6 +7,7 @@ import numpy as np
 
 from opcfg.catalog.templates import WIDE, M
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import require
 from opcfg.spec import DROP, EXACT, UNIT_SCALE, Op, derived, dtypes, each, normal, rows
 
 TYPES = ("float32", "float64", "float16", "int32", "int64", "int8", "uint8")
@@ -24,6 +25,13 @@ RANGES = rows(
 def identity(shape: tuple[int, ...]) -> Array:
     (size,) = set(shape)  # The front end gives only square shapes.
     return np.eye(size)
+
+
+def spaced(
+    start_double: float, stop_double: float, value_type: int, num: int, endpoint: bool
+) -> Array:
+    require(value_type == 2 or (start_double, stop_double) == (2, 14), "the integer ends count")
+    return np.linspace(start_double, stop_double, num, endpoint)
 
 
 def creator(
@@ -111,9 +119,7 @@ ENTRIES = [
     ),
     creator(
         "_npi_linspace",
-        lambda start_double, stop_double, num, endpoint: np.linspace(
-            start_double, stop_double, num, endpoint
-        ),
+        spaced,
         {
             "start_double,stop_double": rows((2, 14), (1.5, -3)),
             "start_int,start_uint": (2, 2),

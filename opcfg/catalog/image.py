@@ -113,7 +113,12 @@ def enhancing(name: str, function: Callable[..., Array], *factors: float, **fact
 def flipping(name: str, axis: int) -> list[Op]:
     facts: dict[str, Any] = {"based_on": image, "accuracy": EXACT}
     return [
-        Op(f"_image_flip_{name}", reference=lambda data: np.flip(data, axis), **facts),
+        Op(
+            f"_image_flip_{name}",
+            variations={"odd": {"data": pixels(3, 5, 3)}},
+            reference=lambda data: np.flip(data, axis),
+            **facts,
+        ),
         Op(
             f"_image_random_flip_{name}",
             # Whichever way the coin falls, the image is one of a pair.

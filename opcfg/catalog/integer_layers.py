@@ -104,6 +104,7 @@ def concatenate(data: tuple[Array, ...], dim: int) -> Any:
 def normalize(
     data: Array, min_data: Array, max_data: Array, max_calib_range: float, **args: Any
 ) -> Any:
+    require(args["min_calib_range"] == -max_calib_range, "the range is not symmetric")
     given = {**args, "data": real(data, min_data, max_data, 127.5), "training": False}
     limit = np.array([max_calib_range])
     return near(call_by_name(batch_norm, given)[0] * 127.5 / limit), -limit, limit

@@ -26,7 +26,7 @@ def _in_training(subject: Subject) -> Iterator[Action]:
 
 def _with_out(subject: Subject) -> Iterator[Action]:
     graph, (node, *others) = subject.graph, subject.graph.nodes
-    if others or node.facts.in_place or node.subgraphs or graph.storages:
+    if others or graph.outputs or node.facts.in_place or node.subgraphs or graph.storages:
         return
     forms = [(right.values.shape, right.dtype) for right in subject.expected()]
     marks = tuple(narrow(np.full(shape, MARK), dtype) for shape, dtype in forms)

@@ -69,7 +69,7 @@ CHECKS = {
     "ways": Check(
         ways.programs,
         lambda case: _has_inference(case) and not case.is_random,
-        lambda case: bool(case.relatives) and case.nodes[0].name != SINGLE,
+        lambda case: bool(case.relatives) and case.nodes[0].name != SINGLE and not case.native,
     ),
     "errors": Check(errors.programs, lambda case: True, kind="illegal"),
     "fusion": Check(fusion.programs, lambda case: case.subgraph is not None),

@@ -16,6 +16,7 @@ from opcfg.spec.operators import has_dynamic_shape
 
 _MAKE_BLOCKS = ("Convolution", "Deconvolution")
 
+_DROP_BLOCKS = ("Reshape", "Flatten", "FullyConnected")
 _KEEP_BLOCKS = (
     *("Activation", "LeakyReLU", "BatchNorm", "_contrib_BatchNormWithReLU", "LRN", "Pooling"),
     *("Concat", "elemwise_add", "add_n", "_npi_add", "_copy"),
@@ -58,15 +59,30 @@ def is_frozen(scene: Scene, name: str) -> bool:
 
 def may_be_blocked(scene: Scene, source: Any) -> bool:
     """Whether a value can be in oneDNN's own layout, which starts at a convolution."""
+    key = may_be_blocked, source, scene.moment.interface, scene.moment.program.memory
+    return scene.answers.kept(key, lambda: _may_be_blocked(scene, source))
+
+
+def _may_be_blocked(scene: Scene, source: Any) -> bool:
     maker = scene.graph.producer(source)
     if maker is None:
         return scene.moment.program.memory == BLOCKED
-    # The strides of an axis of size 1 are ambiguous, and `Concat` may then choose others.
-    if maker.operator == "Concat" and any(1 in scene.values(s).shape[1:] for s in maker.sources):
+    # The strides of an axis of size 1 are ambiguous, and oneDNN's concat may then choose others.
+    has_unit_axis = (1 in scene.values(s).shape[1:] for s in maker.sources)
+    is_joined_so = maker.operator == "Concat" and any(has_unit_axis)
+    if is_joined_so or (maker.operator == "stack" and maker.release == 2):
         return True
-    return maker.operator in _MAKE_BLOCKS or (
-        maker.operator in _KEEP_BLOCKS and any(may_be_blocked(scene, s) for s in maker.sources)
-    )
+    if maker.operator in _MAKE_BLOCKS or maker.operator in _DROP_BLOCKS:
+        return maker.operator in _MAKE_BLOCKS
+    # Any other operator that works in place gets its result copied back into that layout.
+    is_in_graph, shape = scene.moment.interface != "imperative", scene.values(source).shape
+    overwritten = [
+        s
+        for s in maker.sources
+        if is_in_graph and s not in scene.graph.tensors and scene.values(s).shape == shape
+    ]
+    kept = maker.sources if maker.operator in _KEEP_BLOCKS else overwritten
+    return any(may_be_blocked(scene, earlier) for earlier in kept)
 
 
 def follows_convolution(graph: Graph, node: Node) -> bool:

@@ -8,7 +8,8 @@ from opcfg.spec.args import Link
 from opcfg.spec.dtypes import HALVES
 
 BARRIER = "`Reshape(shape=(-2,))`"
-
+PLAIN_COPY = "`x.reshape(-2) * 1`"
+"""In words, what `times_one` makes."""
 
 COPY_FIRST = "Pass each input through `identity` first."
 """In words, what `through_copies` does."""
@@ -35,8 +36,11 @@ def in_float32(node: Node, scene: Scene) -> Term:
 
 
 def times_one(value: Operand) -> Term:
-    """A copy whose value and gradient have the plain layout, and which honours `grad_req`."""
-    return op("_mul_scalar", value, scalar=1)
+    """A copy whose value and gradient have the plain layout, and which honours `grad_req`.
+
+    In place, the product alone would keep the layout of a convolution's result.
+    """
+    return op("_mul_scalar", barrier(value), scalar=1)
 
 
 def barrier(value: Operand) -> Term:

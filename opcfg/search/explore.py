@@ -71,7 +71,7 @@ class Explorer:
         by_id = {graph.id: graph for graph, _ in drawn}
         for _, alike in itertools.groupby(drawn, lambda pair: pair[0].native):
             for result in self._judge.results(worker, [job for _, job in alike]):
-                yield self._concluded(worker, by_id[result.id], result)
+                yield self.concluded(worker, by_id[result.id], result)
 
     def _drawn(self, worker: Worker, numbers: Sequence[int]) -> Iterator[tuple[Drawn, Job]]:
         """Inference may crash on arguments that do not fit. That number then gets another graph."""
@@ -87,7 +87,7 @@ class Explorer:
                 else:
                     raise OpcfgError(f"{id_of(number)} cannot be drawn: {outcome}")
 
-    def _concluded(self, worker: Worker, drawn: Drawn, result: Result) -> Result:
+    def concluded(self, worker: Worker, drawn: Drawn, result: Result) -> Result:
         """The id redraws the arguments, so a long run need not hold them."""
         told: dict[str, Any] = {"graph_kind": drawn.kind, "ways": list(map(str, drawn.ways))}
         if not result.status.is_unexpected:

@@ -438,6 +438,7 @@ DEFECTS = [
         "gradient, and with an integer the result is an integer too.",
         severity=EDGE,
         operators=_MIXING,
+        builds=(V2,),
         when=lambda scene: _dtypes(scene) > {"bfloat16"},
         effect=Garbage(at=ANYWHERE),
         source="src/common/utils.h: is_float",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from opcfg.defects.conditions import is_adding
+from opcfg.defects.conditions import is_adding, is_fed_by_node
 from opcfg.defects.cures import Otherwise, Rewrite
 from opcfg.defects.effects import BACKWARD, Buffer, Garbage, Raises
 from opcfg.defects.record import EDGE, SERIOUS, Defect
@@ -130,11 +130,15 @@ DEFECTS = [
     ),
     Defect(
         "cond-keeps-gradient",
-        "An input of the branch that was not taken keeps the previous step's gradient.",
+        "An input of the branch that was not taken keeps the previous step's gradient. If it is "
+        "computed, what makes it gets a gradient from uninitialised memory.",
         severity=SERIOUS,
         operators="_cond",
-        when=lambda moment: moment.call.request == "write",
-        effect=Buffer(held=_is_left_alone),
+        effect=(
+            Buffer(held=_is_left_alone, when=lambda moment: moment.call.request == "write"),
+            # The gradient of a computed input starts as uninitialised memory.
+            Garbage(at=BACKWARD, when=lambda node: is_fed_by_node(node)),
+        ),
         source="src/operator/control_flow.cc: CondGradComputeExCPU",
         cure=Rewrite(_branches_take_all),
         workaround="Make both branches take every input, or zero the gradients before each step.",

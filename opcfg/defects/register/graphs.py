@@ -64,8 +64,9 @@ def _used_twice(graph: Graph, node: Node) -> list[Link]:
 
 
 def _fanned_out_apart(graph: Graph, node: Node) -> Graph:
-    """`hstack` of one array is a copy, and the partitioner leaves that operator out."""
-    copies = {link: op("_npi_hstack", link) for link in _used_twice(graph, node)}
+    """The copy's own shape counts as dynamic, so the value has one use outside its part."""
+    twice = _used_twice(graph, node)
+    copies = {x: op("_contrib_dynamic_reshape", x, op("shape_array", x)) for x in twice}
     return rerouted(graph, node, copies, with_outputs=True)
 
 
@@ -73,6 +74,15 @@ def _is_bound(moment: Moment, graph: Graph) -> bool:
     """MXNet 1 has only the executor for a graph that holds an operator without a gradient."""
     is_forced = moment.interface == "block" and not all(n.facts.differentiable for n in graph.nodes)
     return moment.interface == "executor" or is_forced or moment.is_fused
+
+
+def _is_not_inlined(moment: Moment, graph: Graph) -> bool:
+    """A recorded call of up to two operators runs as imperative code does."""
+    return moment.interface == "block" and (moment.block.static_alloc or len(graph.nodes) > 2)
+
+
+def _takes_variable(node: Node) -> bool:
+    return any(isinstance(source, str) for source in node.sources)
 
 
 def _has_bare_head(graph: Graph, node: Node) -> bool:
@@ -118,7 +128,7 @@ DEFECTS = [
         effect=Corrupts(at=ANYWHERE),
         source="src/operator/subgraph/static_shape_subgraph_property.cc: PrePartition",
         cure=Rewrite(_fanned_out_apart),
-        workaround="Pass a value that is used twice through `np.hstack([x])` first.",
+        workaround="Pass a value that is used twice through `contrib.dynamic_reshape` first.",
         script="""
             x, mask = mx.sym.var("x"), mx.sym.var("mask")
             y = -x
@@ -173,14 +183,16 @@ DEFECTS = [
         """,
     ),
     Defect(
-        "static-sum-loses-gradient",
-        "With `static_alloc`, if a block's result is `a + b` or `round_ste(a)`, and `a` is a "
-        "parameter or an input, its gradient buffer is not written. If `a` has none, it raises.",
+        "last-sum-loses-gradient",
+        "If a hybridized block's result is `a + b` or `round_ste(a)`, and `a` is a parameter, its "
+        "gradient buffer is not written. With `static_alloc`, backward raises if `a` has none.",
         severity=SERIOUS,
         operators=_PASS_HEAD_ON,
-        when=lambda moment, graph, node: moment.block.static_alloc and _has_bare_head(graph, node),
+        when=lambda moment, graph, node: (
+            _is_not_inlined(moment, graph) and _has_bare_head(graph, node) and _takes_variable(node)
+        ),
         effect=(Garbage(at=BACKWARD), Raises("storage_type_num_unknown_nodes", at=BACKWARD)),
-        source="src/imperative/cached_op.cc: CachedOp::StaticBackward",
+        source="src/imperative/cached_op.cc: CachedOp::StaticBackward, DynamicBackward",
         cure=Rewrite(lambda node: same(node, **node.bind(times_one))),
         workaround="Multiply each operand by 1.",
         script="""
@@ -200,7 +212,7 @@ DEFECTS = [
         severity=SERIOUS,
         operators=ANY_OPERATOR,
         when=_runs_in_subgraph,
-        effect=Raises(r"num_backward_inputs\(\) > bwd_in_dep|bwd_input_eid.size", at=BACKWARD),
+        effect=Raises(r"num_backward_inputs\(\) > bwd_in_dep|bwd_input_eid.size", at=ANYWHERE),
         source="src/imperative/cached_op.cc: CachedOpBackward, CachedOp::BackwardStorageType",
         workaround="Add `0 * x` to each such result.",
         script="""
@@ -220,7 +232,7 @@ DEFECTS = [
         severity=SERIOUS,
         operators=ANY_OPERATOR,
         when=_runs_in_subgraph,
-        effect=Raises("storage_type_num_unknown_nodes", at=BACKWARD),
+        effect=Raises("storage_type_num_unknown_nodes", at=ANYWHERE),
         source="src/imperative/cached_op.cc: CachedOp::BackwardStorageType",
         workaround="Multiply each such result by 1.",
         script=_PARTITION.format("elemwise_add", '(-(-mx.sym.var("a") + mx.sym.var("b")))')
@@ -291,26 +303,26 @@ DEFECTS = [
         """,
     ),
     Defect(
-        "executor-repeated-output",
-        "If a value is two outputs of a graph, an executor's backward uses only one of their head "
-        "gradients.",
+        "repeated-output-loses-gradient",
+        "If one value is given two head gradients, in `autograd.backward` or as two outputs of "
+        "MXNet 1's executor, only the last counts.",
         severity=EDGE,
         operators=ANY_OPERATOR,
-        builds=(V1,),
         when=lambda moment, graph, node: (
-            moment.interface == "executor"
+            moment.interface != "block"
             and any(graph.outputs.count(link) > 1 for link in graph.results_of([node.name]))
         ),
         effect=Garbage(at=BACKWARD),
+        source="src/imperative/imperative.cc: Imperative::Backward",
         cure=Rewrite(lambda graph: with_outputs(graph, map(times_one, graph.outputs))),
         workaround="Multiply one of them by 1.",
         script="""
-            y, grad = -mx.sym.var("x"), array([0])
-            net = mx.sym.Group([y, y])
-            executor = (getattr(net, "bind", None) or net._bind)(mx.cpu(), [array([1])], [grad])
-            executor.forward(True)
-            executor.backward([array([2]), array([3])])
-            close(grad, [-5])
+            x = array([1])
+            x.attach_grad()
+            with mx.autograd.record():
+                y = -x
+            mx.autograd.backward([y, y], [array([2]), array([3])])
+            close(x.grad, [-5])
         """,
     ),
     Defect(
@@ -333,26 +345,6 @@ DEFECTS = [
             x.attach_grad()
             with mx.autograd.record():
                 y = mx.nd.CachedOp(net)(x)
-            y.backward()
-        """,
-    ),
-    Defect(
-        "static-backward-of-dynamic-shape",
-        "With `static_alloc`, backward raises if a shape depends on the data.",
-        severity=EDGE,
-        operators=ANY_OPERATOR,
-        when=lambda moment, node: moment.block.static_alloc and is_dynamic(node),
-        effect=Raises("shape_num_unknown_nodes", at=BACKWARD),
-        builds=(V1,),
-        source="src/imperative/cached_op.cc: CachedOp::SetBackwardGraph",
-        workaround="Leave `static_alloc` off.",
-        script="""
-            inputs, x = [*map(mx.sym.var, "xm")], mx.nd.ones((2, 2))
-            block = mx.gluon.SymbolBlock(mx.sym.contrib.boolean_mask(*inputs), inputs)
-            block.hybridize(static_alloc=True)
-            x.attach_grad()
-            with mx.autograd.record():
-                y = block(x, mx.nd.array([1, 0]))
             y.backward()
         """,
     ),

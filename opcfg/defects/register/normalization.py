@@ -27,7 +27,7 @@ from opcfg.defects.effects import (
 )
 from opcfg.defects.formulas import rounded, running_sum
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
-from opcfg.defects.rewrites import in_float32, times_one
+from opcfg.defects.rewrites import PLAIN_COPY, in_float32, times_one
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import IMAGES, gives, refuses, runs, runs_backward, writes
 from opcfg.defects.templates import kept_beside_empty, needs_first_output
@@ -228,7 +228,7 @@ DEFECTS = [
                 graph, node, same(node, data=times_one(data)), 0, times_one
             )
         ),
-        workaround="Multiply the data and the result by 1, or switch oneDNN off for training.",
+        workaround=f"Pass the data and the result through {PLAIN_COPY}, or switch oneDNN off.",
         script=IMAGES
         + runs_backward("BatchNorm", "blocked(x), *[ramp(5)] * 4, axis=3, head=blocked(x)"),
     ),
@@ -396,7 +396,7 @@ DEFECTS = [
         effect=Garbage(at=BACKWARD),
         cpu="with AVX2 at least",
         cure=Rewrite(lambda node: times_one(same(node))),
-        workaround="Multiply the result by 1, or switch oneDNN off for training.",
+        workaround=f"Pass the result through {PLAIN_COPY}, or switch oneDNN off for training.",
         script=IMAGES + 'right = gradients("LRN", x, nsize=3, alpha=0.5, head=x)[0]\n'
         'close(gradients("LRN", x, nsize=3, alpha=0.5, head=blocked(x))[0], right, atol=1e-3)',
     ),

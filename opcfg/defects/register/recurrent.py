@@ -353,9 +353,8 @@ DEFECTS = [
         cure=Rewrite(lambda node: same(node, p=0)),
         workaround="Set the dropout to 0 for such calls.",
         script="""
-            inputs = [array(ramp(*shape)) for shape in ((1, 9, 1), (32,), (2, 9, 1), (2, 9, 1))]
+            inputs = [array(ramp(*n, dtype="d")) for n in ((1, 9, 1), (32,), *[(2, 9, 1)] * 2)]
             layers = {"mode": "lstm", "num_layers": 2, "state_size": 1, "p": 0.5}
-            inputs[0].attach_grad()
             with mx.autograd.record(train_mode=False):
                 recorded = call("RNN", *inputs, **layers)
             close(recorded, call("RNN", *inputs, **layers))

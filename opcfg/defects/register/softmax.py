@@ -6,7 +6,7 @@ import numpy as np
 
 from opcfg.catalog.softmax import softmax
 from opcfg.catalog.templates import along
-from opcfg.defects.conditions import follows_convolution, is_adding, may_be_blocked
+from opcfg.defects.conditions import is_adding, may_be_blocked
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
@@ -21,7 +21,7 @@ from opcfg.defects.effects import (
 )
 from opcfg.defects.formulas import rounded, running_sum
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
-from opcfg.defects.rewrites import times_one
+from opcfg.defects.rewrites import PLAIN_COPY, times_one
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import IMAGES, gives, runs, runs_backward
 from opcfg.graph.graph import Node
@@ -47,11 +47,7 @@ def _has_blocked_rows(
     is_native = use_length or dtype not in (None, "float32")
     if is_native or (temperature is not None and not takes_temperature):
         return False
-    # Its output may also reuse memory that still has that layout.
-    is_blocked = may_be_blocked(scene, node.input("data")) or (
-        data.ndim == 4 and follows_convolution(scene.graph, node)
-    )
-    return axis in (-1, data.ndim - 1) and is_blocked
+    return axis in (-1, data.ndim - 1) and may_be_blocked(scene, node.input("data"))
 
 
 def _over_a_huge_sum(node: Node, data: Array, got: Array, expected: Array) -> Array:
@@ -95,7 +91,7 @@ def _gradient_over_channels(head: Array, data: Array) -> Array:
 
 _PLAIN_DATA: dict[str, Any] = {
     "cure": Rewrite(lambda node, data: same(node, data=times_one(data))),
-    "workaround": "Multiply the data by 1 first.",
+    "workaround": f"Give it {PLAIN_COPY}.",
 }
 _WITHOUT_ONEDNN: dict[str, Any] = {"cure": Setting(native=True), "workaround": "Switch oneDNN off."}
 

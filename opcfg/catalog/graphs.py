@@ -1,0 +1,117 @@
+"""The minimal graphs of defects that no single operator shows. The `ways` check runs them."""
+
+from typing import Any
+
+from opcfg.spec import Op, Tensor, constant, link, normal
+from opcfg.spec.args import Body, Link
+
+
+def fixed(*shape: int) -> Tensor:
+    """Special values belong to the operators' own entries."""
+    return normal(*shape, role="fixed")
+
+
+def chain(name: str, *outputs: str | Link, **nodes: tuple[str, dict[str, Any]]) -> list[Op]:
+    """Each node is an entry with these arguments alone."""
+    parts = [
+        Op(f"{name}.{node}", based_on=entry, fresh=True, abstract=True)
+        for node, (entry, _) in nodes.items()
+    ]
+    args = {
+        f"{node}.{key}": value for node, (_, own) in nodes.items() for key, value in own.items()
+    }
+    whole = Op(
+        name,
+        nodes=dict(zip(nodes, parts, strict=True)),
+        args=args,
+        outputs=[link(out) if isinstance(out, str) else out for out in outputs] or None,
+        dtypes=["float32"],
+    )
+    return [*parts, whole]
+
+
+def negative(data: Tensor | str) -> tuple[str, dict[str, Any]]:
+    return "negative", {"data": link(data) if isinstance(data, str) else data}
+
+
+def convolution(*shape: int) -> tuple[str, dict[str, Any]]:
+    width = shape[1]
+    weights = {"weight": fixed(width, width, 1, 1), "no_bias": True}
+    return "Convolution", {"data": fixed(*shape), **weights, "kernel": (1, 1), "num_filter": width}
+
+
+def counter(value: int) -> Tensor:
+    return constant([value], role="index", dtype="float32")
+
+
+ENTRIES = [
+    *chain("graph.sum", sum=("elemwise_add", {"lhs": fixed(3), "rhs": fixed(3)})),
+    *chain(
+        "graph.inner-sum",
+        sum=("elemwise_add", {"lhs": fixed(3), "rhs": fixed(3)}),
+        last=negative("sum"),
+    ),
+    *chain("graph.output-twice", "last", "last", last=negative(fixed(3))),
+    *chain(
+        "graph.compared",
+        joined=("Concat", {"data": (fixed(2, 3), fixed(2, 3)), "dim": 1}),
+        turned=negative("joined"),
+        last=("_lesser_scalar", {"data": link("turned"), "scalar": 0.5}),
+    ),
+    *chain(
+        "graph.rounding-branch",
+        cond=(
+            "_cond",
+            {
+                "cond": Body((("_lesser", "count", "limit"),)),
+                "then_branch": Body((("elemwise_mul", "x", "w"),)),
+                "else_branch": Body((("round", "x"),)),
+                "data": (counter(1), counter(4), fixed(3), fixed(3)),
+                "num_outputs": 1,
+                "cond_input_locs": (0, 1),
+                "then_input_locs": (2, 3),
+                "else_input_locs": (2,),
+            },
+        ),
+    ),
+    *chain(
+        "graph.masked-and-reused",
+        "shared",
+        "kept",
+        "last",
+        shared=negative(fixed(3, 2)),
+        kept=(
+            "_contrib_boolean_mask",
+            {"data": link("shared"), "index": constant([1, 0, 1], role="index", dtype="float32")},
+        ),
+        last=negative("shared"),
+    ),
+    *chain(
+        "graph.prelu",
+        first=negative(fixed(4, 3)),
+        prelu=("LeakyReLU", {"data": link("first"), "gamma": fixed(3), "act_type": "prelu"}),
+        last=negative("prelu"),
+    ),
+    *chain(
+        "graph.reshaped-convolution",
+        conv=convolution(1, 16, 2, 2),
+        tall=("reshape_like", {"lhs": link("conv"), "rhs": fixed(1, 16, 4, 1)}),
+        last=("Pooling", {"data": link("tall"), "kernel": (1, 1), "pool_type": "max"}),
+    ),
+    *chain(
+        "graph.squeeze-excite",
+        conv=convolution(1, 16, 2, 2),
+        gated=("broadcast_mul", {"lhs": link("conv"), "rhs": fixed(1, 16, 1, 1)}),
+        last=("Activation", {"data": link("gated"), "act_type": "relu"}),
+    ),
+    *chain(
+        "graph.inserted",
+        first=negative(fixed(2, 3)),
+        last=("_npi_insert_scalar", {"arr": link("first"), "values": fixed(1), "int_ind": 1}),
+    ),
+    *chain(
+        "graph.stacked",
+        first=negative(fixed(3)),
+        last=("_npi_dstack", {"data": (link("first"), fixed(3))}),
+    ),
+]

@@ -1,0 +1,140 @@
+import json
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+
+import pytest
+from support import cli, python
+
+import opcfg
+from opcfg.backend.instantiate import instantiate
+from opcfg.catalog.graphs import chain, convolution, fixed, negative
+from opcfg.checks.ways import Way
+from opcfg.config.document import as_yaml
+from opcfg.numerics.answers import Answers
+from opcfg.report.causes import causes
+from opcfg.report.html import page
+from opcfg.report.terminal import summary_lines
+from opcfg.runner.jobs import Job
+from opcfg.runner.verdicts import Judge
+from opcfg.search.drawn import Drawn
+from opcfg.search.explore import Explorer
+from opcfg.spec import link
+
+pytestmark = pytest.mark.xdist_group("explore")
+
+PRELU_IN_A_NETWORK = chain(
+    "network",
+    "last",
+    "other",
+    conv=convolution(2, 8, 3, 3),
+    tanh=("tanh", {"data": link("conv")}),
+    prelu=("LeakyReLU", {"data": link("tanh"), "gamma": fixed(8), "act_type": "prelu"}),
+    sine=("sin", {"data": link("prelu")}),
+    last=negative("sine"),
+    other=("exp", {"data": link("conv")}),
+)
+
+
+@pytest.fixture(scope="module")
+def results(worker):
+    return {result.id: result for result in Explorer(0, known=True).results(worker, range(45))}
+
+
+@pytest.fixture(scope="module")
+def failure(worker):
+    """With the register off, as `explore` would have drawn and shrunk it."""
+    case = opcfg.builtin().extended(*PRELU_IN_A_NETWORK).case("network/base")
+    graph = worker.value_of(partial(instantiate, case, 0))
+    entries = {node.name: node.facts.operator for node in case.nodes}
+    ways = Way("imperative"), Way("static_shape", training=True, request="add")
+    drawn = Drawn("graph/7", "network", graph, entries, ways)
+    programs = worker.value_of(lambda: [drawn.program(way, Answers(graph), 0) for way in ways])
+    (result,) = Judge(()).results(worker, [drawn.job(0, programs)])
+    return Explorer(0, known=False).concluded(worker, drawn, result)
+
+
+def test_graphs_are_valid_and_of_every_kind(results):
+    kinds = Counter(result.observed["graph_kind"] for result in results.values())
+    assert kinds == {"operator": 15, "network": 15, "odd": 15}
+    assert sum(result.status in ("passed", "known") for result in results.values()) >= 41
+    assert len({operator for result in results.values() for operator in result.ops}) > 80
+    assert max(len(result.ops) for result in results.values()) >= 12
+
+
+def test_graphs_run_in_many_ways(results):
+    ways = " ".join(way for result in results.values() for way in result.observed["ways"])
+    words = ["imperative", "static_shape", "executor", "reloaded", "fused", "grad_req=add", "again"]
+    assert [word for word in words if word not in ways] == []
+
+
+def test_an_id_reruns_its_graph_whatever_else_runs(results, tmp_path):
+    ids = ["graph/10", "graph/11", "graph/12"]
+    ran = cli("explore", *ids, "--json", tmp_path / "r.json", PYTHONHASHSEED="5")
+    again = opcfg.Report.load(tmp_path / "r.json").results
+    assert ran.returncode == any(results[name].status.is_unexpected for name in ids)
+    told = [(r.ops, r.observed["ways"], r.status, r.error_ratio) for r in again]
+    assert told == [
+        (r.ops, r.observed["ways"], r.status, r.error_ratio) for r in map(results.get, ids)
+    ]
+
+
+def test_shards_hold_each_graph_once(worker):
+    explorer = Explorer(1, known=True)
+    shards = [[r for t in explorer.tasks(range(6), (n, 2)) for r in t(worker)] for n in (1, 2)]
+    assert sorted(r.id for shard in shards for r in shard) == [f"graph/{n}" for n in range(6)]
+    assert all(shards)
+
+
+def test_no_graph_starts_after_the_minutes_have_passed(worker):
+    (task,) = Explorer(0, known=True, minutes=0).tasks(range(6))
+    assert list(task(worker)) == []
+
+
+def test_a_failure_shrinks_to_its_cause_and_the_plainest_way(failure):
+    shrunk = failure.observed["shrunk"]
+    assert (failure.status, shrunk["cause"]) == ("failed", "wrong gradient in LeakyReLU")
+    assert len(shrunk["nodes"]) <= 3
+    assert "grad_req=write" in shrunk["way"]
+    assert "static_shape" not in shrunk["way"]
+
+
+def test_its_script_needs_no_opcfg(failure):
+    ran = python(
+        "-c", "import sys; sys.modules['opcfg'] = None\n" + failure.observed["shrunk"]["script"]
+    )
+    assert "AssertionError" in ran.stderr
+
+
+def test_its_config_meets_the_same_defect(failure, worker, tmp_path):
+    (tmp_path / "saved.yaml").write_text(as_yaml(failure.observed["shrunk"]["config"]))
+    case = opcfg.load_config(tmp_path / "saved.yaml").case("graph-7/base")
+    (result,) = Judge(()).results(worker, [Job(case, "ways")])
+    assert "gradient of prelu_gamma" in result.message
+
+
+def test_a_cause_is_told_once_with_its_count_and_its_graph(failure, tmp_path):
+    report = opcfg.Report({"seed": 3}, (replace(failure, id="graph/4"), failure))
+    report.save(tmp_path / "r.json")
+    report = opcfg.Report.load(tmp_path / "r.json")
+    assert [cause.count for cause in causes(report.results)] == [2]
+    text = "\n".join(summary_lines(report, ["--seed", "3"]))
+    assert "FAILED graph/4 and 1 more with this cause" in text
+    assert text.count("rerun: opcfg explore graph/4 --seed 3") == 1
+    html = page("run", {**report._content(), "rerun_options": []})
+    assert html.count('<svg class="graph"') == html.count("<summary>Script") == 1
+    assert ">LeakyReLU</text>" in html
+    assert json.loads((tmp_path / "r.json").read_text())["format"] == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"graphs": ["Convolution"]}, "not the id of a random graph"),
+        ({"graphs": 0}, "from 1 to"),
+        ({"minutes": -1}, "must be positive"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, cause):
+    with pytest.raises(opcfg.OpcfgError, match=cause):
+        opcfg.explore(**arguments)
