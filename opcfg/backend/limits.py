@@ -1,6 +1,7 @@
 """The narrow rules by which an error means "this build lacks that", and not "this is wrong"."""
 
 import re
+from collections.abc import Iterable
 
 from opcfg.backend.probes import cpu_has_bfloat16
 from opcfg.graph.program import Moment
@@ -99,10 +100,13 @@ def lacks_kernel(message: str) -> bool:
     return _NO_KERNEL.search(message) is not None
 
 
-def why_unsupported(moment: Moment, message: str) -> str | None:
-    """The reason, if `message` is MXNet declining something that it never offered."""
+def why_unsupported(moment: Moment, message: str, edges: Iterable[str] = ()) -> str | None:
+    """The reason, if `message` is MXNet declining something that it never offered.
+
+    `edges` holds the dtypes of the values that pass between nodes.
+    """
     graph = moment.graph
-    used = {values.dtype.name for values in graph.data.values()}
+    used = {*edges, *(values.dtype.name for values in graph.data.values())}
     used |= {str(node.attrs.get("dtype")) for node in graph.nodes}
     others = " with ".join(sorted(used - {"float32", "None"}))
     if others and _DTYPE_REFUSALS.search(message):

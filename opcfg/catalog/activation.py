@@ -8,7 +8,7 @@ import scipy
 
 from opcfg.catalog.templates import WIDE, M, along, elementwise_shapes, single
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.reference import undefined_where
+from opcfg.numerics.reference import require, undefined_where
 from opcfg.spec import DROP, EXACT, POINTWISE, UNIT_SCALE, Op, each, normal, rows
 from opcfg.spec.accuracy import Accuracy
 
@@ -93,13 +93,20 @@ leaky = Op(
     reference=leaky_relu,
     accuracy=UNIT_SCALE,
 )
+
+
+def clipped(data: Array, a_min: float, a_max: float) -> Array:
+    require(a_min <= a_max, "no value lies between the ends")
+    return np.clip(data, single(a_min), single(a_max))
+
+
 clip = Op(
     "clip",
     args={
         "a_min,a_max": rows(around=(-0.5, 1.25), from_zero=(0, 1.25)),
         "data": normal(M, WIDE, edges=(1.25,)),
     },
-    reference=lambda data, a_min, a_max: np.clip(data, single(a_min), single(a_max)),
+    reference=clipped,
     accuracy=EXACT,
 )
 

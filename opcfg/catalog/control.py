@@ -9,7 +9,7 @@ from opcfg.catalog import binary, unary
 from opcfg.catalog.templates import WIDE, along
 from opcfg.graph.graph import Graph, Source
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.reference import call, graph_outputs, undefined_where
+from opcfg.numerics.reference import call, graph_outputs, require, undefined_where
 from opcfg.spec import POINTWISE, Axis, Op, constant, each, normal
 from opcfg.spec.args import Body, Link
 from opcfg.spec.case import Facts
@@ -41,6 +41,11 @@ def run(body: Graph, inputs: Sequence[Array]) -> list[Array]:
     return graph_outputs(body, known)
 
 
+def _require_all(data: Sequence[Array], *places: Places) -> None:
+    is_once = all(len(set(own)) == len(own) for own in places)
+    require(is_once and set[int]().union(*places) == {*range(len(data))}, "an input has no place")
+
+
 def scan(
     data: tuple[Array, ...],
     subgraphs: Sequence[Graph],
@@ -70,6 +75,7 @@ def loop(
     func_var_locs: Places,
 ) -> tuple[Array, ...]:
     """The rows of iterations that never ran are undefined. At least one must run."""
+    _require_all(data, cond_input_locs, func_input_locs)
     (condition, body), given = subgraphs, dict(enumerate(data))
     variables, emitted = [func_input_locs[place] for place in func_var_locs], list[list[Array]]()
     while len(emitted) < max_iterations and run(condition, [given[n] for n in cond_input_locs])[0]:
@@ -92,6 +98,7 @@ def branch(
     then_input_locs: Places,
     else_input_locs: Places,
 ) -> list[Array]:
+    _require_all(data, cond_input_locs, then_input_locs, else_input_locs)
     condition, then, otherwise = subgraphs
     (holds,) = run(condition, [data[place] for place in cond_input_locs])
     body, places = (then, then_input_locs) if holds else (otherwise, else_input_locs)

@@ -60,6 +60,7 @@ def light(image: Array, alpha: Sequence[float]) -> Array:
 def resize(image: Array, size: Sequence[int], keep_ratio: bool = False, interp: int = 1) -> Array:
     """`size` is the width, then the height. With `keep_ratio` it is the shorter side."""
     require(interp in (0, 1), "only nearest and linear interpolation are described")
+    require(image.shape[-1] <= 4, "an image has up to four channels")
     old = np.array(image.shape[-3:-1])
     new = old * size[0] // old.min() if keep_ratio else np.broadcast_to(size, 2)[::-1]
     if interp == 0:

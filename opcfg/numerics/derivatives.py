@@ -82,6 +82,8 @@ class Derivatives:
                 link = Link(node.name, port)
                 y = y if isinstance(y, Traced) else exact(run.outputs[port], precision)
                 y = y.changed(origin=None) if link in self._stopped else y
+                if not (y.origin or node.sources):  # A table such as a window has an error too.
+                    y = y.changed(error=self._known[link].allowed)
                 values[link], plain[link] = _as_stated(run, inputs, y), run.outputs[port]
         outputs = graph_outputs(graph, values)
         # An output that is not finite, or is undefined and so has no head, has no derivative.
@@ -122,7 +124,10 @@ class Derivatives:
 
     def _outputs(self, changes: dict[str, Array]) -> list[Array]:
         def held(source: Source, values: Array) -> Array:
-            return self._known[source].values if source in self._stopped else values
+            known = self._known[source]
+            if source in self._stopped:
+                return known.values
+            return 1.0 * values if values.dtype == bool and is_float(known.dtype) else values
 
         outputs = evaluate(self._graph, {**self._data, **changes}, self._training, held)
         return outputs if self._heads is None else outputs[: len(self._heads)]

@@ -34,9 +34,14 @@ class Verdict:
 
 
 class Judge:
-    """Runs jobs against a register of defects. Threads may share one."""
+    """Runs jobs against a register of defects. Threads may share one.
 
-    def __init__(self, defects: Sequence[Defect]) -> None:
+    A kernel that raises may leave work behind, which fails the jobs after it. With `starts_anew`,
+    those get another process.
+    """
+
+    def __init__(self, defects: Sequence[Defect], starts_anew: bool = False) -> None:
+        self._is_last = _has_raised if starts_anew else lambda outcome: False
         self._defects = {defect.name: defect for defect in defects}
         # Whether or not they count as known, such cases must not take others with them.
         self._hazards = {
@@ -58,7 +63,7 @@ class Judge:
         attempts = [Attempt(job, defects, hazards, plants=plants) for job in batch]
         while attempts:
             outcomes: list[Any] = []
-            for outcome in worker.run(attempts, attempts[0].environment):
+            for outcome in worker.run(attempts, attempts[0].environment, self._is_last):
                 if len(outcomes) < len(attempts):  # The process may die after its last result.
                     outcomes.append(outcome)
                     if _is_clear(outcome):
@@ -146,6 +151,10 @@ class Judge:
 
 def _is_clear(outcome: object) -> bool:
     return isinstance(outcome, Hearing) and not (outcome.result.findings or outcome.planted)
+
+
+def _has_raised(outcome: object) -> bool:
+    return isinstance(outcome, Hearing) and any(f.error for f in outcome.result.findings)
 
 
 def _patience(worker: Worker, is_known_to_hang: bool) -> AbstractContextManager[None]:

@@ -37,7 +37,7 @@ class Explorer:
 
     def __init__(self, seed: int, known: bool, minutes: float | None = None) -> None:
         self._seed, self._known = seed, known
-        self._judge = Judge(REGISTER if known else ())
+        self._judge = Judge(REGISTER if known else (), starts_anew=True)
         self._deadline = time.monotonic() + 60 * (math.inf if minutes is None else minutes)
         self._fewest_nodes: dict[str, int] = {}
 

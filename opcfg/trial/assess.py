@@ -1,5 +1,7 @@
 """Compares what one action gave with what it should have given."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from opcfg.backend import limits
@@ -8,7 +10,9 @@ from opcfg.graph.program import MARK, Backward, Call, RunOther, WriteInto
 from opcfg.numerics.arrays import Array, widen
 from opcfg.numerics.compare import Comparison, compare, compare_form
 from opcfg.numerics.expected import Expected, in_canonical_form
+from opcfg.numerics.reference import ReferenceFailed
 from opcfg.numerics.symptoms import Symptom
+from opcfg.spec.args import Link
 from opcfg.trial import fused_graph, gradients, int8_conversions, int8_graph, int8_outputs
 from opcfg.trial.execute import DRAWS
 from opcfg.trial.finding import ACTION, Failure, Part, Value
@@ -69,10 +73,17 @@ def _failure(scope: Scope, failure: Failure, found: Assessment) -> None:
     ):
         found.observed["refuses_add"] = True
         return
-    elif reason := limits.why_unsupported(moment, text):
+    elif reason := limits.why_unsupported(moment, text, _edge_dtypes(scope)):
         raise Unsupported(reason)
     note = "; legal input raises that too" * (moment.program.illegal and not failure.is_fatal)
     found.note(ACTION, Comparison(failure.symptom, failure.message + note))
+
+
+def _edge_dtypes(scope: Scope) -> Iterator[str]:
+    for source in (s for node in scope.answers.graph.nodes for s in node.sources):
+        if isinstance(source, Link):
+            with suppress(ReferenceFailed):
+                yield scope.answers.value(source).dtype
 
 
 def _acceptance(scope: Scope, found: Assessment) -> None:

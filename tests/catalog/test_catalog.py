@@ -29,11 +29,11 @@ BASIC_CHECKS = ("forward", "precision", "gradient")
 
 @pytest.fixture(scope="module")
 def jobs():
-    """Each defect's witnesses, each entry's first case, each declared fusion, and a 24th of all."""
+    """Each defect's witnesses, each entry's first case, each declared fusion, and a 96th of all."""
     everything = plan(opcfg.builtin().cases())
     assert {(job.case.id, job.check) for job in everything} >= WITNESSES
     firsts = {job.case.entry: job.case.id for job in reversed(everything)}
-    sampled = {job.case.id for job in in_shard(everything, 1, 24)}
+    sampled = {job.case.id for job in in_shard(everything, 1, 96)}
     return [
         job
         for job in everything

@@ -318,13 +318,14 @@ DEFECTS = [
     Defect(
         "deconvolution-computed-weights-gradient",
         "If the weights are another operator's result, as under weight or spectral normalisation, "
-        "backward is a segmentation fault or raises: their gradient has no memory yet.",
+        "or are shared, backward crashes or raises: their gradient has no memory yet.",
         severity=SERIOUS,
         source="src/ndarray/ndarray.cc: NDArray::UpdateDNNLMemDesc",
         operators="Deconvolution",
         kernel="onednn",
         when=lambda scene, graph, node: (
-            graph.producer(node.input("weight")) and not is_frozen(scene, "weight")
+            (graph.producer(weight := node.input("weight")) or graph.users(weight)[1:])
+            and not is_frozen(scene, "weight")
         ),
         effect=(
             Crashes("SIGSEGV", at=BACKWARD),

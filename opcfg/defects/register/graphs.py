@@ -91,6 +91,11 @@ def _has_bare_head(graph: Graph, node: Node) -> bool:
     return graph.is_output(node) or any(_has_bare_head(graph, user) for user in sums)
 
 
+def _is_measured(graph: Graph, node: Node) -> bool:
+    users = [user.operator for user in graph.users(node)]
+    return bool(users) and all(name.endswith(("_like", "_array")) for name in users)
+
+
 DEFECTS = [
     Defect(
         "zero-gradient-reads-freed-input",
@@ -366,6 +371,43 @@ DEFECTS = [
             net = mx.sym.contrib.BatchNormWithReLU(mx.sym.var("x"))
             inputs = [array(ramp(2, 1, 2, 2)), *(array([1]) for _ in range(4))]
             mx.nd.CachedOp(net, [("static_alloc", True), ("static_shape", True)])(*inputs)
+        """,
+    ),
+    Defect(
+        "shape-only-use-is-refused",
+        "If a result is used only for its shape, as by `arange_like`, the executor tells its "
+        "operator not to write it. One that insists on writing then raises.",
+        severity=EDGE,
+        operators=ANY_OPERATOR,
+        builds=(V1,),
+        when=lambda moment, graph, node: _is_bound(moment, graph) and _is_measured(graph, node),
+        effect=Raises(r"Check failed: \(?req\[.+kWriteTo"),
+        source="src/executor/graph_executor.cc: GraphExecutor::InitCachedOps",
+        workaround="Make that result an output of the graph too.",
+        script="""
+            image = mx.sym.image.to_tensor(mx.sym.var("x"))
+            bound_and_run(mx.sym.contrib.arange_like(image, axis=1), x=(2, 2, 3))
+        """,
+    ),
+    Defect(
+        "partition-reuses-reordered-weights",
+        "A second call with the same arrays raises if a convolution is inside a subgraph: oneDNN "
+        "has changed the layout of its weights.",
+        severity=EDGE,
+        operators="Convolution",
+        builds=(V1,),
+        kernel="onednn",
+        when=lambda moment, node: _is_wrapped(moment, node) and len(moment.calls) > 1,
+        effect=Raises("Check failed: !is_view"),
+        script=_PARTITION.format(
+            "Convolution",
+            'mx.sym.Convolution(mx.sym.var("x"), kernel=(3, 3), num_filter=64, num_group=2)',
+        )
+        + """
+            inputs = [array(ramp(*n)) for n in ((2, 16, 5, 6), (64, 8, 3, 3), (64,))]
+            block = mx.nd.CachedOp(net)
+            block(*inputs).wait_to_read()
+            block(*inputs)
         """,
     ),
 ]

@@ -26,7 +26,7 @@ _NEW_AXES = {
 """For an input of each rank that is too low, the axes that it gets."""
 
 
-def _concatenated(scene: Scene, node: Node) -> Term:
+def _stacked_by_concat(scene: Scene, node: Node) -> Term:
     parts, ranks = [], [scene.values(source).ndim for source in node.sources]
     for part, rank in zip(list[Operand](node.sources), ranks, strict=True):
         for axis in next(iter(_NEW_AXES[node.operator][rank:]), ()):
@@ -107,7 +107,7 @@ DEFECTS = [
         when=lambda graph, moment: len(graph.nodes) > 1 and moment.interface != "imperative",
         effect=Corrupts(at=ANYWHERE),
         source="src/operator/numpy/np_matrix_op.cc: DStackShape, HStackShape, ColumnStackShape",
-        cure=Rewrite(_concatenated),
+        cure=Rewrite(_stacked_by_concat),
         workaround="Give the inputs all their axes, and use `concatenate`.",
         script="""
             mx.set_np_shape(True)

@@ -30,7 +30,7 @@ from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import PLAIN_COPY, in_float32, times_one
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import IMAGES, gives, refuses, runs, runs_backward, writes
-from opcfg.defects.templates import kept_beside_empty, needs_first_output
+from opcfg.defects.templates import kept_beside_empty, needs_every_output, needs_first_output
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.program import Call
 from opcfg.graph.terms import Term, op, replaced, same
@@ -444,5 +444,13 @@ DEFECTS = [
             inputs = [[1], [3]], [1], [0], [7], [1]
             close(call("_contrib_SyncBatchNorm", *inputs, key="two", output_mean_var=True)[1], 7)
         """,
+    ),
+    needs_every_output(
+        "batchnorm-statistics-alone",
+        'mx.sym.BatchNorm(mx.sym.var("x"), output_mean_var=True)',
+        "x=(2, 3, 2, 2)",
+        operators="BatchNorm",
+        kernel="native",
+        source="src/operator/nn/batch_norm-inl.h: BatchNormForward",
     ),
 ]

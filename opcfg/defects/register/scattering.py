@@ -69,7 +69,7 @@ def _due_shapes(scene: Scene) -> dict[str, tuple[int, ...]]:
     node, is_flat = scene.node, scene.node.attrs.get("axis") is None
     shapes = {name: scene.values(node.input(name)).shape for name in node.inputs}
     rank = 1 if is_flat else len(shapes["arr"])
-    due = {"arr": (-1,)} if rank != len(shapes["arr"]) else {}
+    due: dict[str, tuple[int, ...]] = {"arr": (-1,)} if rank != len(shapes["arr"]) else {}
     if len(shapes.get("values", [1] * rank)) != rank:
         due["values"] = (*[1] * rank, *shapes["values"])[-rank:]
     return due

@@ -44,7 +44,7 @@ class Steering:
 
     def __init__(self, is_on: bool, environment: Environment) -> None:
         self._environment = environment
-        self._defects = _acting_on if is_on else lambda operator: []
+        self._is_on = is_on
 
     def avoids(self, answers: Answers, nodes: Sequence[Node]) -> bool:
         """Whether a defect acts on one of the nodes even in a plain call."""
@@ -60,7 +60,7 @@ class Steering:
         kernels = ("native",) if self._environment.native else ("onednn", "native")
         for node in nodes:
             scene = Scene(moment, node, answers, kernels)
-            for defect in self._defects(node.operator):
+            for defect in _acting_on(node.operator) if self._is_on else ():
                 with suppress(ReferenceFailed):
                     if any(defect.effects_in(scene)):
                         yield defect.name
