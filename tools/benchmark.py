@@ -1,6 +1,6 @@
 """Measures opcfg against MXNet's own ways, side by side in one run and on one thread.
 
-Usage: python tools/benchmark.py [checks] [release] [commands] [scaling] [calibration] [model]
+Usage: python tools/benchmark.py [checks] [release] [commands] [scaling] [explore] [calibration] [model]
 """
 
 import os
@@ -168,6 +168,16 @@ def release():
     yield "worker memory on the catalog's largest cases over 1 GB", peak / 1024
 
 
+def explore():
+    """The first run holds the start-up, so the difference is the cost of the further graphs."""
+    (start, small), (whole, large) = (
+        with_peak("-m", "opcfg", "explore", "--graphs", count, "--workers", 1)
+        for count in (120, 720)
+    )
+    yield "random graphs a second on one core over 20", 600 / (whole - start) / 20
+    yield f"memory for six times the graphs ({large:.0f} MB)", large / small
+
+
 def calibration():
     def mxnet_threshold(histogram):
         arrays = mx.nd.array(histogram.counts), mx.nd.array(histogram.edges)
@@ -276,7 +286,7 @@ def model():
 
 if __name__ == "__main__":
     parts = {
-        part.__name__: part for part in (checks, release, commands, scaling, calibration, model)
+        part.__name__: part for part in (checks, release, commands, scaling, explore, calibration, model)
     }
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(__doc__)
