@@ -146,6 +146,8 @@ def _is_offered(answers: Answers, way: Way) -> bool:
     has_bodies, is_rewritten = any(n.subgraphs for n in nodes), way.fused or way.partitioned
     if way.mode == "imperative" and (has_bodies or is_rewritten):
         return False
+    if is_rewritten and answers.graph.storages:  # The passes take every input for dense.
+        return False
     if way.mode == "executor" and (way.again or (way.request and not way.training)):
         return False
     if way.fused and (way.training or way.request):  # Fusion is for inference only.

@@ -60,9 +60,11 @@ def fenced_off(graph: Graph, node: Node) -> Graph:
 
 
 def _keeping_first_output(scene: Scene, graph: Graph, node: Node) -> Graph:
+    total, add = ("_npi_sum", "_npi_add") if graph.needs_numpy_shapes else ("sum", "broadcast_add")
+
     def tied(link: Link) -> Term:
-        zero = op("sum", op("zeros_like", op("Cast", Link(node.name), dtype=scene.dtype_of(link))))
-        return op("reshape_like", op("broadcast_add", link, zero), link)
+        zeros = op("zeros_like", op("Cast", Link(node.name), dtype=scene.dtype_of(link)))
+        return op(add, link, op(total, zeros))
 
     terms = {link: tied(link) for link in graph.results_of([node.name])}
     return rerouted(graph, node, terms, with_outputs=True)

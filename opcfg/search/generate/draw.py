@@ -131,6 +131,14 @@ def _with_ways(
     return drawn, drawn.job(seed, programs or [drawn.program(Way(), answers, seed)])
 
 
+def _frozen(graph: Graph, rng: Random) -> tuple[str, ...]:
+    """No variable, any, or the first ones, as when a backbone is kept as it is."""
+    names, share = gradient.variables(graph), rng.choice([0, 0, 0.3, 0.6])
+    if rng.random() < 0.3:
+        return names[: round(share * len(names))]
+    return tuple(name for name in names if rng.random() < share)
+
+
 def _ways(drawn: Drawn, case: Case, rng: Random) -> Iterator[Way]:
     graph: Graph = drawn.graph
     operators = sorted({node.facts.operator for node in graph.nodes if not node.subgraphs})
@@ -138,9 +146,7 @@ def _ways(drawn: Drawn, case: Case, rng: Random) -> Iterator[Way]:
     for _ in range(_TRIES):
         way = Way(rng.choice([*MODES, "block", "imperative"]), training=rng.random() < 0.2)
         if rng.random() < 0.5 and case.values in gradient.VALUES:
-            share = rng.choice([0, 0, 0.3, 0.6])
-            frozen = tuple(name for name in gradient.variables(graph) if rng.random() < share)
-            way = replace(way, training=rng.random() < 0.8, frozen=frozen)
+            way = replace(way, training=rng.random() < 0.8, frozen=_frozen(graph, rng))
             way = replace(way, request=rng.choice(["write", "write", "add"]))
             way = replace(way, idle=int(len(graph.outputs) > 1 and rng.random() < 0.25))
         elif may_fuse and rng.random() < {"network": 0.6, "odd": 0.3, "operator": 0.1}[drawn.kind]:

@@ -81,7 +81,8 @@ class Growing:
             raise Rejected
         made = list(map(self.edge, links))
         own = [s for s in node.sources if s in self.graph.tensors and s not in node.updated]
-        shared = [self.edge(s) for s in own if palette.is_plain(self.graph.tensors[str(s)])]
+        plain = [s for s in own if palette.is_plain(self.graph.tensors[str(s)])]
+        shared = [self.edge(s) for s in plain if is_in_range(self.known[s])]
         self.edges = [*self.edges, *shared[:1], *made]
         return made
 

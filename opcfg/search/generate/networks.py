@@ -55,7 +55,7 @@ class Network:
         if isinstance(x, Edge):
             blocks += [self._residual, self._residual, self._branches, self._activation]
             blocks += [self._sliced, self._split, self._normalised, self._swish, self._reshaped]
-            blocks += [self._softmax, self._passed_on]
+            blocks += [self._softmax, self._passed_on, self._joined]
         if isinstance(x, Edge) and rank == 4:
             blocks += [self._pooled, self._pooled, self._gated, self._gated, self._upsampled]
             blocks += [self._shuffled, self._flattened, self._unit]
@@ -133,6 +133,10 @@ class Network:
         classic = self._rng.choice(["elemwise_add", "elemwise_add", "broadcast_add"])
         y = self._binary("_npi_add", classic, y, other)
         return self._activation(y) if self._chance(0.5) else y
+
+    def _joined(self, x: Tensor) -> Edge:
+        """With a position embedding, or a second input."""
+        return self._binary("_npi_add", "elemwise_add", x, normal(_shape(x)))
 
     def _gated(self, x: Tensor) -> Edge:
         """Squeeze-excite."""
