@@ -89,7 +89,10 @@ ENTRIES = [
             ),
         },
         illegal={"no-step": {"step": (1, 0, 1)}, "rank": {"begin,end": ((0,) * 4, (1,) * 4)}},
-        variations={"matrix": {"data,begin,end": (normal(7, WIDE), (1, 2), (5, 18))}},
+        variations={
+            "matrix": {"data,begin,end": (normal(7, WIDE), (1, 2), (5, 18))},
+            "before_the_start": {"data,begin,end": (normal(7, WIDE), (-100, 2), (5, 18))},
+        },
         reference=slice_by_bounds,
         sparse=True,
     ),

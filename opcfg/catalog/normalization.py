@@ -189,7 +189,7 @@ ENTRIES = [
             name,
             based_on=batch_normalization,
             args={"data": rows(image=normal(B, 3, 2, 5), matrix=normal(B, WIDE)), **extra},
-            variations={"axis": DROP, "statistics": DROP},
+            variations={"axis": DROP},
             illegal={"axis": DROP},
             reference=batch_norm,
             dtypes=["float32"],

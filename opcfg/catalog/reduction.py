@@ -197,6 +197,7 @@ ENTRIES = [
             "data": normal(5, WIDE, storage="row_sparse"),
             "axis,keepdims": rows((0, False), (1, False), (1, True)),
         },
+        variations={"exclude": {"exclude": True}},
         reference=classic(lambda data, **axes: np.sum(data**2, **axes)),
         accuracy=ACCUMULATING,
     ),

@@ -245,6 +245,12 @@ ENTRIES = [
             "weights,has_weights": rows(counts=DROP, weighted=(normal(WIDE), True)),
             "minlength": each(0, 11),
         },
+        variations={
+            "one_bin": {
+                "data": indices(4099, high=1, dtype="int32"),
+                "weights,has_weights": (positive(4099, dtype="float16"), True),
+            }
+        },
         illegal={"negative": {"data": constant([1, -1], dtype="int32", role="index")}},
         reference=lambda data, minlength, weights=None: np.bincount(data, weights, minlength),
         returns=lambda data, weights=None: weights or data,

@@ -76,11 +76,13 @@ def needs_first_output(name: str, what: str, net: str, shapes: str, **fields: An
     )
 
 
-def needs_every_output(name: str, net: str, shapes: str, **fields: Any) -> Defect:
+def insists_on_writing(
+    name: str, net: str, shapes: str, ports: tuple[int, ...] = (0,), **fields: Any
+) -> Defect:
     return Defect(
         name,
-        "It raises in a graph that does not use all of its outputs.",
-        when=lambda scene: is_unused(scene) or is_unused(scene, 1),
+        "It raises in a graph that uses only some of its outputs.",
+        when=lambda scene: any(is_unused(scene, port) for port in ports),
         effect=Raises(r"Check failed: \(?req\[.+kWriteTo"),
         workaround="Make each output an output of the graph.",
         script=f"bound_and_run({net}[1], {shapes})",

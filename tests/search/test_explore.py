@@ -62,6 +62,12 @@ def test_graphs_are_valid_and_of_every_kind(results):
     assert max(len(result.ops) for result in results.values()) >= 12
 
 
+def test_steering_leaves_the_usual_layers_in_networks(results):
+    networks = [r for r in results.values() if r.observed["graph_kind"] == "network"]
+    usual = {"Convolution", "BatchNorm", "Activation", "LeakyReLU", "Pooling", "FullyConnected"}
+    assert usual <= {operator for result in networks for operator in result.ops}
+
+
 def test_graphs_run_in_many_ways(results):
     ways = " ".join(way for result in results.values() for way in result.observed["ways"])
     words = ["imperative", "static_shape", "executor", "reloaded", "fused", "grad_req=add", "again"]

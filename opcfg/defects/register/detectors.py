@@ -5,7 +5,7 @@ from opcfg.defects.effects import Computes
 from opcfg.defects.record import EDGE, Defect
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives
-from opcfg.defects.templates import needs_every_output
+from opcfg.defects.templates import insists_on_writing
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.terms import Term, op, same
 
@@ -49,7 +49,7 @@ DEFECTS = [
             close(y[2], [[1, 0, 0]])
         """,
     ),
-    needs_every_output(
+    insists_on_writing(
         "proposal-scores-alone",
         'mx.sym.contrib.Proposal(*map(mx.sym.var, "sbi"), output_score=True)',
         "s=(1, 24, 2, 2)",

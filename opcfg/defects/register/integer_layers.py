@@ -11,7 +11,7 @@ from opcfg.defects.effects import Computes, Crashes, Raises
 from opcfg.defects.passes.int8 import convolution_of
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.scripts import quantizes_rightly, runs
-from opcfg.defects.templates import needs_every_output, needs_first_output
+from opcfg.defects.templates import insists_on_writing, needs_first_output
 from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Moment
 from opcfg.numerics.arrays import Array
@@ -208,7 +208,7 @@ DEFECTS = [
         builds=(V2,),
         source="src/operator/quantization/dnnl/dnnl_quantized_transpose.cc",
     ),
-    needs_every_output(
+    insists_on_writing(
         "quantized-embedding-range-alone",
         "mx.sym.contrib.quantized_embedding(mx.sym.zeros(1), *mx.sym.contrib.quantize_v2("
         'mx.sym.var("x")), input_dim=2, output_dim=3)',

@@ -30,7 +30,7 @@ from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import PLAIN_COPY, in_float32, times_one
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import IMAGES, gives, refuses, runs, runs_backward, writes
-from opcfg.defects.templates import kept_beside_empty, needs_every_output, needs_first_output
+from opcfg.defects.templates import insists_on_writing, kept_beside_empty, needs_first_output
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.program import Call
 from opcfg.graph.terms import Term, op, replaced, same
@@ -445,12 +445,12 @@ DEFECTS = [
             close(call("_contrib_SyncBatchNorm", *inputs, key="two", output_mean_var=True)[1], 7)
         """,
     ),
-    needs_every_output(
+    insists_on_writing(
         "batchnorm-statistics-alone",
         'mx.sym.BatchNorm(mx.sym.var("x"), output_mean_var=True)',
         "x=(2, 3, 2, 2)",
-        operators="BatchNorm",
+        operators="BatchNorm BatchNorm_v1 _contrib_SyncBatchNorm",
         kernel="native",
-        source="src/operator/nn/batch_norm-inl.h: BatchNormForward",
+        source="src/operator/nn/batch_norm-inl.h: BatchNormForward, and its older forms",
     ),
 ]

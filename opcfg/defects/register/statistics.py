@@ -23,7 +23,7 @@ from opcfg.defects.record import EDGE, PRECISION, SERIOUS, Defect
 from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, has_gradient, runs, writes
-from opcfg.defects.templates import OVERWRITES, needs_every_output, needs_first_output
+from opcfg.defects.templates import OVERWRITES, insists_on_writing, needs_first_output
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import WriteInto
 from opcfg.graph.terms import Term, op, same
@@ -367,11 +367,12 @@ DEFECTS = [
         operators="_npi_average",
         source="src/operator/numpy/np_broadcast_reduce_op.h: NumpyWeightedAverageForward",
     ),
-    needs_every_output(
+    insists_on_writing(
         "histogram-needs-both-outputs",
         'mx.sym.histogram(mx.sym.var("x"), bins=2, range=(0, 1))',
         "x=(3,)",
         severity=SERIOUS,
+        ports=(0, 1),
         operators="_histogram",
         source="src/operator/tensor/histogram-inl.h: HistogramOpForward",
     ),
