@@ -47,7 +47,7 @@ def _block_class() -> Any:
                 # MXNet 1's blocks refuse operators without a gradient, such as quantized ones.
                 variables, symbol = self._cached_graph
                 arrays = {v.name: array for v, array in zip(variables, inputs, strict=True)}
-                outputs = forward(bind(symbol, arrays))
+                outputs = forward(bind(symbol, arrays), load_mxnet().autograd.is_training())
                 return outputs if len(outputs) > 1 else outputs[0]
 
     return OpBlock

@@ -142,6 +142,9 @@ def expect_node(
             values = run.outputs[port]
             if run.accuracy == EXACT or not is_float(dtype):
                 values = widen(narrow(values, dtype))
+            if run.accuracy == EXACT and is_float(dtype) and dtype not in run.own.values():
+                # An operand that is a little off may round to the next value.
+                free = free + np.where(y.error > 0, epsilon(dtype) * np.abs(values), 0)
             carried = Traced(values, y.error + free, y.precision, y.terms, y.is_whole, y.has_ties)
             allowed = free if y.is_whole else y.error + free
             results.append(Expected(values, dtype, allowed, carried, is_probed))

@@ -65,7 +65,8 @@ def Block(net, **flags):
         except mx.MXNetError as error:  # MXNet 1 runs some operators only in an executor.
             if "non-differentiable" not in str(error):
                 raise
-            y = net.bind(mx.cpu(), x, grad_req="null", aux_states=x).forward()
+            y = net.bind(mx.cpu(), x, grad_req="null", aux_states=x)
+            y = y.forward(mx.autograd.is_training())
         return (y if isinstance(y, list) else [y])[:count]
     return run
 ''',

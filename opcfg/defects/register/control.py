@@ -24,6 +24,11 @@ def _sums_of_variables(graph: Graph) -> list[Node]:
     ]
 
 
+def _adds_variable_to_result(moment: Moment, node: Node) -> bool:
+    is_one_of_each = [isinstance(source, str) for source in node.sources] in ([0, 1], [1, 0])
+    return node.operator == "elemwise_add" and is_one_of_each and moment.interface != "imperative"
+
+
 def _apart(graph: Graph, node: Node) -> Graph:
     return replaced(graph, node, same(node, **node.bind(lambda source: op("_copy", source))))
 
@@ -93,13 +98,14 @@ def _body_takes_all(scene: Scene, graph: Graph, node: Node) -> Graph:
 DEFECTS = [
     Defect(
         "shared-gradient-spoils-add",
-        "Under `grad_req='add'`, in a hybridized `a + b` of two inputs, `b` gets what the buffer "
-        "of `a` held as well. In `foreach` that leaks into the gradients of earlier steps.",
-        severity=EDGE,
+        "Under `grad_req='add'`, in a hybridized `a + b` where `a` is an input or a parameter, `b` "
+        "gets what the buffer of `a` held as well. That leaks into all the gradients before it.",
+        severity=SERIOUS,
         operators="_foreach elemwise_add",
         when=is_adding,
         effect=(
             Garbage(at=BACKWARD, when=lambda node: any(map(_sums_of_variables, node.subgraphs))),
+            Garbage(at=BACKWARD, when=_adds_variable_to_result),
             # The second gradient is copied from the first one's buffer, and both held the same.
             Buffer(
                 held=2,

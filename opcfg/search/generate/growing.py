@@ -80,7 +80,7 @@ class Growing:
         if not links or self._avoid(self.answers(), [node, *makers]):
             raise Rejected
         made = list(map(self.edge, links))
-        own = [s for s in node.sources if s in self.graph.tensors and s not in node.updated]
+        own = [s for s in node.sources if s in self.graph.tensors and not node.updated]
         plain = [s for s in own if palette.is_plain(self.graph.tensors[str(s)])]
         shared = [self.edge(s) for s in plain if is_in_range(self.known[s])]
         self.edges = [*self.edges, *shared[:1], *made]

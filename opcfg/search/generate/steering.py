@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache
 
 from opcfg.backend.loader import is_mxnet1
-from opcfg.defects.effects import Raises
+from opcfg.defects.effects import Computes, Raises
 from opcfg.defects.record import V1, V2, Defect
 from opcfg.defects.register import REGISTER
 from opcfg.defects.scene import Scene
@@ -62,5 +62,6 @@ class Steering:
             scene = Scene(moment, node, answers, kernels)
             for defect in _acting_on(node.operator) if self._is_on else ():
                 with suppress(ReferenceFailed):
-                    if any(defect.effects_in(scene)):
+                    # Under a wrong formula all else is still judged, so it hides nothing.
+                    if not all(isinstance(e, Computes) for e in defect.effects_in(scene)):
                         yield defect.name
