@@ -36,8 +36,9 @@ def run(body: Graph, inputs: Sequence[Array]) -> list[Array]:
     """Its inputs are its variables in the order in which its outputs reach them, as in MXNet."""
     known: dict[Source, Array] = dict(zip(body.tensors, inputs, strict=True))
     for node in body.nodes:
-        (y,) = call(node, IN_BODIES[node.facts.operator].reference, known, training=False)
-        known[Link(node.name)] = 1.0 * y if y.dtype == bool else y
+        reference = node.facts.reference or IN_BODIES[node.facts.operator].reference
+        for port, y in enumerate(call(node, reference, known, training=False)):
+            known[Link(node.name, port)] = 1.0 * y if y.dtype == bool else y
     return graph_outputs(body, known)
 
 
