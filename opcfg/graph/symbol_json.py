@@ -57,7 +57,8 @@ def _is_variable(stored: Mapping[str, Any]) -> bool:
 
 def to_json(graph: Graph) -> str:
     """For a graph as `from_json` gives it: with stated outputs, and inputs in MXNet's order."""
-    return json.dumps(_content(graph))
+    # MXNet's parser takes UTF-8, and knows no \u escapes.
+    return json.dumps(_content(graph), ensure_ascii=False)
 
 
 def _content(graph: Graph) -> dict[str, Any]:
