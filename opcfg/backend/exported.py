@@ -28,7 +28,9 @@ def read_params(path: Path) -> dict[str, Array]:
         arrays = (
             dict(np.load(path, allow_pickle=False)) if zipfile.is_zipfile(path) else _load(path)
         )
-    except (ValueError, OSError, EOFError, zipfile.BadZipFile):
+    except OpcfgError:
+        raise
+    except Exception:  # zipfile, its decompressors and NumPy raise a dozen kinds between them.
         raise OpcfgError(damaged) from None
     if arrays is None:
         raise OpcfgError(damaged)

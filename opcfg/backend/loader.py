@@ -77,11 +77,19 @@ def call(function: str, *args: Any) -> None:
     base.check_call(getattr(base._LIB, function)(*args))
 
 
+_on_request = {"legacy": False}
+
+
+def use_legacy_shapes(is_legacy: bool) -> None:
+    """In this process, MXNet 2 then has NumPy shapes only where asked for, as MXNet 1 does."""
+    _on_request["legacy"] = is_legacy
+
+
 @contextmanager
 def shape_semantics(numpy: bool) -> Iterator[None]:
     """Classic arrays, with NumPy's meaning for empty and 0-d shapes if `numpy` or on MXNet 2."""
     before, ignored = ctypes.c_int(), ctypes.c_int()
-    wanted = int(numpy or not is_mxnet1())
+    wanted = int(numpy or not (is_mxnet1() or _on_request["legacy"]))
     # Not mx.np_shape(), which turns a thread's setting into a global one when it restores it.
     call("MXIsNumpyShape", ctypes.byref(before))
     if before.value == wanted and not load_mxnet().util.is_np_array():
