@@ -24,7 +24,7 @@ def _file(text: str) -> Any:
 
 
 Symbol = Annotated[Path, typer.Argument(metavar="SYMBOL.json", help="The exported graph.")]
-Params = Annotated[Path | None, _file("Its parameters. Default: the -0000.params beside it.")]
+Params = Annotated[Path | None, _file("Its parameters. Default: the latest epoch beside it.")]
 Data = Annotated[Path | None, _file("Samples, as .npy, or as .npz by input name.")]
 Labels = Annotated[Path | None, _file("Their classes. Without them, top-1 agreement is scored.")]
 Calib = Annotated[Path | None, _file("Samples to calibrate on. Default: the data.")]
@@ -35,6 +35,14 @@ Shapes = Annotated[
     ),
 ]
 BatchSize = Annotated[int, typer.Option(min=1, metavar="N", help="Samples in a batch.")]
+BatchAxes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--batch-axis",
+        metavar="[NAME=]N",
+        help="The axis that counts samples, if not the first. Repeatable.",
+    ),
+]
 Exclude = Annotated[
     list[str] | None, typer.Option(metavar="LAYER", help="Keep in float32. Repeatable.")
 ]
@@ -42,11 +50,17 @@ Exclude = Annotated[
 
 @contextmanager
 def _opened(
-    symbol: Path, params: Path | None, inputs: list[Any], outputs: list[Any]
+    symbol: Path,
+    params: Path | None,
+    inputs: list[Any],
+    outputs: list[Any],
+    batch_axis: list[str] | None = None,
 ) -> Iterator["ExportedModel"]:
     from opcfg.model.exported import ExportedModel
 
-    model = ExportedModel(symbol, params)
+    model = ExportedModel(symbol, params, batch_axis=_axes(batch_axis))
+    if not params and model._params and not model._params.name.endswith("-0000.params"):
+        print(f"opcfg: using {model._params}, the latest beside the symbol", file=sys.stderr)
     files.require_outputs(outputs, model._files(*inputs))
     with options.progress() as model._progress:
         yield model
@@ -60,6 +74,23 @@ def _shapes(texts: list[str] | None) -> dict[str, list[int]]:
             raise OpcfgError(f"--shape is like data=1,3,224,224, not {text!r}")
         shapes[name] = list(map(int, re.findall(r"\d+", sizes)))
     return shapes
+
+
+def _axes(texts: list[str] | None) -> dict[str, int]:
+    axes = {}
+    for text in texts or ():
+        name, _, axis = text.rpartition("=")
+        if not re.fullmatch(r"\d{1,2}", axis):
+            raise OpcfgError(f"--batch-axis is like 1 or state=1, not {text!r}")
+        axes[name] = int(axis)
+    return axes
+
+
+def _flags(**given: Any) -> list[str]:
+    """The words of a command for the options that have values, or lists of them."""
+    listed = {name: v if isinstance(v, list) else [v] for name, v in given.items() if v}
+    pairs = ((f"--{name.replace('_', '-')}", v) for name, vs in listed.items() for v in vs)
+    return [str(word) for pair in pairs for word in pair]
 
 
 def _required(data: Path | None, calib: Path | None) -> Path:
@@ -85,11 +116,12 @@ def extract(
     data: Data = None,
     shape: Shapes = None,
     batch_size: BatchSize = 2,
+    batch_axis: BatchAxes = None,
     out: Annotated[Path | None, _file("Write the config here. Default: print it.")] = None,
     json: Annotated[Path | None, _file("Write the config as JSON.")] = None,
 ) -> None:
     """Write a config with each distinct layer and fused chain: a regression suite for the model."""
-    with _opened(symbol, params, [data], [out, json]) as model:
+    with _opened(symbol, params, [data], [out, json], batch_axis) as model:
         config, left_out = model._config(data, _shapes(shape), batch_size)
     from opcfg.config.document import as_yaml
     from opcfg.model.extract import write_config
@@ -115,19 +147,46 @@ def check(
     data: Data = None,
     shape: Shapes = None,
     batch_size: BatchSize = 2,
+    batch_axis: BatchAxes = None,
     workers: options.Workers = None,
+    save: Annotated[Path | None, _file("Store the outputs and each layer's result.")] = None,
+    against: Annotated[
+        Path | None, _file("Compare with what --save stored, or with a .npz of outputs.")
+    ] = None,
+    script: Annotated[Path | None, _file("Write the script of a failure's minimal graph.")] = None,
     json: options.Json = None,
     html: options.Html = None,
 ) -> None:
     """Check each layer against its reference, then the whole model, unfused and fused."""
-    from opcfg.report.model import check_lines
+    from opcfg.report.model_check import check_lines
+    from opcfg.report.report import Report
 
-    with _opened(symbol, params, [data], [json, html]) as model:
-        report = model.check(data, shapes=_shapes(shape), batch_size=batch_size, workers=workers)
-    print(*check_lines(report), sep="\n")
-    options.write_reports(
-        {**report._content(), "command": ["opcfg", *sys.argv[1:]]}, "check", json, html
-    )
+    outputs = [json, html, script, save]
+    try:
+        with _opened(symbol, params, [data, against], outputs, batch_axis) as model:
+            report = model.check(
+                data,
+                shapes=_shapes(shape),
+                batch_size=batch_size,
+                workers=workers,
+                save=save,
+                against=against,
+            )
+    except KeyboardInterrupt:
+        report = Report({"mxnet": "not loaded", "isa": "unknown CPU", "seed": 0}, (), True)
+    inputs = _flags(params=params, data=data, shape=shape, batch_axis=batch_axis)
+    inputs += _flags(batch_size=batch_size != 2 and batch_size)
+    needed = [] if data or shape else ["--data", "FILE"]
+    repair = ["opcfg", "model", "repair", str(symbol), *inputs, *needed, "--out", "fixed"]
+    print(*check_lines(report, repair), sep="\n")
+    shrunk = (result.observed.get("shrunk", {}) for result in report.results)
+    if script and (text := next((each["script"] for each in shrunk if "script" in each), None)):
+        files.write_text(script, text)
+        print(f"Wrote {script}")
+    elif script:
+        print(f"opcfg: no failure has a script, so {script} was not written", file=sys.stderr)
+    commands = {"command": ["opcfg", *sys.argv[1:]], "repair": repair}
+    options.write_reports({**report._content(), **commands}, "check", json, html)
     # A model's result is wrong whether or not the defect behind it is known.
     is_wrong = any(result.findings for result in report.results)
     raise typer.Exit(options.INTERRUPTED if report.interrupted else int(is_wrong))
@@ -140,13 +199,14 @@ def observe(
     data: Data = None,
     calib: Calib = None,
     batch_size: BatchSize = 32,
+    batch_axis: BatchAxes = None,
     json: options.Json = None,
     html: options.Html = None,
 ) -> None:
     """Show each layer's statistics, noise amplification and advice, and outlying samples."""
     from opcfg.report.model import observe_lines
 
-    with _opened(symbol, params, [data, calib], [json, html]) as model:
+    with _opened(symbol, params, [data, calib], [json, html], batch_axis) as model:
         found = model.observe(_required(calib, data), batch_size=batch_size)
     print(*observe_lines(found), sep="\n")
     options.write_reports(found, "observe", json, html)
@@ -165,6 +225,7 @@ def sweep(
     bits: options.Bits = None,
     exclude: Exclude = None,
     batch_size: BatchSize = 32,
+    batch_axis: BatchAxes = None,
     json: options.Json = None,
     html: options.Html = None,
 ) -> None:
@@ -174,7 +235,7 @@ def sweep(
     search = _searching(calibrator, dtype, granularity, exclude) | (
         {"mantissa_bits": bits} if bits else {}
     )
-    with _opened(symbol, params, [data, labels, calib], [json, html]) as model:
+    with _opened(symbol, params, [data, labels, calib], [json, html], batch_axis) as model:
         found = model.sweep(
             _required(data, calib), labels, calibration=calib, batch_size=batch_size, **search
         )
@@ -199,6 +260,7 @@ def tune(
     granularity: options.Granularities = None,
     exclude: Exclude = None,
     batch_size: BatchSize = 32,
+    batch_axis: BatchAxes = None,
     json: options.Json = None,
     html: options.Html = None,
 ) -> None:
@@ -206,7 +268,7 @@ def tune(
     from opcfg.report.model import search_lines
 
     search = _searching(calibrator, dtype, granularity, exclude)
-    with _opened(symbol, params, [data, labels, calib, recipe], [json, html]) as model:
+    with _opened(symbol, params, [data, labels, calib, recipe], [json, html], batch_axis) as model:
         files.require_outputs([json, html], model._output_paths(out))
         if recipe:
             model.rebuild(recipe, out)

@@ -1,25 +1,29 @@
 """Every tensor of a model for one batch, as its layers give them one at a time."""
 
-from bisect import bisect_left
+import math
+import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from opcfg.backend import subgraphs
+from opcfg.backend import subgraphs, symbols
 from opcfg.backend.exported import load_symbol
-from opcfg.backend.loader import load_mxnet
-from opcfg.graph.graph import Node, Source
+from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.passes import fused_groups
 from opcfg.graph.symbol_json import graph_of, to_json
+from opcfg.model.describing import describe, expected_of
+from opcfg.model.network import has_open_shape, results_by_layer
 from opcfg.model.study import Session, Study
-from opcfg.numerics.arrays import Array
+from opcfg.numerics.arrays import Array, narrow
+from opcfg.numerics.reference import ReferenceFailed
+from opcfg.spec.args import Link
 from opcfg.spec.op import ANYTHING, Subgraph
 from opcfg.spec.tensor import Shape
 from opcfg.trial.finding import Failure
 
 FUSION = Subgraph(ANYTHING)
+Arrays = Mapping[Source, Array]
 
 
 @dataclass(frozen=True)
@@ -32,70 +36,144 @@ class Activation:
     low: float
     high: float
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+Tensors = Mapping[Source, Activation]
+
 
 @dataclass(frozen=True)
 class Activations:
-    """`failure` names the layer at which MXNet failed, if it did. No later one has tensors."""
+    """The later layers go on from sound values after either kind of layer that is named here.
 
-    tensors: Mapping[Source, Activation]
-    failure: tuple[str, Failure] | None = None
+    failures: how MXNet failed. The layer's tensors are its reference's, if it has one.
+    spoiled: the parameters that make NaN in a layer. Its tensors have 0 there.
+    """
+
+    tensors: Tensors
+    failures: Mapping[str, Failure] = field(default_factory=dict)
+    spoiled: Mapping[str, list[str]] = field(default_factory=dict)
 
 
-def activations(session: Session) -> Activations:
-    layers = session.study.network.nodes
-    whole = session.attempt(_record, len(layers))
-    if not isinstance(whole, Failure):
-        return Activations(whole)
-    counts = range(1, len(layers))
-    sound = bisect_left(
-        counts, True, key=lambda n: isinstance(session.attempt(_record, n), Failure)
-    )
-    return Activations(session.ask(_record, sound), (layers[sound].name, whole))
+def activations(
+    session: Session, layers: Sequence[Node] | None = None, given: Tensors | None = None
+) -> Activations:
+    """Of all layers; or of these, with the `given` tensors for what comes before them."""
+    network = session.study.network
+    layers = network.nodes if layers is None else layers
+    tensors = dict(session.ask(_variables) if given is None else given)
+    results = results_by_layer(network)
+    files = {edge: tensor.file for edge, tensor in tensors.items()}
+    files |= {edge: uuid.uuid4().hex for layer in layers for edge in results[layer.name]}
+    failures, spoiled = {}, {}
+    for layer, outcome in zip(layers, session.each(_run, layers, results, files), strict=True):
+        if isinstance(outcome, Failure):
+            failures[layer.name] = outcome
+            outcome = session.attempt(_stand_in, layer, results, files)
+        made, causes = ({}, []) if isinstance(outcome, Failure) else outcome
+        tensors |= made
+        spoiled |= {layer.name: causes} if causes else {}
+    return Activations(tensors, failures, spoiled)
 
 
 def first_batch(study: Study) -> dict[str, Array]:
     return {**study.load("params"), **next(study.batches("data"))}
 
 
-def _record(study: Study, count: int) -> dict[Source, Activation]:
-    """The variables, and the results of the first `count` layers."""
-    network, given = study.network, first_batch(study)
-    edges = [e for layer in network.nodes[:count] for e in network.results_of([layer.name])]
-    arrays = dict[Source, Array]((name, given[name]) for name in network.tensors)
-    arrays |= dict(zip(edges, study.model(edges).run(given) if edges else (), strict=True))
-    # Inside the model, a result also depends on the memory and layout that its neighbours leave.
-    for layer in network.nodes[:count]:
-        # Some layers need the others to infer a shape. One that is at fault fails its own check.
-        with suppress(load_mxnet().MXNetError):
-            arrays |= _alone(study, layer, arrays)
-    recorded = {}
-    for number, (edge, values) in enumerate(arrays.items()):
-        study.save(f"tensor{number}", values)
-        finite = values[np.isfinite(values)]
-        ends = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
-        recorded[edge] = Activation(f"tensor{number}", values.shape, values.dtype.name, *ends)
-    return recorded
+def kept(study: Study, values: Array, file: str = "") -> Activation:
+    file = file or uuid.uuid4().hex
+    study.save(file, values)
+    finite = values[np.isfinite(values)]
+    ends = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    return Activation(file, values.shape, values.dtype.name, *ends)
 
 
-def _alone(study: Study, layer: Node, arrays: Mapping[Source, Array]) -> dict[Source, Array]:
-    results = study.network.results_of([layer.name])
-    if not (layer.sources and results):
+def run_alone(study: Study, layer: Node, results: Sequence[Link], arrays: Arrays) -> Arrays:
+    """In the model, a result also depends on the memory and layout that its neighbours leave."""
+    if not results:
         return {}
+    if has_open_shape(layer):
+        layer = _with_inferred_shape(study, layer)
     cut = {edge: f"input{number}" for number, edge in enumerate(dict.fromkeys(layer.sources))}
-    outputs = study.model(results, cut).run({name: arrays[edge] for edge, name in cut.items()})
+    model = study.model_of(Graph((layer,), (), {}).cut(results, cut))
+    outputs = model.run({name: arrays[edge] for edge, name in cut.items()})
     return dict(zip(results, outputs, strict=True))
+
+
+def _with_inferred_shape(study: Study, layer: Node) -> Node:
+    network, known = study.network, {name: x.shape for name, x in first_batch(study).items()}
+    symbol = load_symbol(to_json(network.cut([*network.outputs, Link(layer.name)])))
+    shape = symbols.infer_shapes(symbol, known)[1][-1]
+    return layer if shape is None else replace(layer, attrs={**layer.attrs, "shape": str(shape)})
+
+
+def _variables(study: Study) -> Tensors:
+    given = first_batch(study)
+    return {name: kept(study, given[name]) for name in study.network.tensors if name in given}
+
+
+def _inputs(study: Study, layer: Node, files: Mapping[Source, str]) -> Arrays | None:
+    if not all(edge in files and study.has(files[edge]) for edge in layer.sources):
+        return None
+    return {edge: study.load(files[edge]) for edge in layer.sources}
+
+
+def _run(
+    study: Study, layer: Node, results: Mapping[str, list[Link]], files: Mapping[Source, str]
+) -> tuple[Tensors, list[str]]:
+    if (arrays := _inputs(study, layer, files)) is None:
+        return {}, []
+    made = run_alone(study, layer, results[layer.name], arrays)
+    causes = _causes_of_nan(study, layer, results[layer.name], arrays) if _has_nan(made) else []
+    if causes:
+        made = {edge: np.where(np.isfinite(y), y, y.dtype.type(0)) for edge, y in made.items()}
+    return {edge: kept(study, y, files[edge]) for edge, y in made.items()}, causes
+
+
+def _stand_in(
+    study: Study, layer: Node, results: Mapping[str, list[Link]], files: Mapping[Source, str]
+) -> tuple[Tensors, list[str]]:
+    described, arrays = describe(layer), _inputs(study, layer, files)
+    try:
+        known = {} if isinstance(described, str) else expected_of(described, arrays or {})
+    except ReferenceFailed:
+        known = {}
+    right = {edge: known[edge] for edge in results[layer.name] if edge in known}
+    return {e: kept(study, narrow(y.values, y.dtype), files[e]) for e, y in right.items()}, []
+
+
+def _has_nan(arrays: Arrays) -> bool:
+    return any(np.isnan(values).any() for values in arrays.values())
+
+
+def _causes_of_nan(study: Study, layer: Node, results: Sequence[Link], arrays: Arrays) -> list[str]:
+    """The parameters behind an input that holds NaN, or with ones in whose place there is none."""
+    behind = {edge: list(study.network.cut([edge]).tensors) for edge in arrays}
+    fixed = [edge for edge, names in behind.items() if {*names} <= {*study.params}]
+    causes = [edge for edge in fixed if _has_nan({edge: arrays[edge]})] or [
+        edge
+        for edge in fixed
+        if not _has_nan(
+            run_alone(study, layer, results, {**arrays, edge: np.ones_like(arrays[edge])})
+        )
+    ]
+    return list(dict.fromkeys(name for edge in causes for name in behind[edge]))
+
+
+def fused_network(session: Session) -> Graph | None:
+    """What oneDNN's pass makes of the model, unless that fails."""
+    found = session.attempt(_fused)
+    return None if isinstance(found, Failure) else found
 
 
 def chains(session: Session) -> Sequence[list[str]]:
     """The layers that each fused node holds, or none if the graph pass fails."""
-    found = session.attempt(_chains)
-    return [] if isinstance(found, Failure) else found
+    fused, known = fused_network(session), session.study.network.by_name
+    return [held for held in fused_groups(fused).values() if {*held} <= {*known}] if fused else []
 
 
-def _chains(study: Study) -> list[list[str]]:
-    fused = subgraphs.fuse(load_symbol(to_json(study.network)), FUSION, first_batch(study))
-    return [
-        held
-        for held in fused_groups(graph_of(fused)).values()
-        if {*held} <= {*study.network.by_name}
-    ]
+def _fused(study: Study) -> Graph:
+    symbol = load_symbol(to_json(study.network))
+    return graph_of(subgraphs.fuse(symbol, FUSION, first_batch(study)))

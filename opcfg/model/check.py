@@ -1,168 +1,199 @@
 """Checks each layer and each fused chain on the model's own tensors, then the model as a whole."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from opcfg.api import run_jobs
-from opcfg.catalog import builtin
+from opcfg.backend import probes
 from opcfg.checks.result import Result, Status
-from opcfg.graph.graph import Graph, Source
-from opcfg.model.activations import FUSION, Activations, activations, chains
-from opcfg.model.matching import Match, match_layers, with_chain_on_the_left
-from opcfg.model.study import Session, Study
-from opcfg.model.whole import as_known, explained, first_wrong_layer, result_of, whole_result
-from opcfg.numerics.arrays import is_float
+from opcfg.defects.register import REGISTER
+from opcfg.graph.graph import Node
+from opcfg.model.activations import Activations, activations, fused_network
+from opcfg.model.against import compared
+from opcfg.model.answers import Answers, save_answers
+from opcfg.model.describing import Described, describe_layers
+from opcfg.model.kernels import is_kernel, kernel_results
+from opcfg.model.layers import layer_job
+from opcfg.model.minimal import diagnosis
+from opcfg.model.network import results_by_layer
+from opcfg.model.stored import File
+from opcfg.model.study import Session
+from opcfg.model.surroundings import surroundings
+from opcfg.model.verdicts import WHOLE, as_known, result_for
+from opcfg.model.whole import Fault, Whole
+from opcfg.numerics.compare import Comparison
 from opcfg.numerics.symptoms import Symptom
 from opcfg.report.report import Report
-from opcfg.runner.jobs import Job
-from opcfg.spec import Case, Tensor
-from opcfg.spec.args import Link
-from opcfg.spec.case import SINGLE, CaseNode
-from opcfg.spec.layouts import BLOCKED
-from opcfg.spec.neighbours import NEGATIVE
-from opcfg.trial.finding import wording
+from opcfg.runner.jobs import Job, batches
+from opcfg.runner.verdicts import Judge
 
 _TIMEOUT = 600
+_FEW_ELEMENTS = 10**6
+"""Layers that take no more than this between them are done before another worker has started."""
+_DRAWN = 20
 
 
-def check(session: Session, workers: int | None, on_result: Callable[[int], None]) -> Report:
-    study, network = session.study, session.study.network
-    found, matches = activations(session), session.ask(match_layers)
-    checks = () if found.failure else ("forward", "fusion")
-    wholes = [whole_result(session, found.tensors, name) for name in checks]
-    jobs, unchecked = [], []
-    for members, name in _parts(session):
-        is_chain = name == "fusion"
-        title = "+".join(members)
-        reason = next(filter(None, (_why_not(study, found, matches, m) for m in members)), None)
-        if reason is None:
-            own = {member: matches[member] for member in members}
-            if wholes and not wholes[-1].findings:
-                own = {member: with_chain_on_the_left(own[member], members) for member in members}
-            jobs.append(Job(_case(study, found, own, members, title, is_chain), name))
-        elif not is_chain:
-            operators = (network.by_name[title].facts.operator,)
-            unchecked.append(
-                Result(title, name, Status.UNSUPPORTED, operators, "float32", {}, message=reason)
-            )
-    report = run_jobs(jobs, 0, workers, _TIMEOUT, True, lambda result: on_result(len(jobs)))
-    results = [*map(_as_part_of_model, report.results), *unchecked]
-    causes = [result for result in results if result.check == "fusion" and result.findings]
-    if blamed := _blamed(session, found, wholes[:1] if causes else wholes):
-        # What a layer shows on its own says more than what it shows inside the model.
-        same = [r for r in results if (r.id, r.check) == (blamed.id, blamed.check)]
-        blamed = next((r for r in same if r.findings), None) or _diagnosed(blamed, jobs)
-        results, causes = [*(r for r in results if r not in same), blamed], [blamed]
-    places = {name: place for place, name in enumerate(network.by_name)}
-    last = {(job.case.id, job.check): job.case.entry for job in jobs}
-    results.sort(key=lambda r: (places[last.get((r.id, r.check), r.id)], r.check))
-    results += [explained(whole, causes) for whole in wholes]
-    return replace(report, results=tuple(results))
+def check(
+    session: Session,
+    workers: int | None,
+    on_result: Callable[[int], None],
+    save: File | None = None,
+    against: Answers | None = None,
+) -> Report:
+    """Ctrl-C gives a report of what had finished."""
+    results, environment, is_interrupted = list[Result](), dict[str, Any](seed=0), False
+    try:
+        with session.worker.waiting_at_most(_TIMEOUT):
+            environment |= session.worker.value_of(probes.environment)
+            checker = _Checker(session, results)
+            checker.check_layers(workers, on_result)
+            checker.check_wholes()
+            if against:
+                results += compared(session, checker.found.tensors, against)
+            if save:
+                save_answers(session, checker.found.tensors, environment, save)
+                environment["saved"] = str(save)
+            checker.draw()
+    except KeyboardInterrupt:
+        is_interrupted = True
+    places = {name: place for place, name in enumerate(session.study.network.by_name)}
+    results.sort(key=lambda result: places.get(_layers_of(result)[-1], len(places)))
+    environment["legacy_shapes"] = session.study.is_legacy
+    return Report(environment, tuple(results), is_interrupted)
 
 
-def _blamed(session: Session, found: Activations, wholes: Sequence[Result]) -> Result | None:
-    """The layer at which the model fails, or from which one of the `wholes` is wrong."""
-    if found.failure:
-        layer, death = found.failure
-        return result_of(
-            layer, "forward", (session.study.network.by_name[layer].facts.operator,), death
-        )
-    suspects = (first_wrong_layer(session, found.tensors, w.check) for w in wholes if w.findings)
-    return next((suspect for suspect in suspects if suspect.findings), None)
+def _layers_of(result: Result) -> list[str]:
+    return list(result.observed.get("layers", [result.id]))
 
 
-def _diagnosed(blamed: Result, jobs: Sequence[Job]) -> Result:
-    """A layer that is wrong only inside the model may have a known defect with oneDNN's layout."""
-    own = (job.case for job in jobs if (job.case.id, job.check) == (blamed.id, "forward"))
-    again = [Job(replace(case, memory=BLOCKED), "forward") for case in own]
-    for result in run_jobs(again, 0, 1, _TIMEOUT, True).results:
-        if result.status is Status.KNOWN and _endings(result) == _endings(blamed):
-            return as_known(blamed, result.defects)
-    return blamed
+class _Checker:
+    """It adds to `results` as it goes."""
+
+    def __init__(self, session: Session, results: list[Result]) -> None:
+        self._session, self._results, self._judge = session, results, Judge(REGISTER)
+        self._network = session.study.network
+        self.found = activations(session)
+        self._layers: dict[str, Described | str] = session.ask(describe_layers)
+        self._diagnoses: dict[tuple[str, str], tuple[tuple[str, ...], Any]] = {}
+
+    def check_layers(self, workers: int | None, on_result: Callable[[int], None]) -> None:
+        found, results = self.found, results_by_layer(self._network)
+        jobs, kernels, size = list[Job](), [], 0
+        for layer in self._network.nodes:
+            described = self._layers[layer.name]
+            if obstacle := _obstacle(layer, found):
+                self._results.append(obstacle)
+            elif is_kernel(layer):
+                kernels.append(layer)
+            elif isinstance(described, str):
+                outcome = found.failures.get(layer.name, described)
+                self._results.append(result_for(layer, "forward", outcome))
+            else:
+                study, own = self._session.study, results[layer.name]
+                jobs.append(layer_job(study, described, own, found.tensors, len(jobs)))
+                size += sum(found.tensors[edge].size for edge in layer.sources)
+
+        def note(result: Result) -> None:
+            self._results.append(self._as_layer(result))
+            on_result(len(jobs))
+
+        if workers == 1 or size <= _FEW_ELEMENTS:
+            for batch in batches(jobs):
+                for result in self._judge.results(self._session.worker, batch):
+                    note(result)
+        elif run_jobs(jobs, 0, workers, _TIMEOUT, True, note).interrupted:
+            raise KeyboardInterrupt
+        self._results += kernel_results(self._session, self._judge, kernels, found, "forward")
+
+    def _as_layer(self, result: Result) -> Result:
+        """A reference that raises on a layer says nothing about MXNet."""
+        if any(finding.symptom is Symptom.DECLARATION for finding in result.findings):
+            outcome = self.found.failures.get(result.id, result.message)
+            return result_for(self._network.by_name[result.id], "forward", outcome)
+        return replace(result, check="forward")
+
+    def check_wholes(self) -> None:
+        """A model that MXNet's passes have finished is not fused again."""
+        is_plain = not any(map(is_kernel, self._network.nodes))
+        if is_plain:
+            self._results += self._chains()
+        unknown = (n for n in self._network.nodes if isinstance(self._layers[n.name], str))
+        whole = Whole(self._session, self.found, any(not is_kernel(n) for n in unknown))
+        for name in ("forward", "fusion")[: 1 + is_plain]:
+            outcome, fault = whole.examine(name)
+            result = result_for(self._network, name, outcome)
+            if fault:
+                result = self._explained(result, fault)
+            else:
+                self._results[:] = [
+                    _unless_cut_out(r) if r.check == name else r for r in self._results
+                ]
+            self._results.append(result)
+
+    def _chains(self) -> Iterator[Result]:
+        """The very nodes of the fused model, since a chain that is cut out may fuse otherwise."""
+        fused = fused_network(self._session)
+        held = {node.name: [n.name for n in node.held] for node in fused.nodes} if fused else {}
+        if not (fused and any(held.values())):
+            return
+        session = Session(replace(self._session.study, network=fused), self._session.worker)
+        found = activations(session)
+        nodes = [node for node in fused.nodes if node.held and not _obstacle(node, found)]
+        for result in kernel_results(session, self._judge, nodes, found, "fusion"):
+            members = held[result.id]
+            observed = {**result.observed, "layers": members}
+            yield replace(result, id="+".join(members), observed=observed)
+
+    def _explained(self, whole: Result, fault: Fault) -> Result:
+        """Blames a layer, unless it or its chain is wrong alone, and names the defects."""
+        layer = fault.layers[-1]
+        key = layer.name, str(whole.findings[0].symptom)
+        if is_new := key not in self._diagnoses:
+            self._diagnoses[key] = diagnosis(self._session, self._judge, fault, self._layers)
+        defects, shrunk = self._diagnoses[key]
+        about = [r for r in self._results if layer.name in _layers_of(r)]
+        cause = next((r for r in about if r.findings and r.check in (whole.check, "forward")), None)
+        if cause is None:
+            cause = result_for(layer, whole.check, fault.outcome)
+            how = f" ({fault.way})" * (fault.way.mode != "block")
+            message = f"inside the model{how}, though not alone: {cause.message or whole.message}"
+            cause = replace(whole, id=layer.name, ops=cause.ops, message=message)
+        if defects and cause.status is not Status.KNOWN:
+            cause = as_known(cause, defects)
+        elif cause.status is Status.KNOWN and _endings(cause) == _endings(whole):
+            defects = defects or cause.defects
+        self._results[:] = [r for r in self._results if (r.id, r.check) != (cause.id, cause.check)]
+        self._results.append(cause)
+        observed = {"cause": cause.id, **({"shrunk": shrunk} if shrunk and is_new else {})}
+        whole = replace(whole, observed=observed)
+        return as_known(whole, defects) if defects else whole
+
+    def draw(self) -> None:
+        wrong = [n for n, r in enumerate(self._results) if r.findings and r.id != WHOLE]
+        for place in wrong[:_DRAWN]:
+            result = self._results[place]
+            around = surroundings(self._network, self.found.tensors, _layers_of(result))
+            self._results[place] = replace(result, observed={**result.observed, "around": around})
 
 
-def _endings(result: Result) -> set[str]:
-    """MXNet's error or the signal of each finding; empty text for a wrong result."""
-    return {wording(finding.error) for finding in result.findings}
-
-
-def _as_part_of_model(result: Result) -> Result:
-    """A reference that raises on a layer says nothing about MXNet."""
-    if any(finding.symptom is Symptom.DECLARATION for finding in result.findings):
-        return replace(result, status=Status.UNSUPPORTED, findings=())
-    return result
-
-
-def _parts(session: Session) -> Iterator[tuple[list[str], str]]:
-    yield from (([layer.name], "forward") for layer in session.study.network.nodes)
-    yield from ((members, "fusion") for members in chains(session))
-
-
-def _why_not(study: Study, found: Activations, matches: Mapping[str, Any], name: str) -> str | None:
-    if isinstance(matches[name], str):
-        return str(matches[name])
-    if not all(edge in found.tensors for edge in study.network.by_name[name].sources):
-        return "an earlier layer gave it no input"
+def _obstacle(layer: Node, found: Activations) -> Result | None:
+    if not all(edge in found.tensors for edge in layer.sources):
+        return result_for(layer, "forward", "an earlier layer gave it no input")
+    if names := found.spoiled.get(layer.name):
+        message = f"the parameter {' or '.join(map(repr, names))} makes NaN in its result"
+        result = result_for(layer, "forward", Comparison(Symptom.NOT_FINITE, message))
+        return replace(result, observed={"parameters": names})
     return None
 
 
-def _read(study: Study, file: str, negated: bool, rng: object, shape: object) -> Any:
-    return -study.load(file) if negated else study.load(file)
+def _unless_cut_out(result: Result) -> Result:
+    """For a part of a model that runs: what it raises alone does not happen in the model."""
+    if result.findings and all(f.symptom is Symptom.EXCEPTION for f in result.findings):
+        message = f"it runs in the model, but alone it raises {result.findings[0].error}"
+        return replace(result, status=Status.UNSUPPORTED, message=message, findings=(), defects=())
+    return result
 
 
-def _case(
-    study: Study,
-    found: Activations,
-    matches: Mapping[str, Match],
-    members: Sequence[str],
-    title: str,
-    is_chain: bool,
-) -> Case:
-    """Its entry is named for the last layer, which is its place in the model."""
-    names = {name: f"layer{n}" if is_chain else SINGLE for n, name in enumerate(members)}
-    fed: dict[Source, Link] = {}
-    nodes: list[CaseNode] = []
-
-    def source(member: str, argument: str, edge: Source) -> Link | Tensor:
-        if isinstance(edge, Link) and edge.node in names:
-            return Link(names[edge.node], edge.port)
-        tensor = found.tensors[edge]
-        role: Any = "index" if matches[member].roles[argument] == "index" else "fixed"
-        is_computed = is_chain and isinstance(edge, Link)
-        fill = partial(_read, Study(Graph((), (), {}), study.folder), tensor.file, is_computed)
-        stored = Tensor(
-            tensor.shape, fill, edge if isinstance(edge, str) else edge.node, tensor.dtype, role
-        )
-        if not is_computed:
-            return stored
-        # Graph passes treat a variable and an operator's result differently, so it stays a result.
-        if edge not in fed:
-            fed[edge] = Link(f"input{len(fed)}")
-            nodes.append(CaseNode(fed[edge].node, title, NEGATIVE, {"data": stored}))
-        return fed[edge]
-
-    for member in members:
-        match = matches[member]
-        inputs: dict[str, Any] = {}
-        for name, given in match.inputs.items():
-            made = tuple(source(member, name, edge) for edge in match.sources(name))
-            inputs[name] = made if isinstance(given, tuple) else made[0]
-        facts = replace(
-            builtin()._entry(match.entry).facts,
-            operator=study.network.by_name[member].facts.operator,
-        )
-        nodes.append(CaseNode(names[member], title, facts, {**inputs, **match.attrs}))
-    results = study.network.results_of(members) if is_chain else []
-    edges = study.network.by_name[members[0]].sources
-    return Case(
-        id=title,
-        entry=members[-1],
-        nodes=tuple(nodes),
-        outputs=tuple(Link(names[edge.node], edge.port) for edge in results),
-        subgraph=FUSION if is_chain else None,
-        dtype=next(
-            (found.tensors[e].dtype for e in edges if is_float(found.tensors[e].dtype)), "float32"
-        ),
-    )
+def _endings(result: Result) -> Sequence[bool]:
+    return sorted({bool(finding.error) for finding in result.findings})

@@ -154,7 +154,8 @@ def _truth(labels: Array, scores: Array) -> Array:
     if labels.shape == scores.shape and scores.shape[-1] > 1:
         return np.asarray(labels.argmax(-1))
     classes = max(scores.shape[-1], 2)
-    if labels.size != scores[..., 0].size:
+    sizes, due = np.squeeze(labels).shape, np.squeeze(scores[..., 0]).shape
+    if labels.size != scores[..., 0].size or (len(sizes) == len(due) and sizes != due):
         raise OpcfgError(f"labels of shape {labels.shape} do not fit an output of {scores.shape}")
     if not np.isin(labels, np.arange(classes)).all():
         raise OpcfgError(f"a label must be a whole number from 0 to {classes - 1}")

@@ -1,32 +1,29 @@
 """The five things to do with an exported model, from Python."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from opcfg.model import check, extract, observe
-from opcfg.model import data as user_data
+from opcfg.model.against import require_comparable
+from opcfg.model.answers import read_answers
 from opcfg.model.evaluation import Metric
-from opcfg.model.matching import Match, match_layers
-from opcfg.model.network import read_network
+from opcfg.model.network import params_beside, read_network
+from opcfg.model.one_batch import Shapes, take_one_batch, with_batch_axes
 from opcfg.model.recipe import FLOAT32_BITS, Recipe, model_files, require_layers
 from opcfg.model.search import Search
 from opcfg.model.study import Session, session
-from opcfg.numerics import fills
 from opcfg.report.report import Report
+from opcfg.runner.worker import Worker
 from opcfg.spec import files
-from opcfg.spec.errors import OpcfgError, did_you_mean
+from opcfg.spec.errors import OpcfgError
 from opcfg.spec.int8 import CHOICES, OWN_CALIBRATORS, Int8
 
 File = str | PathLike[str]
-Shapes = Mapping[str, Sequence[int]] | Sequence[int]
-_MAX_INPUT = 2**27
 
 
 def _ignore(total: int) -> None:
@@ -34,19 +31,23 @@ def _ignore(total: int) -> None:
 
 
 class ExportedModel:
-    """A `-symbol.json` with its parameters, by default the `-0000.params` beside it.
+    """A `-symbol.json` with its parameters, by default those of the latest epoch beside it.
 
     Data is a .npy or .npz file, an array, a dict of arrays, or an iterable of batches.
+    `batch_axis` counts its samples: one axis for all inputs, or one for each name.
     """
 
-    def __init__(self, symbol: File, params: File | None = None) -> None:
+    def __init__(
+        self, symbol: File, params: File | None = None, *, batch_axis: int | Mapping[str, int] = 0
+    ) -> None:
         self._symbol, self._network = Path(symbol), read_network(symbol)
         self._name = self._symbol.stem.removesuffix("-symbol")
-        beside = self._symbol.with_name(f"{self._name}-0000.params")
-        self._params = Path(params) if params else beside if beside.is_file() else None
+        self._params = Path(params) if params else params_beside(self._symbol)
+        self._batch_axis = batch_axis
         if self._params and not self._params.is_file():
             raise OpcfgError(f"{self._params}: no such file")
         self._progress: Callable[[int], None] = _ignore
+        self._worker: Worker | None = None  # Many small models can share one, to start it once.
 
     def extract(
         self, out: File, data: Any = None, *, shapes: Shapes | None = None, batch_size: int = 2
@@ -64,10 +65,24 @@ class ExportedModel:
         shapes: Shapes | None = None,
         batch_size: int = 2,
         workers: int | None = None,
+        save: File | None = None,
+        against: File | None = None,
     ) -> Report:
-        """A result for each layer and fused chain in the model's order, then for the whole."""
+        """A result for each layer and fused chain in the model's order, then for the whole.
+
+        `save` stores the answers. `against` compares them with stored ones, on the data that those
+        were saved with unless any is given.
+        """
+        files.require_outputs([Path(save) if save else None], self._files(data, against))
+        answers = read_answers(against) if against else None
+        if answers and answers.inputs and data is None and not shapes:
+            data = [{name: answers.array(key) for name, key in answers.inputs.items()}]
         with self._with_one_batch(data, shapes, batch_size) as opened:
-            return check.check(opened, workers, self._progress)
+            if answers:
+                require_comparable(opened.study, answers)
+            report = check.check(opened, workers, self._progress, save, answers)
+        told = {"params": self._params and str(self._params), "against": against and str(against)}
+        return replace(report, environment={**report.environment, **told})
 
     def observe(self, data: Any, *, batch_size: int = 32) -> dict[str, Any]:
         with self._with_params() as opened:
@@ -144,7 +159,8 @@ class ExportedModel:
     def _with_params(self) -> Iterator[Session]:
         if self._params is None:
             raise OpcfgError(f"{self._symbol}: this needs the model's parameters; give --params")
-        with session(self._network, self._params) as opened:
+        with session(self._network, self._params, self._worker) as opened:
+            with_batch_axes(opened, self._batch_axis)
             yield opened
 
     @contextmanager
@@ -153,15 +169,9 @@ class ExportedModel:
             raise OpcfgError(
                 "give either data, or each input's shape as in --shape data=1,3,224,224"
             )
-        with session(self._network, self._params) as opened:
-            inputs = opened.study.inputs if self._params else [*self._network.tensors][:1]
-            if shapes:
-                data = [_random_batch(opened, _by_name(shapes, inputs, [*self._network.tensors]))]
-            if self._params is None:
-                named = list(data[0]) if shapes else inputs
-                data = [next(user_data.batches(data, None, named, size), {})]
-                opened.make_up_params({name: values.shape for name, values in data[0].items()})
-            opened.take("data", data, None, size, most=1)
+        with session(self._network, self._params, self._worker) as opened:
+            with_batch_axes(opened, self._batch_axis)
+            take_one_batch(opened, data, shapes, size, self._params is not None)
             yield opened
 
     @contextmanager
@@ -192,38 +202,3 @@ class ExportedModel:
                 )
             opened.take("calibration", calibration, None, batch_size)
             yield Search(opened, list(dict.fromkeys(settings)), tuple(exclude), metric)
-
-
-def _by_name(
-    shapes: Shapes, inputs: Sequence[str], variables: Sequence[str]
-) -> dict[str, tuple[int, ...]]:
-    """A shape without a name is the first input's."""
-    named = shapes if isinstance(shapes, Mapping) else {"": shapes}
-    found = {name or inputs[0]: tuple(shape) for name, shape in named.items()}
-    for name, shape in found.items():
-        if name not in variables:
-            hint = did_you_mean(name, variables) or f"; it has {', '.join(inputs)}"
-            raise OpcfgError(f"the model has no input {name!r}{hint}")
-        if not (shape and min(shape) > 0 and math.prod(shape) <= _MAX_INPUT):
-            raise OpcfgError(
-                f"the shape of {name} must hold from 1 to {_MAX_INPUT:,} elements, not {shape}"
-            )
-    for name in (name for name in inputs if name not in found):
-        raise OpcfgError(f"the input {name!r} needs a shape too")
-    return found
-
-
-def _random_batch(opened: Session, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
-    """Normal values, but ones for an input that a layer takes as indices or lengths."""
-    matches = (match for match in opened.ask(match_layers).values() if isinstance(match, Match))
-    indices = {
-        edge
-        for m in matches
-        for name in m.inputs
-        for edge in m.sources(name)
-        if m.roles[name] == "index"
-    }
-    return {
-        name: np.ones(shape) if name in indices else fills.generator(name).normal(size=shape)
-        for name, shape in shapes.items()
-    }

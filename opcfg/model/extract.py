@@ -20,8 +20,8 @@ from opcfg.spec.files import FORMAT, write_json, write_text
 def extract(session: Session, prefix: str) -> tuple[dict[str, Any], dict[str, str]]:
     """The config, and the reason for each layer that is not in it."""
     found, matches = activations(session), session.ask(match_layers)
-    if found.failure:
-        raise OpcfgError(f"MXNet fails at layer {found.failure[0]!r}: {found.failure[1]}")
+    for name, failure in found.failures.items():
+        raise OpcfgError(f"MXNet fails at layer {name!r}: {failure}")
     entries: dict[str, Any] = {}
     names: dict[str, str] = {}
 

@@ -46,7 +46,7 @@ def with_chain_on_the_left(match: Match, members: Collection[str]) -> Match:
 
 def match_layers(study: Study) -> dict[str, Match | str]:
     """Each layer's match, or the reason that it has none."""
-    return {layer.name: _match(layer) for layer in study.network.nodes}
+    return {layer.name: match_layer(layer) for layer in study.network.nodes}
 
 
 @cache
@@ -68,7 +68,7 @@ def _declared(name: str) -> dict[str, list[Any]]:
     return values
 
 
-def _match(layer: Node) -> Match | str:
+def match_layer(layer: Node) -> Match | str:
     entries = _entries().get(layer.operator)
     if layer.subgraphs:
         return f"{layer.facts.operator} holds a graph of its own"

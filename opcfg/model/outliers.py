@@ -15,8 +15,10 @@ _RATIO = 10
 def outlier_samples(study: Study) -> list[dict[str, Any]]:
     found = []
     for name in study.inputs:
-        rows = (np.abs(b[name]).reshape(len(b[name]), -1) for b in study.batches("calibration"))
-        peaks = np.concatenate([samples.max(1, initial=0) for samples in rows]).astype(float)
+        axis = study.axes.get(name, 0)
+        given = (np.moveaxis(batch[name], axis, 0) for batch in study.batches("calibration"))
+        rows = (np.abs(values.astype(float)).reshape(len(values), -1) for values in given)
+        peaks = np.concatenate([samples.max(1, initial=0) for samples in rows])
         usual = np.median(peaks[peaks > 0]) if peaks.any() else np.inf
         found += [
             {"input": name, "sample": sample, "peak": peaks[sample], "ratio": peaks[sample] / usual}
@@ -28,10 +30,14 @@ def outlier_samples(study: Study) -> list[dict[str, Any]]:
 def calibration_without(study: Study, samples: Collection[int]) -> Iterator[dict[str, Array]]:
     start = 0
     for batch in study.batches("calibration"):
-        count = len(batch[study.inputs[0]])
+        axes = {name: study.axes.get(name, 0) for name in batch}
+        count = batch[study.inputs[0]].shape[axes[study.inputs[0]]]
         kept = ~np.isin(np.arange(start, start + count), list(samples))
         start += count
         if kept.all():
             yield batch
         elif kept.any():
-            yield {name: v[kept] if len(v) == count else v for name, v in batch.items()}
+            yield {
+                name: v.compress(kept, axes[name]) if v.shape[axes[name]] == count else v
+                for name, v in batch.items()
+            }

@@ -5,23 +5,20 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from opcfg.backend import symbols
 from opcfg.backend.exported import load_symbol, read_params
 from opcfg.backend.limits import error_text
-from opcfg.backend.loader import load_mxnet, shape_semantics
+from opcfg.backend.loader import load_mxnet, shape_semantics, use_legacy_shapes
 from opcfg.backend.model import Model
 from opcfg.backend.signatures import registered_names
 from opcfg.graph.graph import Graph, Source
 from opcfg.graph.symbol_json import to_json
 from opcfg.model import data as user_data
-from opcfg.model.network import weighted
-from opcfg.numerics import fills
+from opcfg.model import fitting
+from opcfg.model.network import label_inputs, weighted
 from opcfg.numerics.arrays import Array
 from opcfg.quant.observer import require_finite
 from opcfg.runner.host import Died, Hung
@@ -37,18 +34,25 @@ TIMEOUT = 86_400.0
 
 @dataclass(frozen=True)
 class Study:
-    """`params` names the stored variables, and `counts` the batches of each set of data."""
+    """`params` names the stored variables, and `counts` the batches of each set of data.
+
+    axes: those that count the samples, as `data.Axes` has them.
+    is_legacy: the model fits its data only with MXNet 1's meaning of shapes, and so gets that.
+    """
 
     network: Graph
     folder: Path
     params: tuple[str, ...] = ()
     counts: dict[str, int] = field(default_factory=dict)
+    axes: Mapping[str, int] = field(default_factory=dict)
+    is_legacy: bool = False
 
-    @property
+    @cached_property
     def inputs(self) -> list[str]:
         """What the user must feed. A loss layer's label plays no part in prediction."""
         free = [name for name in self.network.tensors if name not in self.params]
-        return [name for name in free if not name.endswith("_label")] or free
+        labels = label_inputs(self.network)
+        return [name for name in free if name not in labels] or free
 
     def save(self, name: str, value: Any) -> None:
         try:
@@ -56,6 +60,9 @@ class Study:
                 pickle.dump(value, file, protocol=5)
         except OSError as error:
             raise OpcfgError(f"cannot write in {self.folder}: {error.strerror}") from None
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name).exists()
 
     def load(self, name: str) -> Any:
         """Only ever what `save` wrote, in a folder that is this run's own."""
@@ -66,9 +73,10 @@ class Study:
         return (self.load(f"{name}{number}") for number in range(self.counts[name]))
 
     def model(self, outputs: Sequence[Source], cut: Mapping[Source, str] | None = None) -> Model:
-        return Model(
-            load_symbol(to_json(self.network.cut(outputs, cut))), self.network.needs_numpy_shapes
-        )
+        return self.model_of(self.network.cut(outputs, cut))
+
+    def model_of(self, part: Graph) -> Model:
+        return Model(load_symbol(to_json(part)), self.network.needs_numpy_shapes)
 
 
 class Session:
@@ -82,6 +90,17 @@ class Session:
         outcome = self.worker.call(partial(_guarded, work, self.study, *args), traced=False)
         return failure_of(outcome) if isinstance(outcome, Died | Hung) else outcome
 
+    def each(self, work: Callable[..., Any], items: Sequence[Any], *args: Any) -> Iterator[Any]:
+        """`work(study, item, *args)` for each item in turn, or how MXNet failed.
+
+        They share a process until one fails. The session is free for other work after that one.
+        """
+        while items:
+            calls = [partial(_guarded, work, self.study, item, *args) for item in items]
+            outcomes = list(self.worker.run(calls, is_last=_is_failure))[: len(items)]
+            items = items[len(outcomes) :]
+            yield from (failure_of(o) if isinstance(o, Died | Hung) else o for o in outcomes)
+
     def ask(self, work: Callable[..., Any], *args: Any) -> Any:
         outcome = self.attempt(work, *args)
         if isinstance(outcome, Failure):
@@ -92,18 +111,25 @@ class Session:
         """Reads a set of data through once, and refuses it if any batch is unfit."""
         study, count, is_zero = self.study, 0, True
         title = str(data) if isinstance(data, str | Path) else f"the {name} set"
-        completions: dict[Any, dict[str, Array]] = {}
-        for batch in user_data.batches(data, labels, study.inputs, size):
+        fits: dict[str, tuple[dict[str, str], dict[str, Array]]] = {}
+        for batch in user_data.batches(data, labels, study.inputs, size, study.axes):
+            places = {key: f"{title}: {key.strip('<>')} in batch {count + 1}" for key in batch}
             for key, values in batch.items():
-                require_finite(values, f"{title}: {key.strip('<>')} in batch {count + 1}")
-            fed = {key: batch[key].astype(np.float32) for key in study.inputs}
-            shapes = {key: values.shape for key, values in fed.items()}
-            if not all(map(len, fed.values())):
+                require_finite(values, places[key])
+            shapes = {key: batch[key].shape for key in study.inputs}
+            if not all(batch[key].size for key in shapes):
                 continue
-            if (key := repr(shapes)) not in completions:
-                completions[key] = self.ask(_labels_for, shapes, title)
+            choices = {
+                key: fitting.dtype_choices(batch[key], study.network.tensors[key].dtype)
+                for key in shapes
+            }
+            if (form := repr((shapes, choices))) not in fits:
+                fits[form] = self._fitted(f"{title}: ", _fit, shapes, choices)
+            dtypes, zeros = fits[form]
+            fed = {key: fitting.fed_as(batch[key], dtypes[key], places[key]) for key in shapes}
             is_zero &= not any(values.any() for values in fed.values())
-            study.save(f"{name}{count}", {**completions[key], **batch, **fed})
+            real = {key: values * 1.0 for key, values in batch.items() if key not in fed}
+            study.save(f"{name}{count}", {**zeros, **real, **fed})
             if (count := count + 1) == most:
                 break
         if not count:
@@ -114,13 +140,28 @@ class Session:
 
     def make_up_params(self, shapes: Mapping[str, Shape]) -> None:
         """For a model without a file of them: all variables but those in `shapes`."""
-        self.study = replace(self.study, params=self.ask(_random_params, shapes))
+        names = self._fitted("", _random_params, shapes)
+        self.study = replace(self.study, params=names)
+
+    def _fitted(
+        self, prefix: str, work: Callable[..., Any], shapes: Mapping[str, Shape], *args: Any
+    ) -> Any:
+        """Like `ask`, but it turns to legacy shapes if only those make these fit."""
+        outcome = self.attempt(work, shapes, *args)
+        if not isinstance(outcome, Failure):
+            return outcome
+        legacy = Session(replace(self.study, is_legacy=True), self.worker)
+        if not isinstance(other := legacy.attempt(work, shapes, *args), Failure):
+            self.study = legacy.study
+            return other
+        listed = ", ".join(f"{name} of shape {shape}" for name, shape in shapes.items())
+        raise OpcfgError(f"{prefix}{listed} does not fit the model: {outcome}")
 
 
 @contextmanager
-def session(network: Graph, params: Path | None) -> Iterator[Session]:
+def session(network: Graph, params: Path | None, shared: Worker | None = None) -> Iterator[Session]:
     with tempfile.TemporaryDirectory(prefix="opcfg-") as folder, Worker(TIMEOUT) as worker:
-        opened = Session(Study(network, Path(folder)), worker)
+        opened = Session(Study(network, Path(folder)), shared or worker)
         opened.ask(_require_operators)
         names = opened.attempt(_stored_params, params) if params else ()
         if isinstance(names, Failure):
@@ -129,7 +170,12 @@ def session(network: Graph, params: Path | None) -> Iterator[Session]:
         yield opened
 
 
+def _is_failure(outcome: object) -> bool:
+    return isinstance(outcome, Failure)
+
+
 def _guarded(work: Callable[..., Any], study: Study, *args: Any) -> Any:
+    use_legacy_shapes(study.is_legacy)
     try:
         with shape_semantics(study.network.needs_numpy_shapes):
             return work(study, *args)
@@ -159,35 +205,11 @@ def _stored_params(study: Study, path: Path) -> tuple[str, ...]:
     return tuple(params)
 
 
-def _inferred(study: Study, shapes: Mapping[str, Shape], problem: str) -> dict[str, Shape]:
-    try:
-        found, _ = symbols.infer_shapes(load_symbol(to_json(study.network)), shapes)
-    except load_mxnet().MXNetError as error:
-        raise OpcfgError(f"{problem}: {error_text(error)}") from None
-    return {name: shape for name, shape in found.items() if shape is not None}
-
-
-def _labels_for(study: Study, shapes: Mapping[str, Shape], title: str) -> dict[str, Array]:
-    """Zeros for the inputs that prediction ignores, once these shapes are known to fit."""
-    stored = {name: values.shape for name, values in study.load("params").items()}
-    listed = ", ".join(f"{name} of shape {shape}" for name, shape in shapes.items())
-    found = _inferred(study, {**stored, **shapes}, f"{title}: {listed} does not fit the model")
-    return {
-        n: np.zeros(s, np.float32) for n, s in found.items() if n not in stored and n not in shapes
-    }
+def _fit(study: Study, shapes: Mapping[str, Shape], choices: Mapping[str, Sequence[str]]) -> Any:
+    return fitting.fit(study.network, study.load("params"), shapes, choices)
 
 
 def _random_params(study: Study, shapes: Mapping[str, Shape]) -> tuple[str, ...]:
-    found = _inferred(study, shapes, f"the shapes {dict(shapes)} do not fit the model")
-    params = {}
-    for name in (name for name in study.network.tensors if name not in shapes):
-        if name not in found:
-            raise OpcfgError(
-                f"the shape of {name!r} is unknown; give it, or the model's parameters"
-            )
-        rng, shape = fills.generator(name), found[name]
-        # Scaled so that activations neither die out nor blow up.
-        values = rng.normal(0, np.prod(shape[1:]) ** -0.5 if shape[1:] else 0.1, shape)
-        params[name] = (values + name.endswith(("var", "gamma"))).astype(np.float32)
+    params = fitting.random_params(study.network, shapes)
     study.save("params", params)
     return tuple(params)

@@ -27,6 +27,7 @@ def drawing(outline: Mapping[str, Any]) -> dict[str, Any]:
             "whole": f"{title} {detail}",
             "kind": "variable" if name in outline["variables"] else "node",
             "is_output": name in outline["outputs"],
+            "is_faulty": name in outline.get("faulty", ()),
         }
         filled[rows[name]] += 1
     return {

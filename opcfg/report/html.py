@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from opcfg.checks.result import Result, Status
-from opcfg.report import model
+from opcfg.report import model, model_check
 from opcfg.report.causes import causes
 from opcfg.report.drawing import drawing
 from opcfg.report.terminal import build_text, rerun_command
@@ -55,20 +55,13 @@ def _plot(layer: Content) -> dict[str, Any]:
 
 
 def _results(content: Content, failures: Sequence[Content]) -> dict[str, Any]:
-    def rerun(result: Content) -> str:
-        if "command" in content:
-            return shlex.join(content["command"])
-        return rerun_command(
-            result["id"], result["check"], result["observed"], content["rerun_options"]
-        )
-
     results = content["results"]
     counts = Counter(result["status"] for result in results)
     return {
         "is_good": not failures and not content["interrupted"],
         "subtitle": build_text(content["environment"]) + ", interrupted" * content["interrupted"],
         "counts": {str(status): counts[status] for status in Status if counts[status]},
-        "failures": [{**result, "rerun": rerun(result)} for result in failures[:_FAILURES_SHOWN]],
+        "failures": failures[:_FAILURES_SHOWN],
         "more": len(failures) - _FAILURES_SHOWN,
         "rows": [
             [
@@ -89,15 +82,32 @@ def _run(content: Content) -> dict[str, Any]:
     found = causes(Result(**failure) for failure in failures)
     examples = [{**vars(cause.example), "count": cause.count} for cause in found]
     others = [failure for failure in failures if "shrunk" not in failure["observed"]]
+    options = content["rerun_options"]
+    shown = [
+        {**r, "rerun": rerun_command(r["id"], r["check"], r["observed"], options)}
+        for r in examples + others
+    ]
     return {
-        **_results(content, examples + others),
+        **_results(content, shown),
         "verdict": verdict if failures else "Nothing unexpected",
     }
 
 
 def _check(content: Content) -> dict[str, Any]:
-    failures = [result for result in content["results"] if result["findings"]]
-    return {**_results(content, failures), "verdict": model.check_verdict(content["results"])}
+    told: set[str] = set()
+    failures = [
+        {**result, "notes": model_check.defect_notes(result["defects"], told)}
+        for result in content["results"]
+        if result["findings"]
+    ]
+    commands = {"Checked with": content.get("command")}
+    commands |= {"To repair it": content.get("repair")} if model_check.needs_repair(content) else {}
+    return {
+        **_results(content, failures),
+        "verdict": model_check.check_verdict(content),
+        "notes": list(model_check.check_notes(content)),
+        "commands": {title: shlex.join(words) for title, words in commands.items() if words},
+    }
 
 
 def _sweep(content: Content) -> dict[str, Any]:

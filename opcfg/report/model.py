@@ -1,37 +1,13 @@
-"""What the model commands found, as text."""
+"""What observing, sweeping and tuning a model found, as text."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
-
-from opcfg.checks.result import Status
-from opcfg.report.report import Report
-from opcfg.report.terminal import build_text
 
 SATURATION = (
     "This CPU has no VNNI, so its int8 sums can overflow. A CPU with VNNI may score higher."
 )
 _SHOWN = 20
 Found = Mapping[str, Any]
-
-
-def check_lines(report: Report) -> Iterator[str]:
-    wrong = [result for result in report.results if result.findings]
-    unchecked = [result for result in report.results if result.status is Status.UNSUPPORTED]
-    for title, results in (("", wrong), ("NOT CHECKED", unchecked)):
-        for result in results[:_SHOWN]:
-            yield f"{title or result.status.upper()} {result.id} ({result.check})"
-            yield f"  {result.message}"
-        if len(results) > _SHOWN:
-            yield f"... and {len(results) - _SHOWN:,} more; --json FILE keeps them all."
-    yield check_verdict([vars(result) for result in report.results])
-    if defects := dict.fromkeys(name for result in wrong for name in result.defects):
-        yield f"Known defects that the model touches: {', '.join(defects)}. See `opcfg defects`."
-    yield f"{report.summary()} ({build_text(report.environment)})"
-
-
-def check_verdict(results: list[Found]) -> str:
-    first = next((result["id"] for result in results if result["findings"]), None)
-    return f"The first layer that goes wrong: {first}" if first else "No checked layer goes wrong."
 
 
 def outlier_text(outlier: Found) -> str:

@@ -1,0 +1,94 @@
+"""A model's layers in the catalog's terms, as references and the register's records take them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from opcfg.backend.loader import is_mxnet1
+from opcfg.catalog import builtin
+from opcfg.graph.graph import Graph, Node, Source
+from opcfg.model.matching import match_layer
+from opcfg.model.study import Study
+from opcfg.numerics.arrays import Array
+from opcfg.numerics.expected import Expected, expect_everywhere
+from opcfg.spec.args import Link
+from opcfg.spec.literals import parse_literal
+
+_CONTROL_FLOW = ("_foreach", "_while_loop", "_cond")
+
+
+@dataclass(frozen=True)
+class Described:
+    """`indices` are the inputs that it takes as positions or lengths."""
+
+    node: Node
+    entry: str
+    indices: frozenset[Source] = frozenset()
+
+
+def describe_layers(study: Study) -> dict[str, Described | str]:
+    """For each layer, its description or the reason that it has none."""
+    return {layer.name: describe(layer) for layer in study.network.nodes}
+
+
+def describe(layer: Node) -> Described | str:
+    if layer.operator in _CONTROL_FLOW:
+        return _with_bodies(layer)
+    if isinstance(match := match_layer(layer), str):
+        return match
+    facts = replace(builtin()._entry(match.entry).facts, operator=layer.facts.operator)
+    indices = (
+        s for name in match.inputs if match.roles[name] == "index" for s in match.sources(name)
+    )
+    node = Node(layer.name, facts, match.attrs, match.inputs, release=_release())
+    return Described(node, match.entry, frozenset(indices))
+
+
+def _release() -> int:
+    return 1 if is_mxnet1() else 2
+
+
+def _with_bodies(layer: Node) -> Described | str:
+    bodies = []
+    for body in layer.subgraphs:
+        if isinstance(described := described_graph(body), str):
+            return f"in its body, {described}"
+        bodies.append(described)
+    attrs = {name: parse_literal(text) for name, text in layer.attrs.items() if name != "num_args"}
+    facts = replace(builtin()._entry(layer.operator).facts, returns=None)
+    node = Node(layer.name, facts, attrs, {"data": tuple(layer.sources)}, tuple(bodies), _release())
+    return Described(node, layer.operator)
+
+
+def described_graph(graph: Graph) -> Graph | str:
+    """With a reference at each node, or else the first reason that a node has none."""
+    parts = []
+    for layer in graph.nodes:
+        if isinstance(part := describe(layer), str):
+            return part
+        parts.append(part)
+    return with_roles(replace(graph, nodes=tuple(part.node for part in parts)), parts)
+
+
+def with_roles(graph: Graph, parts: list[Described]) -> Graph:
+    indices = {source for part in parts for source in part.indices}
+    tensors = {
+        name: replace(tensor, role="index" if name in indices else "fixed")
+        for name, tensor in graph.tensors.items()
+    }
+    return replace(graph, tensors=tensors)
+
+
+def alone(layer: Described) -> tuple[Graph, dict[str, Source]]:
+    """The layer as a graph, and the value of the model that each of its variables stands for."""
+    node = layer.node
+    names = {edge: f"input{number}" for number, edge in enumerate(dict.fromkeys(node.sources))}
+    graph = replace(Graph((node,), (), {}).cut([Link(node.name)], names), outputs=())
+    renamed = replace(layer, indices=frozenset(names[edge] for edge in layer.indices))
+    return with_roles(graph, [renamed]), {name: edge for edge, name in names.items()}
+
+
+def expected_of(layer: Described, arrays: Mapping[Source, Array]) -> dict[Source, Expected]:
+    """Its results on these inputs. The reference may raise `ReferenceFailed`."""
+    graph, edges = alone(layer)
+    known = expect_everywhere(graph.with_data({name: arrays[edge] for name, edge in edges.items()}))
+    return {edge: y for edge, y in known.items() if isinstance(edge, Link)}
