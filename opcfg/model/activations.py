@@ -67,7 +67,7 @@ def activations(
     results = results_by_layer(network)
     files = {edge: tensor.file for edge, tensor in tensors.items()}
     files |= {edge: uuid.uuid4().hex for layer in layers for edge in results[layer.name]}
-    failures, spoiled = {}, {}
+    failures, spoiled = {}, dict[str, list[str]]()
     for layer, outcome in zip(layers, session.each(_run, layers, results, files), strict=True):
         if isinstance(outcome, Failure):
             failures[layer.name] = outcome

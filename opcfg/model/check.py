@@ -139,7 +139,10 @@ class _Checker:
             return
         session = Session(replace(self._session.study, network=fused), self._session.worker)
         found = activations(session)
-        nodes = [node for node in fused.nodes if node.held and not _obstacle(node, found)]
+        sound = (
+            node for node in fused.nodes if self.found.spoiled.keys().isdisjoint(held[node.name])
+        )
+        nodes = [node for node in sound if node.held and not _obstacle(node, found)]
         for result in kernel_results(session, self._judge, nodes, found, "fusion"):
             members = held[result.id]
             observed = {**result.observed, "layers": members}

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from opcfg.checks.result import Result, Status
-from opcfg.graph.graph import Graph
 from opcfg.model.describing import Described, with_roles
 from opcfg.model.study import Session
 from opcfg.model.whole import Fault
@@ -44,16 +43,14 @@ def diagnosis(
 
 def _drawn(session: Session, fault: Fault, layers: Mapping[str, Described | str]) -> Drawn | None:
     """A layer without a reference is left out, and its results are given."""
-    parts = [part for layer in fault.layers if isinstance(part := layers[layer.name], Described)]
-    part = window(session.study.network, [part.node for part in parts], fault.tensors)
+    parts = [one for layer in fault.layers if isinstance(one := layers[layer.name], Described)]
+    part = window(session.study.network, [p.node for p in parts], fault.tensors)
     is_fed = all(edge in fault.tensors for edge in part.inputs.values())
     if not (0 < len(parts) <= _MOST_LAYERS and is_fed):
         return None
     names = {edge: name for name, edge in part.inputs.items()}
     renamed = [replace(p, indices=frozenset(names.get(e, e) for e in p.indices)) for p in parts]
-    graph: Graph = with_roles(part.graph, renamed).with_data(
-        part.data(session.study, fault.tensors)
-    )
+    graph = with_roles(part.graph, renamed).with_data(part.data(session.study, fault.tensors))
     entries = dict.fromkeys(graph.by_name, NEGATIVE.operator) | {
         p.node.name: p.entry for p in parts
     }

@@ -20,7 +20,7 @@ def surroundings(network: Graph, tensors: Tensors, names: Sequence[str]) -> dict
         later = [user.name for name in later for user in network.users(network.by_name[name])]
         near += earlier + later
     shown = list(dict.fromkeys(near))[:_MOST]
-    variables, nodes = {}, []
+    variables, nodes = dict[str, str](), []
     for layer in (layer for layer in network.nodes if layer.name in shown):
         edges = [e for e in layer.sources if _name(e) in shown or layer.name in centre]
         variables |= {_name(e): _form(tensors, e) for e in edges if _name(e) not in shown}

@@ -78,8 +78,10 @@ def check_verdict(content: Found) -> str:
     first = next((result["id"] for result in wrong if result["check"] != "against"), None)
     if first:
         verdict = f"The first layer that goes wrong: {first}"
-    else:
+    elif any(result["status"] == Status.PASSED for result in results):
         verdict = "No checked layer goes wrong"
+    else:
+        verdict = "No layer could be checked"
     if content["interrupted"]:
         return "Interrupted before the check had finished." + f" {verdict}" * bool(first)
     if environment.get("params", "") is None:

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from support import python
+from tiny_models import opened, write
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +21,9 @@ def digits(trained, tmp_path, monkeypatch):
     shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def export(tmp_path, worker):
+    """Writes a model as `tiny_models.write` does, and opens it."""
+    return lambda *args, **params: opened(worker, write(tmp_path, *args, **params))

@@ -7,6 +7,12 @@ from opcfg.model.data import LABELS, batches
 VALUES = np.arange(30).reshape(5, 2, 3)
 
 
+def spoiled(file, save, place, junk):
+    save(file, VALUES)
+    file.seek(place)
+    file.write(junk)
+
+
 @pytest.mark.parametrize(
     "save",
     [
@@ -32,7 +38,10 @@ def test_every_form_gives_the_same_ragged_batches(tmp_path, save):
         (lambda file: VALUES.dump(file), "pickles are never loaded"),
         (lambda file: (np.save(file, VALUES), file.truncate(200)), "cut short"),
         (lambda file: np.save(file, np.array(["a"])), "real numbers"),
-        (lambda file: np.savez(file, xs=VALUES, y=VALUES), "no array named 'x'"),
+        (lambda file: np.savez(file, xs=VALUES, y=VALUES), "no array named 'x'.*it holds xs, y"),
+        (lambda file: (np.savez(file, VALUES), file.truncate(200)), "damaged or cut short"),
+        (lambda file: spoiled(file, np.save, 10, b"(((("), "damaged"),
+        (lambda file: spoiled(file, np.savez_compressed, 62, b"\xff" * 20), "arr_0: it is damaged"),
     ],
 )
 def test_an_unfit_file_is_refused(tmp_path, save, message):
