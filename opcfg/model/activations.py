@@ -9,11 +9,13 @@ import numpy as np
 
 from opcfg.backend import subgraphs, symbols
 from opcfg.backend.exported import load_symbol
+from opcfg.backend.signatures import Unsupported
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.passes import fused_groups
 from opcfg.graph.symbol_json import graph_of, to_json
+from opcfg.model import integers
 from opcfg.model.describing import describe, expected_of
-from opcfg.model.network import has_open_shape, results_by_layer
+from opcfg.model.network import cut_out, has_open_shape, results_by_layer
 from opcfg.model.study import Session, Study
 from opcfg.numerics.arrays import Array, narrow
 from opcfg.numerics.reference import ReferenceFailed
@@ -96,9 +98,8 @@ def run_alone(study: Study, layer: Node, results: Sequence[Link], arrays: Arrays
         return {}
     if has_open_shape(layer):
         layer = _with_inferred_shape(study, layer)
-    cut = {edge: f"input{number}" for number, edge in enumerate(dict.fromkeys(layer.sources))}
-    model = study.model_of(Graph((layer,), (), {}).cut(results, cut))
-    outputs = model.run({name: arrays[edge] for edge, name in cut.items()})
+    graph, edges = cut_out(layer, results)
+    outputs = study.model_of(graph).run({name: arrays[edge] for name, edge in edges.items()})
     return dict(zip(results, outputs, strict=True))
 
 
@@ -135,13 +136,23 @@ def _run(
 def _stand_in(
     study: Study, layer: Node, results: Mapping[str, list[Link]], files: Mapping[Source, str]
 ) -> tuple[Tensors, list[str]]:
-    described, arrays = describe(layer), _inputs(study, layer, files)
     try:
-        known = {} if isinstance(described, str) else expected_of(described, arrays or {})
-    except ReferenceFailed:
-        known = {}
-    right = {edge: known[edge] for edge in results[layer.name] if edge in known}
-    return {e: kept(study, narrow(y.values, y.dtype), files[e]) for e, y in right.items()}, []
+        right = _by_reference(layer, _inputs(study, layer, files) or {})
+    except (ReferenceFailed, Unsupported):
+        right = {}
+    return {e: kept(study, right[e], files[e]) for e in results[layer.name] if e in right}, []
+
+
+def _by_reference(layer: Node, arrays: Arrays) -> Arrays:
+    if integers.is_kernel(layer):
+        graph, edges = cut_out(layer, [Link(layer.name)])
+        given = {name: arrays[edge].dtype.name for name, edge in edges.items()}
+        _, (dtype,) = symbols.infer_dtypes(load_symbol(to_json(graph)), given)
+        made = integers.right_results(layer, [arrays[edge] for edge in layer.sources], dtype)
+        return {Link(layer.name, port): values for port, values in enumerate(made)}
+    if isinstance(described := describe(layer), str):
+        return {}
+    return {edge: narrow(y.values, y.dtype) for edge, y in expected_of(described, arrays).items()}
 
 
 def _has_nan(arrays: Arrays) -> bool:

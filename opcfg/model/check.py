@@ -13,7 +13,8 @@ from opcfg.model.activations import Activations, activations, fused_network
 from opcfg.model.against import compared
 from opcfg.model.answers import Answers, save_answers
 from opcfg.model.describing import Described, describe_layers
-from opcfg.model.kernels import is_kernel, kernel_results
+from opcfg.model.integers import is_kernel
+from opcfg.model.kernels import kernel_results
 from opcfg.model.layers import layer_job
 from opcfg.model.minimal import diagnosis
 from opcfg.model.network import results_by_layer
@@ -158,10 +159,7 @@ class _Checker:
         about = [r for r in self._results if layer.name in _layers_of(r)]
         cause = next((r for r in about if r.findings and r.check in (whole.check, "forward")), None)
         if cause is None:
-            cause = result_for(layer, whole.check, fault.outcome)
-            how = f" ({fault.way})" * (fault.way.mode != "block")
-            message = f"inside the model{how}, though not alone: {cause.message or whole.message}"
-            cause = replace(whole, id=layer.name, ops=cause.ops, message=message)
+            cause = _blamed(layer, whole, fault, any(r.status is Status.PASSED for r in about))
         if defects and cause.status is not Status.KNOWN:
             cause = as_known(cause, defects)
         elif cause.status is Status.KNOWN and _endings(cause) == _endings(whole):
@@ -188,6 +186,13 @@ def _obstacle(layer: Node, found: Activations) -> Result | None:
         result = result_for(layer, "forward", Comparison(Symptom.NOT_FINITE, message))
         return replace(result, observed={"parameters": names})
     return None
+
+
+def _blamed(layer: Node, whole: Result, fault: Fault, is_right_alone: bool) -> Result:
+    own = result_for(layer, whole.check, fault.outcome)
+    place = "inside the model" + f" ({fault.way})" * (fault.way.mode != "block")
+    message = f"{place}{', though not alone' * is_right_alone}: {own.message or whole.message}"
+    return replace(whole, id=layer.name, ops=own.ops, message=message)
 
 
 def _unless_cut_out(result: Result) -> Result:

@@ -7,6 +7,7 @@ from opcfg.backend.loader import is_mxnet1
 from opcfg.catalog import builtin
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.model.matching import match_layer
+from opcfg.model.network import cut_out
 from opcfg.model.study import Study
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.expected import Expected, expect_everywhere
@@ -79,12 +80,10 @@ def with_roles(graph: Graph, parts: list[Described]) -> Graph:
 
 
 def alone(layer: Described) -> tuple[Graph, dict[str, Source]]:
-    """The layer as a graph, and the value of the model that each of its variables stands for."""
-    node = layer.node
-    names = {edge: f"input{number}" for number, edge in enumerate(dict.fromkeys(node.sources))}
-    graph = replace(Graph((node,), (), {}).cut([Link(node.name)], names), outputs=())
-    renamed = replace(layer, indices=frozenset(names[edge] for edge in layer.indices))
-    return with_roles(graph, [renamed]), {name: edge for edge, name in names.items()}
+    """As `cut_out` gives it, with all of its outputs."""
+    graph, edges = cut_out(layer.node, [Link(layer.node.name)])
+    indices = frozenset(name for name, edge in edges.items() if edge in layer.indices)
+    return with_roles(replace(graph, outputs=()), [replace(layer, indices=indices)]), edges
 
 
 def expected_of(layer: Described, arrays: Mapping[Source, Array]) -> dict[Source, Expected]:

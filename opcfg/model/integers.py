@@ -1,4 +1,4 @@
-"""An int8 node of a finished model, in the terms in which the `int8` check judges one."""
+"""A fused or int8 node of a finished model, as the float layers that it stands for."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,8 +8,10 @@ import numpy as np
 from opcfg.backend.signatures import Unsupported
 from opcfg.graph.graph import UNDRAWN, Graph, Node
 from opcfg.graph.passes import CONVERSIONS, has_flag, int8_nodes, range_of
-from opcfg.numerics.arrays import Array
-from opcfg.numerics.int8 import STEPS, reach
+from opcfg.model.describing import described_graph
+from opcfg.numerics.arrays import Array, narrow, widen
+from opcfg.numerics.expected import expect
+from opcfg.numerics.int8 import STEPS, reach, representable, to_integers
 from opcfg.spec.args import Link
 from opcfg.spec.case import Facts
 from opcfg.spec.int8 import Int8
@@ -46,6 +48,10 @@ def has_integers(layer: Node) -> bool:
     return is_fused or is_conversion(layer) or layer.operator in _TWINS
 
 
+def is_kernel(layer: Node) -> bool:
+    return bool(layer.held) or has_integers(layer)
+
+
 def output_count(layer: Node) -> int:
     if not has_integers(layer):
         return len(layer.subgraphs[0].outputs)
@@ -61,7 +67,7 @@ def converted(given: list[Array]) -> list[Array]:
     return given if given[0].dtype.name in STEPS else given[:1]
 
 
-def operands(layer: Node, given: Sequence[Array]) -> list[Operand]:
+def _operands(layer: Node, given: Sequence[Array]) -> list[Operand]:
     """The tensors come first, and then the two ends of each one that is quantized."""
     if not has_integers(layer):
         return [(values,) for values in given]
@@ -85,7 +91,36 @@ def as_floats(values: Array, *ends: Array) -> Array:
     return (values * np.float64(step)).astype(np.float32)
 
 
-def float_twin(layer: Node, count: int) -> Graph:
+def float_form(layer: Node, arrays: Sequence[Array]) -> tuple[Graph, Quantized | None]:
+    """The layers that the node stands for, on its inputs as floats, and how they are rounded."""
+    operands = _operands(layer, arrays)
+    plain = layer.subgraphs[0] if layer.held else _float_twin(layer, len(operands))
+    if isinstance(graph := described_graph(plain), str):
+        raise Unsupported(graph)
+    # A fused node takes its members' inputs in the members' order.
+    names = list(dict.fromkeys(s for n in plain.nodes for s in n.sources if isinstance(s, str)))
+    if len(names) != len(operands):
+        raise Unsupported(f"the inputs of {layer.facts.operator} are not those of its graph")
+    given = dict(zip(names, operands, strict=True))
+    graph = graph.with_data({name: as_floats(*parts) for name, parts in given.items()})
+    return graph, _quantized_form(layer, given) if has_integers(layer) else None
+
+
+def right_results(layer: Node, arrays: Sequence[Array], dtype: str) -> list[Array]:
+    """By the references alone. `dtype` is that of the first."""
+    if is_conversion(layer):
+        results = [as_floats(*converted(list(arrays)))]
+    else:
+        results = [narrow(y.values, y.dtype) for y in expect(float_form(layer, arrays)[0])]
+    if dtype not in STEPS:
+        return results
+    top = reach(range_of(layer) or (results[0].min(), results[0].max())) or 1.0
+    top *= 2 if dtype == "int32" else 1  # Real sums stay clear of its ends, where MXNet errs.
+    ends = (np.array([end], np.float32) for end in representable((-top, top), dtype))
+    return [to_integers(widen(results[0]), STEPS[dtype] / top, dtype).astype(dtype), *ends]
+
+
+def _float_twin(layer: Node, count: int) -> Graph:
     if layer.operator not in _TWINS:
         raise Unsupported(f"{layer.facts.operator} does not say which layers it stands for")
     names = [f"input{place}" for place in range(count)]
@@ -95,7 +130,7 @@ def float_twin(layer: Node, count: int) -> Graph:
     return Graph((twin,), (Link(layer.name),), dict.fromkeys(names, UNDRAWN))
 
 
-def quantized_form(layer: Node, given: Mapping[str, Operand]) -> Quantized:
+def _quantized_form(layer: Node, given: Mapping[str, Operand]) -> Quantized:
     """As if the quantizer had made the node, and had rounded each input to what it really is."""
     ranges = {name: (x[1].item(), x[2].item()) for name, x in given.items() if x[1:]}
     conversions = [

@@ -15,11 +15,10 @@ from opcfg.checks.result import Result
 from opcfg.checks.subject import Subject
 from opcfg.defects.explain import Explainer
 from opcfg.defects.register import BY_NAME, REGISTER
-from opcfg.graph.graph import UNDRAWN, Graph, Node
+from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Action, Call, Fuse, Program, Quantize
 from opcfg.model import integers
 from opcfg.model.activations import FUSION, Activations, Arrays, run_alone
-from opcfg.model.describing import described_graph
 from opcfg.model.study import Session, Study
 from opcfg.model.verdicts import as_known, result_for
 from opcfg.numerics.answers import Oracle
@@ -29,15 +28,10 @@ from opcfg.spec.args import Link
 from opcfg.spec.case import Case, CaseNode
 from opcfg.trial.execute import Observation
 from opcfg.trial.finding import Failure
-from opcfg.trial.quantized import Quantized
 from opcfg.trial.step import Step, steps_of
 
 Excuses = list[list[tuple[str, ...]]]
 """For each finding, the sets of defects that would explain it."""
-
-
-def is_kernel(layer: Node) -> bool:
-    return bool(layer.held) or integers.has_integers(layer)
 
 
 def kernel_results(
@@ -86,7 +80,7 @@ def _step(study: Study, layer: Node, arrays: Arrays, failure: Failure | None) ->
         given = integers.converted([arrays[edge] for edge in layer.sources])
         seen = replace(seen, conversions={layer.name: (given, made)})
     else:
-        graph, quantized = _float_form(layer, arrays)
+        graph, quantized = integers.float_form(layer, [arrays[edge] for edge in layer.sources])
         if quantized:
             first, before = Quantize(quantized.setting, ()), Observation(quantized=quantized)
         else:
@@ -94,19 +88,3 @@ def _step(study: Study, layer: Node, arrays: Arrays, failure: Failure | None) ->
         if not failure:
             seen = replace(seen, outputs=[integers.as_floats(*made)] if quantized else made)
     return list(steps_of(Program(graph, (first, Call())), 0, [before, seen], Oracle()))[-1]
-
-
-def _float_form(layer: Node, arrays: Arrays) -> tuple[Graph, Quantized | None]:
-    """The layers that the node stands for, on its inputs as floats."""
-    operands = integers.operands(layer, [arrays[edge] for edge in layer.sources])
-    plain = layer.subgraphs[0] if layer.held else integers.float_twin(layer, len(operands))
-    if isinstance(graph := described_graph(plain), str):
-        raise Unsupported(graph)
-    # A fused node takes its members' inputs in the members' order.
-    names = list(dict.fromkeys(s for n in plain.nodes for s in n.sources if isinstance(s, str)))
-    if len(names) != len(operands):
-        raise Unsupported(f"the inputs of {layer.facts.operator} are not those of its graph")
-    given = dict(zip(names, operands, strict=True))
-    graph = replace(graph, tensors={name: graph.tensors.get(name, UNDRAWN) for name in names})
-    graph = graph.with_data({name: integers.as_floats(*parts) for name, parts in given.items()})
-    return graph, integers.quantized_form(layer, given) if integers.has_integers(layer) else None

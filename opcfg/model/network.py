@@ -1,13 +1,14 @@
 """A model's graph, read from its file without MXNet."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from opcfg.backend.arrays import DTYPES
-from opcfg.graph.graph import Graph, Node
+from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.symbol_json import from_json
 from opcfg.spec.args import Link
 from opcfg.spec.errors import OpcfgError
@@ -74,6 +75,12 @@ def results_by_layer(network: Graph) -> dict[str, list[Link]]:
         if isinstance(edge, Link):
             results[edge.node].append(edge)
     return results
+
+
+def cut_out(layer: Node, results: Sequence[Link]) -> tuple[Graph, dict[str, Source]]:
+    """The layer as a graph, and the value of the model that each of its variables stands for."""
+    names = {edge: f"input{number}" for number, edge in enumerate(dict.fromkeys(layer.sources))}
+    return Graph((layer,), (), {}).cut(results, names), {n: edge for edge, n in names.items()}
 
 
 def has_open_shape(layer: Node) -> bool:

@@ -17,12 +17,14 @@ def drawing(outline: Mapping[str, Any]) -> dict[str, Any]:
     for name, form in outline["variables"].items():
         users = (rows[node["name"]] for node in nodes if name in node["inputs"])
         rows[name], texts[name] = min(users, default=1) - 1, (name, form)
+    top = min(rows.values())
+    rows = {name: row - top for name, row in rows.items()}
     boxes, filled = dict[str, Any](), Counter[int]()
     for name, (title, detail) in texts.items():
         boxes[name] = {
             "x": 2 + _ACROSS * filled[rows[name]],
             "y": 2 + _DOWN * rows[name],
-            "title": _cut(title),
+            "title": _cut(title, _LETTERS - 4),  # It is bold.
             "detail": _cut(detail),
             "whole": f"{title} {detail}",
             "kind": "variable" if name in outline["variables"] else "node",
@@ -38,8 +40,8 @@ def drawing(outline: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _cut(text: str) -> str:
-    return text if len(text) <= _LETTERS else text[: _LETTERS - 1] + "…"
+def _cut(text: str, most: int = _LETTERS) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def _path(start: Mapping[str, int], end: Mapping[str, int]) -> str:

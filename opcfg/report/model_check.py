@@ -64,7 +64,7 @@ def check_notes(content: Found) -> Iterator[str]:
     if environment.get("legacy_shapes"):
         yield (
             "This model needs legacy shape semantics, and was checked with them. "
-            "On MXNet 2, load and run it under `mx.np_shape(False)`."
+            "On MXNet 2, call `mx.npx.reset_np()` before you load it."
         )
     if any("saturated" in result["observed"] for result in content["results"]):
         yield "This CPU has no VNNI, and int8 sums overflow in this model. That is no defect."

@@ -207,6 +207,19 @@ def test_each_layer_of_a_tuned_model_is_checked(export, tmp_path, worker):
     assert list(wrong(report).values()) == [("int8-grouped-convolution",)]
 
 
+def test_int8_layers_go_on_after_one_that_raises(export):
+    sums = {"kernel": "(1, 1)", "num_filter": 4, "no_bias": True}
+    layers = [
+        ("signed", "_contrib_quantize_v2", "x", {"out_type": "int8"}),
+        ("conv", "_contrib_quantized_conv", "signed w signed:1 signed:2 low high", sums),
+        ("real", "_contrib_dequantize", "conv conv:1 conv:2", {}),
+    ]
+    model = export(layers, None, {"w": "int8"}, w=np.ones((4, 4, 1, 1)), low=[-1], high=[1])
+    signed, raises, real, _ = model.check(shapes=(1, 4, 2, 2)).results
+    assert (signed.status, real.status) == ("passed", "passed")
+    assert "only supports uint8" in raises.message
+
+
 def test_ctrl_c_is_no_verdict(export):
     def press(total):
         raise KeyboardInterrupt
