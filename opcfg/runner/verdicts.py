@@ -18,7 +18,7 @@ from opcfg.runner.host import Died, Hung
 from opcfg.runner.inquiry import Inquiry
 from opcfg.runner.jobs import Job
 from opcfg.runner.survival import failure_of, hear
-from opcfg.runner.worker import Worker
+from opcfg.runner.worker import DEFAULT_TIMEOUT, Worker
 from opcfg.spec.operators import canonical
 
 _KNOWN_HANG = 3.0
@@ -54,7 +54,9 @@ class Judge:
         self, worker: Worker, batch: Sequence[Job], plants: tuple[Plant, ...] = ()
     ) -> Iterator[Verdict]:
         defects = self._among(self._defects, batch)
-        hazards = [d for d in self._among(self._hazards, batch) if self.is_present(worker, d)]
+        has_int8 = any(map(_quantizes, batch))
+        possible = (d for d in self._among(self._hazards, batch) if has_int8 or not d.int8)
+        hazards = [d for d in possible if self.is_present(worker, d)]
         attempts = [Attempt(job, defects, hazards, plants=plants) for job in batch]
         while attempts:
             outcomes: list[Any] = []
@@ -75,7 +77,9 @@ class Judge:
         """Whether the defect's reproduction shows it on this build and CPU."""
         if defect.name not in self._present:
             script = partial(run_script, standalone(defect.script, defect.environment))
-            with _patience(worker, any(isinstance(effect, Hangs) for effect in defect.effects)):
+            hangs = any(isinstance(effect, Hangs) for effect in defect.effects)
+            # A script is small however long a job may take, and damaged memory can make it hang.
+            with worker.waiting_at_most(DEFAULT_TIMEOUT), _patience(worker, hangs):
                 outcome = worker.call(script, defect.environment)
             seen = failure_of(outcome) if isinstance(outcome, Died | Hung) else outcome
             self._present[defect.name] = seen is not None and defect.is_shown_by(seen)
@@ -142,6 +146,10 @@ class Judge:
 
     def _are_present(self, worker: Worker, names: Sequence[str]) -> bool:
         return all(self.is_present(worker, self._defects[name]) for name in names)
+
+
+def _quantizes(job: Job) -> bool:
+    return bool(job.case.int8 or any(m.int8 for p in job.programs for m in p.moments))
 
 
 def _is_clear(outcome: object) -> bool:
