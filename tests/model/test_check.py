@@ -212,11 +212,11 @@ def test_int8_layers_go_on_after_one_that_raises(export):
     layers = [
         ("signed", "_contrib_quantize_v2", "x", {"out_type": "int8"}),
         ("conv", "_contrib_quantized_conv", "signed w signed:1 signed:2 low high", sums),
-        ("real", "_contrib_dequantize", "conv conv:1 conv:2", {}),
+        ("later", "_contrib_requantize", "conv conv:1 conv:2", {}),
     ]
     model = export(layers, None, {"w": "int8"}, w=np.ones((4, 4, 1, 1)), low=[-1], high=[1])
-    signed, raises, real, _ = model.check(shapes=(1, 4, 2, 2)).results
-    assert (signed.status, real.status) == ("passed", "passed")
+    signed, raises, later, _ = model.check(shapes=(1, 4, 2, 2)).results
+    assert (signed.status, later.status) == ("passed", "passed")
     assert "only supports uint8" in raises.message
 
 
