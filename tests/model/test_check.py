@@ -208,16 +208,15 @@ def test_each_layer_of_a_tuned_model_is_checked(export, tmp_path, worker):
 
 
 def test_int8_layers_go_on_after_one_that_raises(export):
-    sums = {"kernel": "(1, 1)", "num_filter": 4, "no_bias": True}
     layers = [
         ("signed", "_contrib_quantize_v2", "x", {"out_type": "int8"}),
-        ("conv", "_contrib_quantized_conv", "signed w signed:1 signed:2 low high", sums),
-        ("later", "_contrib_requantize", "conv conv:1 conv:2", {}),
+        ("norm", "_contrib_quantized_batch_norm", "signed g b m v signed:1 signed:2", {}),
+        ("later", "_contrib_dequantize", "norm norm:1 norm:2", {}),
     ]
-    model = export(layers, None, {"w": "int8"}, w=np.ones((4, 4, 1, 1)), low=[-1], high=[1])
-    signed, raises, later, _ = model.check(shapes=(1, 4, 2, 2)).results
-    assert (signed.status, later.status) == ("passed", "passed")
-    assert "only supports uint8" in raises.message
+    model = export(layers, **dict.fromkeys("gbmv", np.ones(4)))
+    signed, raises, later, _ = model.check(normal((1, 4, 2, 2))).results
+    assert (signed.status, raises.status, later.status) == ("passed", "failed", "passed")
+    assert "min_calib_range or max_calib_range is not available" in raises.message
 
 
 def test_ctrl_c_is_no_verdict(export):

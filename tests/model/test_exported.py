@@ -105,7 +105,7 @@ def test_bad_input_gets_its_cause(digits, worker, spoil, options, message):
     spoil()
     options = {"calibration": "calib.npy", "out": "q", **options}
     with pytest.raises(opcfg.OpcfgError, match=message):
-        opened(worker, "digits-symbol.json").tune("test.npy", "labels.npy", **options)
+        opened(worker, digits / "digits-symbol.json").tune("test.npy", "labels.npy", **options)
 
 
 def test_the_command_refuses_to_write_over_an_input(digits):
