@@ -24,7 +24,7 @@ def _file(text: str) -> Any:
 
 
 Symbol = Annotated[Path, typer.Argument(metavar="SYMBOL.json", help="The exported graph.")]
-Params = Annotated[Path | None, _file("Its parameters. Default: the -0000.params beside it.")]
+Params = Annotated[Path | None, _file("Its parameters. Default: the latest epoch beside it.")]
 Data = Annotated[Path | None, _file("Samples, as .npy, or as .npz by input name.")]
 Labels = Annotated[Path | None, _file("Their classes. Without them, top-1 agreement is scored.")]
 Calib = Annotated[Path | None, _file("Samples to calibrate on. Default: the data.")]
@@ -35,6 +35,14 @@ Shapes = Annotated[
     ),
 ]
 BatchSize = Annotated[int, typer.Option(min=1, metavar="N", help="Samples in a batch.")]
+BatchAxes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--batch-axis",
+        metavar="[NAME=]N",
+        help="The axis that counts samples, if not the first. Repeatable.",
+    ),
+]
 Exclude = Annotated[
     list[str] | None, typer.Option(metavar="LAYER", help="Keep in float32. Repeatable.")
 ]
@@ -42,11 +50,17 @@ Exclude = Annotated[
 
 @contextmanager
 def _opened(
-    symbol: Path, params: Path | None, inputs: list[Any], outputs: list[Any]
+    symbol: Path,
+    params: Path | None,
+    inputs: list[Any],
+    outputs: list[Any],
+    batch_axis: list[str] | None = None,
 ) -> Iterator["ExportedModel"]:
     from opcfg.model.exported import ExportedModel
 
-    model = ExportedModel(symbol, params)
+    model = ExportedModel(symbol, params, batch_axis=_axes(batch_axis))
+    if not params and model._params and not model._params.name.endswith("-0000.params"):
+        print(f"opcfg: using {model._params}, the latest beside the symbol", file=sys.stderr)
     files.require_outputs(outputs, model._files(*inputs))
     with options.progress() as model._progress:
         yield model
@@ -60,6 +74,16 @@ def _shapes(texts: list[str] | None) -> dict[str, list[int]]:
             raise OpcfgError(f"--shape is like data=1,3,224,224, not {text!r}")
         shapes[name] = list(map(int, re.findall(r"\d+", sizes)))
     return shapes
+
+
+def _axes(texts: list[str] | None) -> dict[str, int]:
+    axes = {}
+    for text in texts or ():
+        name, _, axis = text.rpartition("=")
+        if not re.fullmatch(r"\d{1,2}", axis):
+            raise OpcfgError(f"--batch-axis is like 1 or state=1, not {text!r}")
+        axes[name] = int(axis)
+    return axes
 
 
 def _required(data: Path | None, calib: Path | None) -> Path:
@@ -85,11 +109,12 @@ def extract(
     data: Data = None,
     shape: Shapes = None,
     batch_size: BatchSize = 2,
+    batch_axis: BatchAxes = None,
     out: Annotated[Path | None, _file("Write the config here. Default: print it.")] = None,
     json: Annotated[Path | None, _file("Write the config as JSON.")] = None,
 ) -> None:
     """Write a config with each distinct layer and fused chain: a regression suite for the model."""
-    with _opened(symbol, params, [data], [out, json]) as model:
+    with _opened(symbol, params, [data], [out, json], batch_axis) as model:
         config, left_out = model._config(data, _shapes(shape), batch_size)
     from opcfg.config.document import as_yaml
     from opcfg.model.extract import write_config
@@ -109,44 +134,20 @@ def extract(
 
 
 @app.command()
-def check(
-    symbol: Symbol,
-    params: Params = None,
-    data: Data = None,
-    shape: Shapes = None,
-    batch_size: BatchSize = 2,
-    workers: options.Workers = None,
-    json: options.Json = None,
-    html: options.Html = None,
-) -> None:
-    """Check each layer against its reference, then the whole model, unfused and fused."""
-    from opcfg.report.model import check_lines
-
-    with _opened(symbol, params, [data], [json, html]) as model:
-        report = model.check(data, shapes=_shapes(shape), batch_size=batch_size, workers=workers)
-    print(*check_lines(report), sep="\n")
-    options.write_reports(
-        {**report._content(), "command": ["opcfg", *sys.argv[1:]]}, "check", json, html
-    )
-    # A model's result is wrong whether or not the defect behind it is known.
-    is_wrong = any(result.findings for result in report.results)
-    raise typer.Exit(options.INTERRUPTED if report.interrupted else int(is_wrong))
-
-
-@app.command()
 def observe(
     symbol: Symbol,
     params: Params = None,
     data: Data = None,
     calib: Calib = None,
     batch_size: BatchSize = 32,
+    batch_axis: BatchAxes = None,
     json: options.Json = None,
     html: options.Html = None,
 ) -> None:
     """Show each layer's statistics, noise amplification and advice, and outlying samples."""
     from opcfg.report.model import observe_lines
 
-    with _opened(symbol, params, [data, calib], [json, html]) as model:
+    with _opened(symbol, params, [data, calib], [json, html], batch_axis) as model:
         found = model.observe(_required(calib, data), batch_size=batch_size)
     print(*observe_lines(found), sep="\n")
     options.write_reports(found, "observe", json, html)
@@ -165,6 +166,7 @@ def sweep(
     bits: options.Bits = None,
     exclude: Exclude = None,
     batch_size: BatchSize = 32,
+    batch_axis: BatchAxes = None,
     json: options.Json = None,
     html: options.Html = None,
 ) -> None:
@@ -174,7 +176,7 @@ def sweep(
     search = _searching(calibrator, dtype, granularity, exclude) | (
         {"mantissa_bits": bits} if bits else {}
     )
-    with _opened(symbol, params, [data, labels, calib], [json, html]) as model:
+    with _opened(symbol, params, [data, labels, calib], [json, html], batch_axis) as model:
         found = model.sweep(
             _required(data, calib), labels, calibration=calib, batch_size=batch_size, **search
         )
@@ -199,6 +201,7 @@ def tune(
     granularity: options.Granularities = None,
     exclude: Exclude = None,
     batch_size: BatchSize = 32,
+    batch_axis: BatchAxes = None,
     json: options.Json = None,
     html: options.Html = None,
 ) -> None:
@@ -206,7 +209,7 @@ def tune(
     from opcfg.report.model import search_lines
 
     search = _searching(calibrator, dtype, granularity, exclude)
-    with _opened(symbol, params, [data, labels, calib, recipe], [json, html]) as model:
+    with _opened(symbol, params, [data, labels, calib, recipe], [json, html], batch_axis) as model:
         files.require_outputs([json, html], model._output_paths(out))
         if recipe:
             model.rebuild(recipe, out)
