@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from opcfg.cli import browse, check, explore, investigate, model, sweep
+from opcfg.cli import browse, check, explore, investigate, model, repair, sweep
 from opcfg.spec.errors import OpcfgError
 
 app = typer.Typer(
@@ -29,6 +29,7 @@ app.command("repro")(investigate.repro)
 app.command("audit")(investigate.audit)
 app.command("sweep")(sweep.sweep)
 app.command("mantissa")(investigate.mantissa)
+model.app.command("repair")(repair.repair)
 app.add_typer(model.app, name="model")
 
 

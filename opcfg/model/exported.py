@@ -16,10 +16,12 @@ from opcfg.model.evaluation import Metric
 from opcfg.model.matching import Match, match_layers
 from opcfg.model.network import read_network
 from opcfg.model.recipe import FLOAT32_BITS, Recipe, model_files, require_layers
+from opcfg.model.repair.files import repair_files
 from opcfg.model.search import Search
 from opcfg.model.study import Session, session
 from opcfg.numerics import fills
 from opcfg.report.report import Report
+from opcfg.runner.worker import Worker
 from opcfg.spec import files
 from opcfg.spec.errors import OpcfgError, did_you_mean
 from opcfg.spec.int8 import CHOICES, OWN_CALIBRATORS, Int8
@@ -47,6 +49,7 @@ class ExportedModel:
         if self._params and not self._params.is_file():
             raise OpcfgError(f"{self._params}: no such file")
         self._progress: Callable[[int], None] = _ignore
+        self._worker: Worker | None = None  # Many small models can share one, to start it once.
 
     def extract(
         self, out: File, data: Any = None, *, shapes: Shapes | None = None, batch_size: int = 2
@@ -68,6 +71,15 @@ class ExportedModel:
         """A result for each layer and fused chain in the model's order, then for the whole."""
         with self._with_one_batch(data, shapes, batch_size) as opened:
             return check.check(opened, workers, self._progress)
+
+    def repair(
+        self, data: Any = None, *, out: File, shapes: Shapes | None = None, batch_size: int = 2
+    ) -> dict[str, Any]:
+        """Writes the model, rewritten around what goes wrong, unless `status` is "unrepaired"."""
+        paths = self._output_paths(out)[:2]
+        files.require_outputs(paths, self._files(data))
+        with self._with_one_batch(data, shapes, batch_size) as opened:
+            return repair_files(opened, self._symbol, self._params, paths)
 
     def observe(self, data: Any, *, batch_size: int = 32) -> dict[str, Any]:
         with self._with_params() as opened:
@@ -153,7 +165,7 @@ class ExportedModel:
             raise OpcfgError(
                 "give either data, or each input's shape as in --shape data=1,3,224,224"
             )
-        with session(self._network, self._params) as opened:
+        with session(self._network, self._params, self._worker) as opened:
             inputs = opened.study.inputs if self._params else [*self._network.tensors][:1]
             if shapes:
                 data = [_random_batch(opened, _by_name(shapes, inputs, [*self._network.tensors]))]

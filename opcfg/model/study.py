@@ -118,9 +118,9 @@ class Session:
 
 
 @contextmanager
-def session(network: Graph, params: Path | None) -> Iterator[Session]:
+def session(network: Graph, params: Path | None, shared: Worker | None = None) -> Iterator[Session]:
     with tempfile.TemporaryDirectory(prefix="opcfg-") as folder, Worker(TIMEOUT) as worker:
-        opened = Session(Study(network, Path(folder)), worker)
+        opened = Session(Study(network, Path(folder)), shared or worker)
         opened.ask(_require_operators)
         names = opened.attempt(_stored_params, params) if params else ()
         if isinstance(names, Failure):

@@ -1,0 +1,32 @@
+"""`opcfg model repair`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opcfg.cli import model, options
+from opcfg.spec import files
+
+
+def repair(
+    symbol: model.Symbol,
+    out: Annotated[
+        Path, typer.Option(metavar="PREFIX", help="Starts the names of the files written.")
+    ],
+    params: model.Params = None,
+    data: model.Data = None,
+    shape: model.Shapes = None,
+    batch_size: model.BatchSize = 2,
+    json: options.Json = None,
+) -> None:
+    """Rewrite the model around what goes wrong. Exit status 1 if no repair is proved."""
+    from opcfg.report.repair import repair_lines
+
+    with model._opened(symbol, params, [data], [json]) as opened:
+        files.require_outputs([json], opened._output_paths(out)[:2])
+        found = opened.repair(data, out=out, shapes=model._shapes(shape), batch_size=batch_size)
+    print(*repair_lines(found), sep="\n")
+    if json:
+        files.write_json(json, found)
+    raise typer.Exit(int(found["status"] == "unrepaired"))

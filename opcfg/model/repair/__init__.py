@@ -1,0 +1,1 @@
+"""Rewrites a model's graph around what goes wrong in it, and proves the result."""

@@ -1,0 +1,133 @@
+"""Holds a draft to the original model's reference: each layer alone, then the whole in each way."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+from opcfg.defects.rewrites import times_one
+from opcfg.graph.graph import Source
+from opcfg.graph.program import Environment
+from opcfg.graph.symbol_json import to_json
+from opcfg.graph.terms import Operand, with_outputs
+from opcfg.model.repair import runs
+from opcfg.model.repair.reference import Reference
+from opcfg.model.repair.runs import ALONE, WAYS, Draft, Part, Way
+from opcfg.model.study import Session
+from opcfg.numerics.arrays import is_float
+from opcfg.runner.worker import USUAL
+from opcfg.trial.finding import Failure
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`place` finds the number of the first wrong layer, which may take a bisection."""
+
+    way: Way
+    outcome: Failure | str
+    place: Callable[[], int]
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.outcome if isinstance(self.outcome, Failure) else None
+
+    def is_before(self, other: "Fault") -> bool:
+        if self.way == other.way:
+            return self.place() < other.place()
+        order = (ALONE, *WAYS)
+        return order.index(self.way) < order.index(other.way)
+
+    def __str__(self) -> str:
+        return f"{self.way.name}: {self.outcome}"
+
+
+class Prover:
+    """Each run has a process of its own, so that no crash or stray write touches another."""
+
+    def __init__(
+        self, session: Session, reference: Reference, setting: Environment = USUAL
+    ) -> None:
+        self._session, self._reference, self._setting = session, reference, setting
+        self._network = session.study.network
+        self._alone: dict[Part, str] = {}
+        self._faults: dict[tuple[str, Way], Fault | None] = {}
+
+    def first_fault(self, draft: Draft, ways: Sequence[Way] = (ALONE, *WAYS)) -> Fault | None:
+        return next(filter(None, (self.fault(draft, way) for way in ways)), None)
+
+    def fault(self, draft: Draft, way: Way) -> Fault | None:
+        if (key := (draft.text, way)) not in self._faults:
+            self._faults[key] = (
+                self._of_layers(draft) if way == ALONE else self._of_whole(draft, way)
+            )
+        return self._faults[key]
+
+    def _of_layers(self, draft: Draft) -> Fault | None:
+        """What a rewrite has added counts as part of the layer that takes it."""
+        network, parts = self._network, dict[int, Part]()
+        names = {edge: f"opcfg_input{n}" for n, edge in enumerate(self._reference.due)}
+        for place, layer in enumerate(network.nodes):
+            edges = network.results_of([layer.name])
+            if edges and layer.name not in self._reference.unchecked:
+                cut = {edge: name for edge, name in names.items() if edge not in edges}
+                parts[place] = Part.of(draft.graph, edges, cut)
+        self._run_alone([part for part in parts.values() if part not in self._alone])
+        wrong = next((place for place, part in parts.items() if self._alone[part]), None)
+        return None if wrong is None else Fault(ALONE, self._alone[parts[wrong]], lambda: wrong)
+
+    def _run_alone(self, parts: Sequence[Part]) -> None:
+        if not parts:
+            return
+        found = self._session.attempt(runs.wrong_alone, self._setting, self._reference, parts)
+        if not isinstance(found, Failure):
+            self._alone.update(zip(parts, found, strict=True))
+        elif len(parts) == 1:
+            # It may need its neighbours to infer a shape. If it fails among them too, that shows.
+            self._alone[parts[0]] = ""
+        else:
+            self._run_alone(parts[: len(parts) // 2])
+            self._run_alone(parts[len(parts) // 2 :])
+
+    def _of_whole(self, draft: Draft, way: Way) -> Fault | None:
+        reference, start, count = self._reference, 0, len(self._network.nodes)
+        while outcome := self._wrong(draft, way, reference, count - 1):
+            fault = Fault(way, outcome, cache(partial(self._bisect, draft, way, reference, start)))
+            if fault.failure or start == count:
+                return fault
+            place = fault.place()
+            parts = self._up_to(draft, place - 1), self._up_to(draft, place)
+            later = self._session.attempt(
+                runs.past_rounding, self._setting, reference, parts, way, place
+            )
+            if not isinstance(later, Reference):
+                return fault
+            reference, start = later, place + 1
+        return None
+
+    def _bisect(self, draft: Draft, way: Way, reference: Reference, start: int) -> int:
+        """The layer with which the model's beginning turns wrong."""
+        last = len(self._network.nodes) - 1
+        is_wrong = partial(self._wrong, draft, way, reference)
+        return bisect_left(range(last), True, min(start, last), key=lambda n: bool(is_wrong(n)))
+
+    def _wrong(self, draft: Draft, way: Way, reference: Reference, place: int) -> Failure | str:
+        part = self._up_to(draft, place)
+        if not part.edges:
+            return ""
+        outcome: Failure | str
+        outcome = self._session.attempt(runs.wrong_inside, self._setting, reference, part, way)
+        return outcome
+
+    def _up_to(self, draft: Draft, place: int) -> Part:
+        network = self._network
+        if place == len(network.nodes) - 1:
+            return Part(draft.text, network.outputs)
+        members = {layer.name for layer in network.nodes[: place + 1]}
+        inner = replace(network, outputs=()).results_of(members)
+        outputs = [e for e in network.outputs if not isinstance(e, str) and e.node in members]
+        tapped = with_outputs(draft.graph, [*outputs, *map(self._taken, inner)])
+        return Part(to_json(tapped.cut(tapped.outputs)), (*outputs, *inner))
+
+    def _taken(self, edge: Source) -> Operand:
+        """The passes treat an output otherwise than a value that a later layer takes."""
+        return times_one(edge) if is_float(self._reference.due[edge].dtype) else edge
