@@ -5,6 +5,7 @@ the input's `name`, and `rightN` and `allowedN` for each output. Each answer is 
 if the model is right when plain, static and fused, or else what went wrong first.
 """
 
+import gc
 import json
 import os
 import signal
@@ -78,5 +79,6 @@ def in_a_fork(prefix, path):
 
 
 if __name__ == "__main__":
+    gc.freeze()  # or each fork would copy every object
     for line in sys.stdin:
         print(in_a_fork(*json.loads(line)), flush=True)

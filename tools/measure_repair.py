@@ -26,6 +26,8 @@ from opcfg.numerics.expected import expect
 from opcfg.runner.worker import Worker
 from opcfg.search.generate.draw import KINDS, draw
 
+BATCH = 50
+
 
 def export(number, seed, folder):
     graph = draw(number, seed, False)[0].graph
@@ -39,6 +41,15 @@ def export(number, seed, folder):
     for port, output in enumerate(expect(graph)):
         due |= {f"right{port}": output.values, f"allowed{port}": output.allowed}
     np.savez(folder / f"{number}.npz", name=name, data=data, **due)
+
+
+def exported(worker, numbers, seed, folder):
+    """The numbers whose files are written. Inference may crash on a graph, which is left out."""
+    waiting = []
+    while waiting := [*waiting, *itertools.islice(numbers, BATCH - len(waiting))]:
+        outcomes = list(worker.run([partial(export, n, seed, folder) for n in waiting]))
+        yield from (n for n, outcome in zip(waiting, outcomes, strict=False) if outcome is None)
+        waiting = waiting[len(outcomes) :]
 
 
 class Measurement:
@@ -90,12 +101,10 @@ def measure(options, folder):
     ):
         found = Measurement(worker, judge, folder)
         counts, wanted = found.counts, {"wrong": options.wrong, "right": options.right}
-        for number in options.numbers or itertools.count(KINDS.index("network"), len(KINDS)):
+        numbers = iter(options.numbers or itertools.count(KINDS.index("network"), len(KINDS)))
+        for number in exported(worker, numbers, options.seed, folder):
             if time.monotonic() > deadline or all(counts[k] >= n for k, n in wanted.items()):
                 break
-            if worker.call(partial(export, number, options.seed, folder)) is not None:
-                counts["not drawn, as inference crashed"] += 1
-                continue
             counts["drawn"] += 1
             kind = "wrong" if (fault := found.fault(number)) else "right"
             if counts[kind] < wanted[kind]:

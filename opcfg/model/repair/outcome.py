@@ -1,5 +1,6 @@
 """Repairs a model, and tells what was wrong, what changed and what that costs."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from opcfg.backend.kernels import variables_of
@@ -33,10 +34,10 @@ def repair(session: Session, text: str) -> tuple[str | None, dict[str, Any]]:
             return text, told | {"status": "right"}
         found = search.run()
         if isinstance(found, Fault):
-            layer = session.study.network.nodes[found.place()].name
+            layer = search.layer_of(found)
             return None, told | {
                 "reason": f"no rewrite gets past layer {layer!r} ({found})",
-                "defects": _named(search, found, layer),
+                "defects": _names(cause for cause in search.defects(found) if cause.layer == layer),
                 "setting": _setting(session, reference, search, original, found),
             }
         draft = search.draft(found)
@@ -54,20 +55,20 @@ def _change(session: Session, search: Search, edits: Edits, edit: Edit) -> dict[
     """Its reason is what goes wrong if it alone is taken back."""
     rest = tuple(other for other in edits if other != edit)
     fault = search.fault(rest) if search.draft(rest) else None
-    names = _named(search, fault, edit.layer) if fault else []
+    causes = search.defects(fault) if fault else []
+    if fault and edit not in causes:
+        causes = [cause for cause in causes if cause.layer in (edit.layer, search.layer_of(fault))]
     return {
         "layer": edit.layer,
         "operator": session.study.network.by_name[edit.layer].facts.operator,
         "rewrite": edit.words,
-        "defects": [edit.rewrite] if edit.rewrite in names else names,
-        "why": str(fault or "another change builds on it"),
+        "defects": _names([edit] if edit in causes else causes),
+        "why": str(fault or "another change would not apply"),
     }
 
 
-def _named(search: Search, fault: Fault, layer: str) -> list[str]:
-    """The defects that cause such a fault, at this layer or one that it touches."""
-    found = search.defects(fault)
-    return list(dict.fromkeys(e.rewrite for e in found if search.touches(layer, e.layer)))
+def _names(causes: Iterable[Edit]) -> list[str]:
+    return list(dict.fromkeys(cause.rewrite for cause in causes))
 
 
 def _setting(

@@ -154,8 +154,10 @@ def past_rounding(
     own = on_real_inputs(graph, graph.nodes[place], {**graph.data, **before})  # type: ignore[dict-item]
     if own is None:
         return None
-    right = (own.get(edge) or _inside(study, reference, edge) for edge in after)
-    if _difference([*after], [*after.values()], right):
+    edges, got = list(after), list(after.values())
+    former = [_inside(study, reference, edge) for edge in edges]
+    # A difference that does not come again was garbage, which no rounding explains.
+    if not _difference(edges, got, former) or _difference(edges, got, map(own.get, edges, former)):
         return None
     later = work_out(study, place + 1, after)
     return None if isinstance(later, str) else Reference({**reference.due, **later.due})

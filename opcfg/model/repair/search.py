@@ -56,8 +56,8 @@ class Search:
             e for e in found if self._judge.is_present(self._session.worker, BY_NAME[e.rewrite])
         ]
 
-    def touches(self, one: str, other: str) -> bool:
-        return one in self._near(other) or other in self._near(one)
+    def layer_of(self, fault: Fault) -> str:
+        return self._network.nodes[fault.place()].name
 
     def _near(self, layer: str) -> list[str]:
         """The layer, and then those that feed it, nearest first."""
@@ -80,7 +80,7 @@ class Search:
             cures = [e for e in cures if e not in made and self.draft((*made, e))]
             yield tuple(cures)
         yield from ((cure,) for cure in cures)
-        layers = self._usable(self._near(self._network.nodes[fault.place()].name))
+        layers = self._usable(self._near(self.layer_of(fault)))
         for rewrite in GENERAL:
             yield from ((Edit(layer, rewrite),) for layer in layers)
         # To cut a model short can hide a fault, and then bisection names the wrong layer.
