@@ -1,13 +1,17 @@
-"""Finds the registered defects that act on a model, and makes edits to it. This runs in a worker."""
+"""Finds the registered defects that act on a model, and edits it. This runs in a worker."""
 
+import itertools
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+
+import numpy as np
 
 from opcfg.backend.loader import load_mxnet
 from opcfg.backend.signatures import Unsupported
 from opcfg.defects.cures import Cure
-from opcfg.defects.effects import Crashes, Hangs, Raises
+from opcfg.defects.effects import Computes, Crashes, Hangs, OnlyAt, Raises, Within
 from opcfg.defects.explain import Match, matches
 from opcfg.defects.register import BY_NAME, REGISTER
 from opcfg.defects.scene import Scene
@@ -22,7 +26,7 @@ from opcfg.model.repair.writing import as_text, interface, patched
 from opcfg.model.study import Study
 from opcfg.numerics.answers import Answers
 from opcfg.numerics.expected import Expected
-from opcfg.numerics.reference import ReferenceFailed
+from opcfg.numerics.reference import ReferenceFailed, as_list, filled
 from opcfg.spec.errors import OpcfgError
 from opcfg.trial.finding import Failure
 
@@ -72,16 +76,29 @@ def suspects(
     answers = _Stored(study, reference)
     operators = {node.operator for node in answers.graph.nodes}
     defects = [d for d in REGISTER if operators.intersection(d.operators.split())]
+    found: list[Match] = []
+    for defect, moment in itertools.product(defects, Program(answers.graph, way.actions).moments):
+        # A record may read a layer that has no reference, whose arguments have no names or types.
+        with suppress(LookupError, TypeError, ValueError, ReferenceFailed):
+            met = matches([defect], moment, answers)
+            found += (match for match in met if any_end or _would_cause(match, failure))
+    edits = dict.fromkeys(Edit(match.scene.node.name, match.defect.name) for match in found)
+    return [edit for edit in edits if edit.layer not in reference.unchecked]
 
-    def fits(match: Match) -> bool:
-        if failure:
-            return match.effect.ends_in(failure)
-        return not isinstance(match.effect, Raises | Crashes | Hangs)
 
-    moments = Program(answers.graph, way.actions).moments
-    found = (match for moment in moments for match in matches(defects, moment, answers))
-    edits = (Edit(m.scene.node.name, m.defect.name) for m in found if any_end or fits(m))
-    return list(dict.fromkeys(edits))
+def _would_cause(match: Match, failure: Failure | None) -> bool:
+    """Patterns are wide, and one defect's cure may happen to avoid another."""
+    effect, scene = match.effect, match.scene
+    if failure or isinstance(effect, Raises | Crashes | Hangs):
+        return failure is not None and effect.ends_in(failure)
+    is_of_kernel = isinstance(effect, Computes | Within | OnlyAt) and not match.defect.fused
+    if is_of_kernel and scene.moment.is_fused:
+        return False  # It would have shown in the unfused ways, which come first.
+    if isinstance(effect, Computes) and effect.output and not (effect.given or effect.dtype):
+        wrong, right = (as_list(scene.ask(f)) for f in (effect.output, lambda right: right()))
+        pairs = zip(map(filled, wrong), map(filled, right), strict=False)
+        return not all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
+    return True
 
 
 def edited(study: Study, reference: Reference, text: str, edits: Sequence[Edit]) -> Draft | None:

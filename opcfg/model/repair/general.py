@@ -24,7 +24,7 @@ _ACTIVATIONS = ("relu", "sigmoid", "tanh", "softsign")
 
 
 def _through(wrap: Callable[[Operand], Term]) -> Rewrite:
-    """Of the inputs that other layers compute. Parameters must stay where the passes expect them."""
+    """Of the inputs that other layers compute. Parameters stay where the passes expect them."""
 
     def formula(node: Node) -> Term:
         wrapped = {s: wrap(s) for s in node.sources if isinstance(s, Link)}

@@ -3,13 +3,12 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
-from opcfg.defects.rewrites import times_one
-from opcfg.graph.graph import Source
+from opcfg.graph.graph import Graph, Source
 from opcfg.graph.program import Environment
 from opcfg.graph.symbol_json import to_json
-from opcfg.graph.terms import Operand, with_outputs
+from opcfg.graph.terms import Operand, op, with_outputs
 from opcfg.model.repair import runs
 from opcfg.model.repair.reference import Reference
 from opcfg.model.repair.runs import ALONE, WAYS, Draft, Part, Way
@@ -49,7 +48,7 @@ class Prover:
     ) -> None:
         self._session, self._reference, self._setting = session, reference, setting
         self._network = session.study.network
-        self._alone: dict[Part, str] = {}
+        self._alone: dict[Part, Failure | str] = {}
         self._faults: dict[tuple[str, Way], Fault | None] = {}
 
     def first_fault(self, draft: Draft, ways: Sequence[Way] = (ALONE, *WAYS)) -> Fault | None:
@@ -63,17 +62,32 @@ class Prover:
         return self._faults[key]
 
     def _of_layers(self, draft: Draft) -> Fault | None:
-        """What a rewrite has added counts as part of the layer that takes it."""
-        network, parts = self._network, dict[int, Part]()
+        parts = self._layers(draft.graph)
+        self._run_alone([part for part in parts.values() if part not in self._alone])
+        for place, part in parts.items():
+            outcome = self._alone[part]
+            is_excused = isinstance(outcome, Failure) and place in self._needing_neighbours
+            if outcome and not is_excused:
+                return Fault(ALONE, outcome, partial(int, place))
+        return None
+
+    @cached_property
+    def _needing_neighbours(self) -> set[int]:
+        """A layer may need the others to infer a shape. If it fails among them too, that shows."""
+        parts = self._layers(self._network)
+        self._run_alone([part for part in parts.values() if part not in self._alone])
+        return {place for place, part in parts.items() if isinstance(self._alone[part], Failure)}
+
+    def _layers(self, graph: Graph) -> dict[int, Part]:
+        """By their places. What a rewrite has added is part of the layer that takes it."""
         names = {edge: f"opcfg_input{n}" for n, edge in enumerate(self._reference.due)}
-        for place, layer in enumerate(network.nodes):
-            edges = network.results_of([layer.name])
+        parts = {}
+        for place, layer in enumerate(self._network.nodes):
+            edges = self._network.results_of([layer.name])
             if edges and layer.name not in self._reference.unchecked:
                 cut = {edge: name for edge, name in names.items() if edge not in edges}
-                parts[place] = Part.of(draft.graph, edges, cut)
-        self._run_alone([part for part in parts.values() if part not in self._alone])
-        wrong = next((place for place, part in parts.items() if self._alone[part]), None)
-        return None if wrong is None else Fault(ALONE, self._alone[parts[wrong]], lambda: wrong)
+                parts[place] = Part.of(graph, edges, cut)
+        return parts
 
     def _run_alone(self, parts: Sequence[Part]) -> None:
         if not parts:
@@ -82,8 +96,7 @@ class Prover:
         if not isinstance(found, Failure):
             self._alone.update(zip(parts, found, strict=True))
         elif len(parts) == 1:
-            # It may need its neighbours to infer a shape. If it fails among them too, that shows.
-            self._alone[parts[0]] = ""
+            self._alone[parts[0]] = found
         else:
             self._run_alone(parts[: len(parts) // 2])
             self._run_alone(parts[len(parts) // 2 :])
@@ -130,4 +143,5 @@ class Prover:
 
     def _taken(self, edge: Source) -> Operand:
         """The passes treat an output otherwise than a value that a later layer takes."""
-        return times_one(edge) if is_float(self._reference.due[edge].dtype) else edge
+        is_copied = is_float(self._reference.due[edge].dtype)
+        return op("_mul_scalar", edge, scalar="1") if is_copied else edge

@@ -8,6 +8,7 @@ import numpy as np
 
 from opcfg.backend.loader import load_mxnet
 from opcfg.graph.graph import Graph, Node, Source
+from opcfg.model.activations import first_batch
 from opcfg.model.repair.layers import described
 from opcfg.model.study import Study
 from opcfg.numerics.arrays import Array, epsilon, is_float, narrow
@@ -22,11 +23,13 @@ class Due:
 
     alone: for its layer on the reference's inputs, within the bound of that layer's arithmetic.
     inside: for a run of the model, within the bound carried to there but at least half its digits.
+    is_carried: that bound is nowhere wider than half the digits, so arithmetic alone decides.
     """
 
     alone: str
     inside: str
     dtype: str
+    is_carried: bool
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,20 @@ class Reference:
     unchecked: tuple[str, ...] = ()
 
     def values(self, study: Study, edge: Source) -> Array:
-        expected = study.load(self.due[edge].inside)
+        expected = self.inside(study, edge)
         return narrow(expected.values, expected.dtype)
+
+    def alone(self, study: Study, edge: Source) -> Expected:
+        """Digits that a layer loses do not count if the outputs' own bounds prove them harmless."""
+        expected: Expected = study.load(self.due[edge].alone)
+        outputs = (self.due[e] for e in study.network.outputs if e in self.due)
+        return _to_half_its_digits(expected) if all(d.is_carried for d in outputs) else expected
+
+    def inside(self, study: Study, edge: Source) -> Expected:
+        if isinstance(edge, str):
+            return Expected.exactly(first_batch(study)[edge])
+        expected: Expected = study.load(self.due[edge].inside)
+        return expected
 
 
 def work_out(
@@ -98,10 +113,15 @@ def _half_digits(expected: Expected) -> float:
     return float(largest * np.sqrt(epsilon(expected.dtype)))
 
 
+def _to_half_its_digits(expected: Expected) -> Expected:
+    return replace(expected, allowed=np.maximum(expected.allowed, _half_digits(expected)))
+
+
 def _kept(study: Study, alone: Expected, carried: Expected | None) -> Due:
-    most = np.maximum(alone.allowed, _half_digits(alone))
+    most = _to_half_its_digits(alone).allowed
     inside = replace(carried or alone, allowed=np.fmin(carried.allowed, most) if carried else most)
-    due = Due(uuid.uuid4().hex, uuid.uuid4().hex, alone.dtype)
+    is_carried = carried is not None and bool((carried.allowed <= most).all())
+    due = Due(uuid.uuid4().hex, uuid.uuid4().hex, alone.dtype, is_carried)
     study.save(due.alone, replace(alone, traced=None))
     study.save(due.inside, replace(inside, traced=None))
     return due

@@ -99,19 +99,12 @@ def _title(edge: Source) -> str:
     return edge if isinstance(edge, str) else edge.node + f":{edge.port}" * bool(edge.port)
 
 
-def _inside(study: Study, reference: Reference, edge: Source) -> Expected:
-    if isinstance(edge, str):
-        return Expected.exactly(first_batch(study)[edge])
-    expected: Expected = study.load(reference.due[edge].inside)
-    return expected
-
-
 def wrong_inside(
     study: Study, setting: Environment, reference: Reference, part: Part, way: Way
 ) -> str:
     """What is wrong with the results of the model or of its beginning; "" if nothing is."""
     os.environ.update(variables_of(setting))
-    right = [_inside(study, reference, edge) for edge in part.edges]
+    right = [reference.inside(study, edge) for edge in part.edges]
     calls = _calls(study, part, way, first_batch(study))
     return next(filter(None, (_difference(part.edges, got, right) for got in calls)), "")
 
@@ -125,7 +118,7 @@ def wrong_alone(
     for part in parts:
         fed = {name: reference.values(study, edge) for edge, name in part.fed}
         (got,) = _calls(study, part, ALONE, given | fed)
-        right = (study.load(reference.due[edge].alone) for edge in part.edges)
+        right = (reference.alone(study, edge) for edge in part.edges)
         found.append(_difference(part.edges, got, right))
     return found
 
@@ -155,7 +148,7 @@ def past_rounding(
     if own is None:
         return None
     edges, got = list(after), list(after.values())
-    former = [_inside(study, reference, edge) for edge in edges]
+    former = [reference.inside(study, edge) for edge in edges]
     # A difference that does not come again was garbage, which no rounding explains.
     if not _difference(edges, got, former) or _difference(edges, got, map(own.get, edges, former)):
         return None

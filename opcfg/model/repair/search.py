@@ -75,17 +75,20 @@ class Search:
 
     def _candidates(self, made: Edits, fault: Fault) -> Iterator[Edits]:
         """Groups of edits. It does no harm to try too many, since the needless are taken back."""
-        for any_end in (False, True):  # One defect may hide behind another's error.
-            cures = [e for e in self.defects(fault, any_end) if isinstance(e.cure, Rewrite)]
-            cures = [e for e in cures if e not in made and self.draft((*made, e))]
-            yield tuple(cures)
+        cures = self._cures(made, self.defects(fault))
+        yield cures
         yield from ((cure,) for cure in cures)
         layers = self._usable(self._near(self.layer_of(fault)))
         for rewrite in GENERAL:
             yield from ((Edit(layer, rewrite),) for layer in layers)
+        yield self._cures(made, self.defects(fault, any_end=True))  # One may hide behind another.
         # To cut a model short can hide a fault, and then bisection names the wrong layer.
         for rewrite in (FENCE, COPY):
             yield tuple(Edit(layer, rewrite) for layer in self._usable([*self._network.by_name]))
+
+    def _cures(self, made: Edits, suspected: Sequence[Edit]) -> Edits:
+        rewrites = (e for e in suspected if isinstance(e.cure, Rewrite) and e not in made)
+        return tuple(edit for edit in rewrites if self.draft((*made, edit)))
 
     def _usable(self, layers: Sequence[str]) -> list[str]:
         """Nothing would prove a change to a layer that has no reference."""

@@ -44,10 +44,14 @@ def patched(content: Mapping[str, Any], original: Graph, changed: Graph) -> dict
     return {**others, "nodes": nodes, "arg_nodes": inputs, "heads": heads}
 
 
+def _call(node: Node) -> tuple[object, ...]:
+    """All but where its inputs come from."""
+    return node.facts.operator, node.attrs, list(node.inputs), len(node.sources)
+
+
 def _written(node: Node, old: Node | None, stored: Any) -> tuple[dict[str, Any], list[Source]]:
-    if old and (node.facts.operator, node.attrs) == (old.facts.operator, old.attrs):
-        if list(node.inputs) == list(old.inputs):
-            return stored, node.sources
+    if old and _call(node) == _call(old):
+        return stored, node.sources
     lowered = lower(node)
     # The other release may not know an attribute, so none is written only to state its default.
     defaults = [k for k, value in node.attrs.items() if lowered.signature.default(k) == value]
