@@ -30,7 +30,7 @@ from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import in_float32, times_one
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import IMAGES, gives, refuses, runs, runs_backward, writes
-from opcfg.defects.templates import kept_beside_empty
+from opcfg.defects.templates import kept_beside_empty, needs_first_output
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.program import Call
 from opcfg.graph.terms import Term, op, replaced, same
@@ -124,6 +124,11 @@ def _sliding_error(data: Array, alpha: float = 1e-4, knorm: float = 2) -> Array:
 
 
 _TIMES_ONE = Rewrite(lambda node, data: same(node, data=times_one(data)))
+
+
+def _learns(training: bool, use_global_stats: bool = False) -> bool:
+    return training and not use_global_stats
+
 
 DEFECTS = [
     Defect(
@@ -414,5 +419,30 @@ DEFECTS = [
         operators="InstanceNorm",
         builds=(V2,),
         script=writes("InstanceNorm", 'np.ones((0, 1, 2), "f"), [1], [0]'),
+    ),
+    needs_first_output(
+        "norm-statistics-alone",
+        "the mean and the deviation are",
+        'mx.sym.LayerNorm(mx.sym.var("x"), output_mean_var=True)',
+        "x=(2, 3)",
+        operators="LayerNorm GroupNorm",
+        source="src/operator/nn/layer_norm.cc: LayerNormCPU, group_norm-inl.h: GroupNormCompute",
+    ),
+    Defect(
+        "older-batchnorm-statistics",
+        "With `output_mean_var`, the statistics are not written in predict mode. In training the "
+        "third output is the variance, and not the inverse deviation as in BatchNorm.",
+        severity=EDGE,
+        operators="_contrib_SyncBatchNorm BatchNorm_v1",
+        when=lambda output_mean_var: output_mean_var,
+        effect=(
+            OnlyAt(lambda port: port > 0, when=lambda scene: not scene.holds(_learns)),
+            Computes(lambda right, eps=1e-3: (*right()[:2], right()[2] ** -2 - eps), when=_learns),
+        ),
+        source="src/operator/contrib/sync_batch_norm-inl.h: SyncBatchNorm::Forward",
+        script="""
+            inputs = [[1], [3]], [1], [0], [7], [1]
+            close(call("_contrib_SyncBatchNorm", *inputs, key="two", output_mean_var=True)[1], 7)
+        """,
     ),
 ]

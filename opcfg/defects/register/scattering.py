@@ -3,7 +3,7 @@
 import numpy as np
 
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import Buffer, Computes, Corrupts, Crashes, Raises
+from opcfg.defects.effects import ANYWHERE, Buffer, Computes, Corrupts, Crashes, Raises
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import from_the_front
 from opcfg.defects.scene import Scene
@@ -62,6 +62,22 @@ def _keeps_gradient(name: str, operator: str, source: str) -> Defect:
         workaround="Scatter `val` into zeros and add that, or zero its gradient before each step.",
         script=writes(operator, "[1, 2], np.int32([[0]]), [3], only=2"),
     )
+
+
+def _due_shapes(scene: Scene) -> dict[str, tuple[int, ...]]:
+    """The inputs of `insert` whose shapes it rewrites, with the shapes that it gives them."""
+    node, is_flat = scene.node, scene.node.attrs.get("axis") is None
+    shapes = {name: scene.values(node.input(name)).shape for name in node.inputs}
+    rank = 1 if is_flat else len(shapes["arr"])
+    due = {"arr": (-1,)} if rank != len(shapes["arr"]) else {}
+    if len(shapes.get("values", [1] * rank)) < rank:
+        due["values"] = (*[1] * (rank - len(shapes["values"])), *shapes["values"])
+    return due
+
+
+def _reshaped_first(scene: Scene, node: Node) -> Term:
+    due = _due_shapes(scene).items()
+    return same(node, **{name: op("Reshape", node.input(name), shape=to) for name, to in due})
 
 
 DEFECTS = [
@@ -145,5 +161,25 @@ DEFECTS = [
         "index-update-keeps-gradient",
         "_npx_index_update",
         "src/operator/tensor/index_update-inl.h: IndexUpdateOpBackwardVal",
+    ),
+    Defect(
+        "insert-rewrites-input-shapes",
+        "In a graph, `insert` gives its inputs other shapes: it flattens the array if there is no "
+        "axis, and adds axes to the values. What makes them then raises, or computes wrongly.",
+        severity=SERIOUS,
+        operators="_npi_insert_scalar _npi_insert_slice _npi_insert_tensor",
+        when=lambda scene, graph, moment: (
+            len(graph.nodes) > 1 and moment.interface != "imperative" and _due_shapes(scene)
+        ),
+        effect=Corrupts(at=ANYWHERE),
+        source="src/operator/numpy/np_insert_op_slice.cc: NumpyInsertSliceShape, and the others",
+        cure=Rewrite(_reshaped_first),
+        workaround="Flatten the array first, and give the values as many axes as it has.",
+        script="""
+            mx.set_np_shape(True)
+            x = mx.sym.np.sin(mx.sym.var("x").as_np_ndarray())
+            net = mx.sym.np.insert(x, 0, 7.0).as_nd_ndarray()
+            assert net.get_internals().infer_shape(x=(2, 2))[1][1] == (2, 2)
+        """,
     ),
 ]
