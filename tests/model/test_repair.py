@@ -1,14 +1,17 @@
 import json
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import IS_MXNET1, cli
+from support import IS_MXNET1
+from typer.testing import CliRunner
 
 import opcfg
 from opcfg.backend.exported import load_symbol, params_file
 from opcfg.backend.loader import shape_semantics
+from opcfg.cli import app
 from opcfg.defects.register import BY_NAME, REGISTER
 from opcfg.model.repair import search
 from opcfg.model.repair.writing import interface
@@ -66,6 +69,15 @@ def export(worker, tmp_path, monkeypatch):
     return exported
 
 
+@pytest.fixture
+def command(worker, tmp_path, monkeypatch):
+    """Runs it on the exported model in this process, which spares the start of a worker."""
+    monkeypatch.setattr("opcfg.model.study.Worker", lambda timeout: nullcontext(worker))
+    np.save(tmp_path / "x.npy", IMAGES)
+    words = ["model", "repair", str(tmp_path / "m-symbol.json"), "--data=x.npy", "--out=fixed"]
+    return lambda *more: CliRunner().invoke(app, [*words, *more], catch_exceptions=False)
+
+
 def written(prefix="fixed"):
     return Path(f"{prefix}-symbol.json").read_text()
 
@@ -82,15 +94,14 @@ def fused_by_gluon(prefix, x):
     return [y.asnumpy() for y in net(data)]
 
 
-def test_the_command_cures_a_known_defect_and_keeps_all_else(export, worker, tmp_path):
+def test_the_command_cures_a_known_defect_and_keeps_all_else(export, command, worker, tmp_path):
     layers = [
         ("same#1", *CONV[1:3], {**CONV[3], "__lr_mult__": "2", "cudnn_off": "True"}),
         ("same#2", "Activation", "same#1", RELU),
     ]
     export(layers, ["same#1", "same#2"], w=FILTERS)
-    np.save("x.npy", IMAGES)
-    ran = cli("model", "repair", "m-symbol.json", "--data=x.npy", "--out=fixed", "--json=r.json")
-    assert ran.returncode == 0, ran.stdout + ran.stderr
+    ran = command("--json=r.json")
+    assert ran.exit_code == 0, ran.stdout
     assert "CHANGED same (Convolution)" in ran.stdout
     assert "Defect: fusion-swallows-output" in ran.stdout
     found = json.loads(Path("r.json").read_text())
@@ -177,11 +188,10 @@ def test_a_setting_is_named_where_no_rewrite_helps(export, worker):
         assert found["status"] == "right"
 
 
-def test_nothing_is_written_without_a_proof_or_over_an_input(export):
+def test_nothing_is_written_without_a_proof_or_over_an_input(export, command):
     model = export([("noise", "Dropout", "x", {"mode": "always"})])
     with pytest.raises(opcfg.OpcfgError, match="it is an input"):
         model.repair(IMAGES, out="m")
-    np.save("x.npy", IMAGES)
-    ran = cli("model", "repair", "m-symbol.json", "--data=x.npy", "--out=fixed")
-    assert (ran.returncode, list(Path().glob("fixed*"))) == (1, [])
+    ran = command()
+    assert (ran.exit_code, list(Path().glob("fixed*"))) == (1, [])
     assert "layer 'noise' is random" in ran.stdout

@@ -15,7 +15,7 @@ from opcfg.defects.effects import Computes, Crashes, Hangs, OnlyAt, Raises, With
 from opcfg.defects.explain import Match, matches
 from opcfg.defects.register import BY_NAME, REGISTER
 from opcfg.defects.scene import Scene
-from opcfg.graph.graph import Graph, Source
+from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import Call, Program
 from opcfg.graph.symbol_json import from_json
 from opcfg.model.repair.general import GENERAL
@@ -61,6 +61,9 @@ class _Stored(Answers):
             raise ReferenceFailed(f"the reference has no value {source!r}")
         return self.kept(source, lambda: self._study.load(self._due[source].inside))
 
+    def results_of(self, node: Node) -> list[Expected]:
+        return [self.value(edge) for edge in self._due if self.graph.producer(edge) is node]
+
 
 def suspects(
     study: Study,
@@ -104,7 +107,7 @@ def _would_cause(match: Match, failure: Failure | None) -> bool:
 def edited(study: Study, reference: Reference, text: str, edits: Sequence[Edit]) -> Draft | None:
     """None if the edits do not suit their layers, or would change what callers rely on."""
     answers = _Stored(study, reference)
-    original: Graph = answers.graph
+    original = answers.graph
     program = Program(original, (Call(),))
     (moment,) = program.moments
     try:

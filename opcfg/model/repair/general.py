@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.rewrites import barrier, fenced_off, times_one
+from opcfg.defects.rewrites import BARRIER, barrier, fenced_off, times_one
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.terms import Operand, Term, op, same
@@ -27,8 +27,7 @@ def _through(wrap: Callable[[Operand], Term]) -> Rewrite:
     """Of the inputs that other layers compute. Parameters stay where the passes expect them."""
 
     def formula(node: Node) -> Term:
-        wrapped = {s: wrap(s) for s in node.sources if isinstance(s, Link)}
-        return same(node, **node.bind(lambda source: wrapped.get(source, source)))
+        return same(node, **node.bind(lambda s: wrap(s) if isinstance(s, Link) else s))
 
     return Rewrite(formula)
 
@@ -72,12 +71,12 @@ def _in_float64(node: Node, scene: Scene) -> Term:
     return op("Cast", same(node, **wide), dtype=scene.dtype_of(Link(node.name)))
 
 
-FENCE = "Put `Reshape(shape=(-2,))` before it, as a barrier to fusion."
+FENCE = f"Put {BARRIER} before it, as a barrier to fusion."
 COPY = "Multiply its inputs by 1, which copies them into the plain layout."
 
 GENERAL = {
     FENCE: _through(barrier),
-    "Put `Reshape(shape=(-2,))` after it, as a barrier to fusion.": Rewrite(fenced_off),
+    f"Put {BARRIER} after it, as a barrier to fusion.": Rewrite(fenced_off),
     "Use an equivalent operator.": Rewrite(_equivalent),
     COPY: _through(times_one),
     "Multiply its result by 1, which copies it into the plain layout.": Rewrite(

@@ -61,7 +61,7 @@ def work_out(
 ) -> Reference | str:
     """For the layers from `start` on, given the `real` values before them; or why there is none."""
     graph = described(study)
-    arrays: dict[Source, Array] = {**graph.data, **(real or {})}  # type: ignore[dict-item]
+    arrays = dict[Source, Array]([*graph.data.items(), *(real or {}).items()])
     carried = {source: Expected.exactly(values) for source, values in arrays.items()}
     due = {edge: _kept(study, carried[edge], None) for edge in real or ()}
     unchecked = []
@@ -134,8 +134,8 @@ def _from_mxnet(
     edges = study.network.results_of([layer.name])
     if not edges:
         return {}
-    cut = {s: f"opcfg_input{n}" for n, s in enumerate(layer.sources) if isinstance(s, Link)}
-    given = {cut.get(s, s): x for s, x in arrays.items() if s in cut or isinstance(s, str)}
+    cut = {source: f"opcfg_input{n}" for n, source in enumerate(layer.sources)}
+    given = first_batch(study) | {name: arrays[source] for source, name in cut.items()}
     try:
         runs = [study.model(edges, cut).run(given) for _ in range(2)]
     except load_mxnet().MXNetError:  # Some layers need the others to infer a shape.

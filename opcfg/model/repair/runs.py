@@ -144,7 +144,7 @@ def past_rounding(
         else {}
         for part in parts
     )
-    own = on_real_inputs(graph, graph.nodes[place], {**graph.data, **before})  # type: ignore[dict-item]
+    own = on_real_inputs(graph, graph.nodes[place], dict([*graph.data.items(), *before.items()]))
     if own is None:
         return None
     edges, got = list(after), list(after.values())
