@@ -34,10 +34,10 @@ def repair(session: Session, text: str) -> tuple[str | None, dict[str, Any]]:
             return text, told | {"status": "right"}
         found = search.run()
         if isinstance(found, Fault):
-            layer = search.layer_of(found)
+            layer, causes = search.layer_of(found), search.defects(found.at_its_place())
             return None, told | {
                 "reason": f"no rewrite gets past layer {layer!r} ({found})",
-                "defects": _names(cause for cause in search.defects(found) if cause.layer == layer),
+                "defects": _names(cause for cause in causes if cause.layer == layer),
                 "setting": _setting(session, reference, search, original, found),
             }
         draft = search.draft(found)
@@ -57,7 +57,10 @@ def _change(session: Session, search: Search, edits: Edits, edit: Edit) -> dict[
     fault = search.fault(rest) if search.draft(rest) else None
     causes = search.defects(fault) if fault else []
     if fault and edit not in causes:
-        causes = [cause for cause in causes if cause.layer in (edit.layer, search.layer_of(fault))]
+        if edit in (hidden := search.defects(fault.at_its_place())):
+            fault = fault.at_its_place()
+        layers = edit.layer, search.layer_of(fault)
+        causes = [cause for cause in (*causes, *hidden) if cause.layer in layers]
     return {
         "layer": edit.layer,
         "operator": session.study.network.by_name[edit.layer].facts.operator,

@@ -20,11 +20,18 @@ from opcfg.trial.finding import Failure
 
 @dataclass(frozen=True)
 class Fault:
-    """`place` finds the number of the first wrong layer, which may take a bisection."""
+    """`locate` gives the first wrong layer's number and what is wrong there. It may bisect."""
 
     way: Way
     outcome: Failure | str
-    place: Callable[[], int]
+    locate: Callable[[], tuple[int, Failure | str]]
+
+    def place(self) -> int:
+        return self.locate()[0]
+
+    def at_its_place(self) -> "Fault":
+        """A later layer that raises hides an earlier one's wrong values."""
+        return replace(self, outcome=self.locate()[1])
 
     @property
     def failure(self) -> Failure | None:
@@ -68,8 +75,10 @@ class Prover:
             outcome = self._alone[part]
             is_excused = isinstance(outcome, Failure) and place in self._needing_neighbours
             if outcome and not is_excused:
-                return Fault(ALONE, outcome, partial(int, place))
-        return None
+                break
+        else:
+            return None
+        return Fault(ALONE, outcome, lambda: (place, outcome))
 
     @cached_property
     def _needing_neighbours(self) -> set[int]:
@@ -104,7 +113,8 @@ class Prover:
     def _of_whole(self, draft: Draft, way: Way) -> Fault | None:
         reference, start, count = self._reference, 0, len(self._network.nodes)
         while outcome := self._wrong(draft, way, reference, count - 1):
-            fault = Fault(way, outcome, cache(partial(self._bisect, draft, way, reference, start)))
+            locate = cache(partial(self._bisect, draft, way, reference, start, outcome))
+            fault = Fault(way, outcome, locate)
             if fault.failure or start == count:
                 return fault
             place = fault.place()
@@ -117,11 +127,14 @@ class Prover:
             reference, start = later, place + 1
         return None
 
-    def _bisect(self, draft: Draft, way: Way, reference: Reference, start: int) -> int:
+    def _bisect(
+        self, draft: Draft, way: Way, reference: Reference, start: int, whole: Failure | str
+    ) -> tuple[int, Failure | str]:
         """The layer with which the model's beginning turns wrong."""
         last = len(self._network.nodes) - 1
-        is_wrong = partial(self._wrong, draft, way, reference)
-        return bisect_left(range(last), True, min(start, last), key=lambda n: bool(is_wrong(n)))
+        wrong = cache(partial(self._wrong, draft, way, reference))
+        place = bisect_left(range(last), True, min(start, last), key=lambda n: bool(wrong(n)))
+        return place, whole if place == last else wrong(place)
 
     def _wrong(self, draft: Draft, way: Way, reference: Reference, place: int) -> Failure | str:
         part = self._up_to(draft, place)

@@ -77,7 +77,9 @@ class Search:
         """Groups of edits. It does no harm to try too many, since the needless are taken back."""
         cures = self._cures(made, self.defects(fault))
         yield cures
-        yield from ((cure,) for cure in cures)
+        first = self._cures(made, self.defects(fault.at_its_place()))
+        yield first
+        yield from ((cure,) for cure in dict.fromkeys([*first, *cures]))
         layers = self._usable(self._near(self.layer_of(fault)))
         for rewrite in GENERAL:
             yield from ((Edit(layer, rewrite),) for layer in layers)
