@@ -82,7 +82,7 @@ def suspects(
     found: list[Match] = []
     for defect, moment in itertools.product(defects, Program(answers.graph, way.actions).moments):
         # A record may read a layer that has no reference, whose arguments have no names or types.
-        with suppress(LookupError, TypeError, ValueError, ReferenceFailed):
+        with suppress(Exception):
             met = matches([defect], moment, answers)
             found += (match for match in met if any_end or _would_cause(match, failure))
     edits = dict.fromkeys(Edit(match.scene.node.name, match.defect.name) for match in found)
