@@ -60,6 +60,7 @@ def light(image: Array, alpha: Sequence[float]) -> Array:
 def resize(image: Array, size: Sequence[int], keep_ratio: bool = False, interp: int = 1) -> Array:
     """`size` is the width, then the height. With `keep_ratio` it is the shorter side."""
     require(interp in (0, 1), "only nearest and linear interpolation are described")
+    require(image.shape[-1] <= 4, "an image has up to four channels")
     old = np.array(image.shape[-3:-1])
     new = old * size[0] // old.min() if keep_ratio else np.broadcast_to(size, 2)[::-1]
     if interp == 0:
@@ -113,7 +114,12 @@ def enhancing(name: str, function: Callable[..., Array], *factors: float, **fact
 def flipping(name: str, axis: int) -> list[Op]:
     facts: dict[str, Any] = {"based_on": image, "accuracy": EXACT}
     return [
-        Op(f"_image_flip_{name}", reference=lambda data: np.flip(data, axis), **facts),
+        Op(
+            f"_image_flip_{name}",
+            variations={"odd": {"data": pixels(3, 5, 3)}},
+            reference=lambda data: np.flip(data, axis),
+            **facts,
+        ),
         Op(
             f"_image_random_flip_{name}",
             # Whichever way the coin falls, the image is one of a pair.
