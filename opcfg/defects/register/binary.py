@@ -135,6 +135,9 @@ def _with_equal_shapes(node: Node, scene: Scene) -> Term:
         widened = [x if x is like else op("broadcast_like", x, like) for x in operands]
     else:
         widened = [op("broadcast_to", x, shape=full) for x in operands]
+    is_float32 = all(scene.dtype_of(source) == "float32" for source in node.sources)
+    if is_float32 and node.operator in ("broadcast_mul", "_npi_multiply"):
+        return op("elemwise_mul", *widened)  # After a convolution it is several times quicker.
     return same(node, **dict(zip(node.inputs, widened, strict=True)))
 
 
