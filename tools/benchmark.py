@@ -286,7 +286,8 @@ def model():
 
 if __name__ == "__main__":
     parts = {
-        part.__name__: part for part in (checks, release, commands, scaling, explore, calibration, model)
+        part.__name__: part
+        for part in (checks, release, commands, scaling, explore, calibration, model)
     }
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(__doc__)

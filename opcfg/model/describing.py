@@ -70,6 +70,20 @@ def described_graph(graph: Graph) -> Graph | str:
     return with_roles(replace(graph, nodes=tuple(part.node for part in parts)), parts)
 
 
+def described_model(study: Study, given: Mapping[str, Array]) -> Graph:
+    """With `given` as its data. A layer that no entry covers has no reference."""
+    network, parts = study.network, describe_layers(study)
+    known = {name: part for name, part in parts.items() if isinstance(part, Described)}
+    nodes = (
+        known[layer.name].node if layer.name in known else replace(layer, release=_release())
+        for layer in network.nodes
+    )
+    graph = replace(
+        network, nodes=tuple(nodes), data={name: given[name] for name in network.tensors}
+    )
+    return with_roles(graph, list(known.values()))
+
+
 def with_roles(graph: Graph, parts: list[Described]) -> Graph:
     indices = {source for part in parts for source in part.indices}
     tensors = {

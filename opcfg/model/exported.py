@@ -15,6 +15,7 @@ from opcfg.model.evaluation import Metric
 from opcfg.model.network import params_beside, read_network
 from opcfg.model.one_batch import Shapes, take_one_batch, with_batch_axes
 from opcfg.model.recipe import FLOAT32_BITS, Recipe, model_files, require_layers
+from opcfg.model.repair.files import repair_files
 from opcfg.model.search import Search
 from opcfg.model.study import Session, session
 from opcfg.report.report import Report
@@ -83,6 +84,15 @@ class ExportedModel:
             report = check.check(opened, workers, self._progress, save, answers)
         told = {"params": self._params and str(self._params), "against": against and str(against)}
         return replace(report, environment={**report.environment, **told})
+
+    def repair(
+        self, data: Any = None, *, out: File, shapes: Shapes | None = None, batch_size: int = 2
+    ) -> dict[str, Any]:
+        """Writes the model, rewritten around what goes wrong, unless `status` is "unrepaired"."""
+        paths = self._output_paths(out)[:2]
+        files.require_outputs(paths, self._files(data))
+        with self._with_one_batch(data, shapes, batch_size) as opened:
+            return repair_files(opened, self._symbol, self._params, paths)
 
     def observe(self, data: Any, *, batch_size: int = 32) -> dict[str, Any]:
         with self._with_params() as opened:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from opcfg.defects.conditions import is_adding, is_fed_by_node
 from opcfg.defects.cures import Otherwise, Rewrite
 from opcfg.defects.effects import BACKWARD, Buffer, Garbage, Raises
-from opcfg.defects.record import EDGE, SERIOUS, Defect
+from opcfg.defects.record import SERIOUS, Defect
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import UNDRAWN, Graph, Node, Source
 from opcfg.graph.program import HELD, Call
