@@ -1,6 +1,7 @@
 """Measures opcfg against MXNet's own ways, side by side in one run and on one thread.
 
-Usage: python tools/benchmark.py [checks] [release] [commands] [scaling] [explore] [calibration] [model]
+Usage: python tools/benchmark.py [PART...]
+The parts are checks, release, commands, scaling, explore, calibration and model.
 """
 
 import os

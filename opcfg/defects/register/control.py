@@ -9,7 +9,7 @@ from opcfg.defects.effects import BACKWARD, Buffer, Garbage, Raises
 from opcfg.defects.record import SERIOUS, Defect
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import UNDRAWN, Graph, Node, Source
-from opcfg.graph.program import HELD, Call
+from opcfg.graph.program import HELD, Call, Moment
 from opcfg.graph.terms import Operand, op, replaced, same, with_outputs
 from opcfg.numerics.arrays import Array
 from opcfg.spec.args import Link
