@@ -12,6 +12,7 @@ from opcfg.checks.subject import Subject
 from opcfg.graph.graph import Graph
 from opcfg.graph.program import Call, Program
 from opcfg.spec.args import Link
+from opcfg.spec.operators import is_opaque
 
 
 def programs(subject: Subject) -> Iterator[Program]:
@@ -29,6 +30,7 @@ def _with_every_edge(subject: Subject) -> Graph:
     graph, last = subject.graph, subject.graph.nodes[-1]
     own = graph.outputs or [Link(last.name, port) for port in range(len(subject.expected()))]
     edges = [source for node in graph.nodes for source in node.sources if isinstance(source, Link)]
+    edges = [edge for edge in edges if not is_opaque(graph.by_name[edge.node].operator)]
     return replace(graph, outputs=tuple(dict.fromkeys([*edges, *own])))
 
 

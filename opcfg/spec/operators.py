@@ -41,6 +41,11 @@ def needs_onednn(name: str) -> bool:
     return has_onednn_kernel(name) and ("quantized_" in name or "BatchNormWithReLU" in name)
 
 
+def is_opaque(name: str) -> bool:
+    """Whether its result is laid out for the CPU, so that only what takes it can be judged."""
+    return canonical(name) in ("_contrib_intgemm_prepare_weight", "_contrib_intgemm_take_weight")
+
+
 def has_dynamic_shape(name: str) -> bool:
     """Whether MXNet does not infer the shapes of its results, since they depend on the data."""
     return canonical(name) in _DYNAMIC

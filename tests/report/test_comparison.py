@@ -69,7 +69,7 @@ def test_merged_shards_equal_one_run(tmp_path):
         cli(*command, "--json", tmp_path / name)
         return {(r.id, r.check): r for r in Report.load(tmp_path / name).results}
 
-    run = ["run", "clip", "exp", "--workers", 1]
+    run = ["run", "clip", "exp", "--dtype", "float32", "--check", "gradient", "--workers", 1]
     parts = [results(f"{n}.json", *run, "--shard", f"{n}/2") for n in (1, 2)]
     assert all(parts)
     assert results("all.json", "merge", tmp_path / "1.json", tmp_path / "2.json") == results(

@@ -10,9 +10,11 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from support import cli, python, verdict
+from support import python, verdict
 
+import opcfg
 from opcfg import Op, normal
+from opcfg.runner.jobs import plan
 
 RUN = [sys.executable, "-m", "opcfg", "run"]
 
@@ -38,10 +40,9 @@ def test_every_case_gets_one_result_when_workers_are_killed_at_random(tmp_path):
                     kills += 1
                 time.sleep(1)
     results = json.loads((tmp_path / "r.json").read_text())["results"]
-    cli("run", *select, "--json", tmp_path / "calm.json")
-    calm = json.loads((tmp_path / "calm.json").read_text())["results"]
+    due = plan(opcfg.builtin().cases(*select[:3], full=True), ["gradient"])
     assert kills
-    assert [result["id"] for result in results] == [result["id"] for result in calm]
+    assert [result["id"] for result in results] == [job.case.id for job in due]
 
 
 def test_a_full_disk_leaves_the_old_report(tmp_path):

@@ -8,11 +8,13 @@ import numpy as np
 from opcfg.defects.conditions import is_adding, may_be_blocked, operand, reduced_axes, term_count
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
+    ANYWHERE,
     BACKWARD,
     FORWARD,
     Buffer,
     Computes,
     ComputesGradient,
+    Corrupts,
     Crashes,
     GradientOnlyAt,
     OnlyAt,
@@ -341,5 +343,21 @@ DEFECTS = [
         effect=GradientOnlyAt(in_zero_vector),
         debatable="There is a kink there, but the 1-norm gives 0 at its own.",
         script=has_gradient("norm", "[0, 0]", "[0, 0]"),
+    ),
+    Defect(
+        "square-sum-ignores-exclude",
+        "With `exclude`, the shape is that of the other axis but the kernel sums over the named "
+        "one, and writes past its output.",
+        severity=EDGE,
+        operators="_square_sum",
+        when=lambda exclude: exclude,
+        effect=Corrupts(at=ANYWHERE),
+        source="src/operator/tensor/square_sum-inl.h: SquareSumRspImpl",
+        cure=Rewrite(lambda node, axis: same(node, axis=1 - axis, exclude=False)),
+        workaround="Name the other axis.",
+        script="""
+            x = array([[1, 2], [3, 4]]).tostype("row_sparse")
+            close(mx.nd._internal._square_sum(x, axis=0, exclude=True), [5, 25])
+        """,
     ),
 ]
