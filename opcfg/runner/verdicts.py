@@ -61,7 +61,8 @@ class Judge:
         defects = self._among(self._defects, batch)
         has_int8 = any(map(_quantizes, batch))
         possible = (d for d in self._among(self._hazards, batch) if has_int8 or not d.int8)
-        hazards = [d for d in possible if self.is_present(worker, d)]
+        # A record for any operator seldom matches, so its script would cost every run for nothing.
+        hazards = [d for d in possible if d.may_name() or self.is_present(worker, d)]
         attempts = [Attempt(job, defects, hazards, plants=plants) for job in batch]
         while attempts:
             outcomes: list[Any] = []
