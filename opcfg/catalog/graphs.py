@@ -110,6 +110,30 @@ ENTRIES = [
         last=("_npi_insert_scalar", {"arr": link("first"), "values": fixed(1), "int_ind": 1}),
     ),
     *chain(
+        "graph.created",
+        eye=("_eye", {"N": 3, "k": 0, "dtype": "float32"}),
+        last=("elemwise_mul", {"lhs": link("eye"), "rhs": fixed(3, 3)}),
+    ),
+    *chain(
+        "graph.measured",
+        image=("_image_to_tensor", {"data": fixed(2, 2, 3)}),
+        last=("_contrib_arange_like", {"data": link("image"), "axis": 1}),
+    ),
+    *chain("graph.unique", first=negative(fixed(4)), last=("_npi_unique", {"data": link("first")})),
+    *chain(
+        "graph.computed-weights",
+        weight=negative(fixed(32, 16, 3, 2)),
+        last=(
+            "Deconvolution",
+            {
+                "data": fixed(2, 32, 5, 4),
+                "weight": link("weight"),
+                "kernel": (3, 2),
+                "num_filter": 16,
+            },
+        ),
+    ),
+    *chain(
         "graph.stacked",
         first=negative(fixed(3)),
         last=("_npi_dstack", {"data": (link("first"), fixed(3))}),

@@ -98,7 +98,7 @@ def every_way(graph: Graph) -> Iterator[Way]:
         yield Way(mode, training=True, request="write", idle=1)
     for chosen in dict.fromkeys([tuple(operators), *((name,) for name in operators)]):
         yield Way(partitioned=chosen)
-        yield Way(partitioned=chosen, training=True, request="write")
+    yield Way("reloaded", partitioned=tuple(operators))
 
 
 def actions(answers: Answers, way: Way, identity: tuple[object, ...]) -> list[Action]:

@@ -10,7 +10,6 @@ from support import IS_MXNET1, RELEASE, verdict
 
 import opcfg
 from opcfg.api import run_jobs
-from opcfg.catalog.attention_fusions import OTHER_LAYOUT
 from opcfg.defects.cures import FRESH_PROCESS
 from opcfg.defects.effects import Corrupts, Crashes
 from opcfg.defects.register import BY_NAME, REGISTER
@@ -19,6 +18,7 @@ from opcfg.runner.jobs import in_shard, plan
 from opcfg.runner.measure import audit
 from opcfg.runner.verdicts import Judge
 from opcfg.runner.worker import Worker
+from opcfg.spec.op import Missing
 
 pytestmark = pytest.mark.xdist_group("catalog")
 
@@ -58,13 +58,11 @@ def test_nothing_is_unexpected(report):
     assert [(r.id, r.check, r.message) for r in report.unexpected] == []
 
 
-def test_every_entry_gives_a_verdict_unless_the_build_lacks_it(report):
+def test_every_entry_gives_a_verdict_unless_the_build_lacks_it(report, jobs):
     judged = {r.id.split("/")[0] for r in report.results if r.status in ("passed", "known")}
-    absent = [
-        r
-        for r in report.results
-        if "has no operator" in r.message or r.message == OTHER_LAYOUT.reason
-    ]
+    backends = filter(None, (job.case.subgraph for job in jobs))
+    missing = {b.on_mxnet1.reason for b in backends if isinstance(b.on_mxnet1, Missing)}
+    absent = [r for r in report.results if "has no operator" in r.message or r.message in missing]
     lacking = {r.id.split("/")[0] for r in absent}
     assert set(opcfg.builtin().names()) - judged - lacking == set()
 

@@ -11,6 +11,7 @@ from opcfg.backend.instantiate import instantiate
 from opcfg.catalog.graphs import chain, convolution, fixed, negative
 from opcfg.checks.ways import Way
 from opcfg.config.document import as_yaml
+from opcfg.defects.register import REGISTER
 from opcfg.numerics.answers import Answers
 from opcfg.report.causes import causes
 from opcfg.report.html import page
@@ -115,8 +116,8 @@ def test_its_script_needs_no_opcfg(failure):
 def test_its_config_meets_the_same_defect(failure, worker, tmp_path):
     (tmp_path / "saved.yaml").write_text(as_yaml(failure.observed["shrunk"]["config"]))
     case = opcfg.load_config(tmp_path / "saved.yaml").case("graph-7/base")
-    (result,) = Judge(()).results(worker, [Job(case, "ways")])
-    assert "gradient of prelu_gamma" in result.message
+    (result,) = Judge(REGISTER).results(worker, [Job(case, "ways")])
+    assert "prelu-slope-gradient-in-graph" in result.defects
 
 
 def test_a_cause_is_told_once_with_its_count_and_its_graph(failure, tmp_path):

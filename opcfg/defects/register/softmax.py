@@ -187,7 +187,7 @@ DEFECTS = [
             Crashes("SIGFPE", when=lambda mode: mode == "channel"),
             Crashes("SIGFPE", at=BACKWARD),
         ),
-        cure=Rewrite(lambda data: times_one(data)),
+        cure=Rewrite(lambda data: op("_mul_scalar", data, scalar=1)),
         workaround="Leave the operator out for an empty batch.",
         script=runs_backward("SoftmaxActivation", "np.ones((0, 2, 2), 'f'), mode='channel'"),
     ),
