@@ -107,7 +107,8 @@ def _sliced_in_turn(scene: Scene, data: Source, begin: Bounds, end: Bounds) -> T
     sliced: Operand = data
     for axis, (first, last) in enumerate(zip(begin, end, strict=True)):
         last = None if last is None or last >= shape[axis] else last
-        sliced = op("slice_axis", sliced, axis=axis, begin=first or 0, end=last)
+        first = max(first or 0, -shape[axis])
+        sliced = op("slice_axis", sliced, axis=axis, begin=first, end=last)
     assert isinstance(sliced, Term)
     return sliced
 
