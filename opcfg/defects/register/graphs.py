@@ -399,6 +399,7 @@ DEFECTS = [
         kernel="onednn",
         when=lambda moment, node: _is_wrapped(moment, node) and len(moment.calls) > 1,
         effect=Raises("Check failed: !is_view"),
+        cpu="with AVX2 at least",
         script=_PARTITION.format(
             "Convolution",
             'mx.sym.Convolution(mx.sym.var("x"), kernel=(3, 3), num_filter=64, num_group=2)',

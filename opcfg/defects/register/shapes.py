@@ -142,6 +142,7 @@ DEFECTS = [
         ),
         effect=Corrupts(at=ANYWHERE),
         source="src/operator/tensor/elemwise_unary_op.h: UnaryOp::IdentityCompute, in place",
+        cpu="with AVX2 at least",
         cure=Rewrite(lambda node: fenced(node, next(iter(node.inputs)))),
         workaround=f"Use `Reshape`, or put {BARRIER} first.",
         script="""
