@@ -21,7 +21,7 @@ from opcfg.runner.worker import Worker
 from opcfg.search import saving
 from opcfg.search.drawn import Drawn, id_of
 from opcfg.search.generate.draw import draw, kind_of
-from opcfg.search.reduce import Reduced, Reducer
+from opcfg.search.reduce import Reduced, Reducer, essence
 from opcfg.search.shrink import script_of, shows_fault, with_plainer_data
 from opcfg.spec.errors import OpcfgError
 from opcfg.trial.finding import Finding
@@ -94,10 +94,12 @@ class Explorer:
             return replace(result, args={}, observed=told)
         result = replace(result, observed={**result.observed, **told})
         reducer = Reducer(worker, self._seed, self._known)
-        best = reducer.fewest_nodes(drawn, next(f for f in result.findings if not f.defects))
+        unexplained = [finding for finding in result.findings if not finding.defects]
+        best = reducer.fewest_nodes(drawn, unexplained[0])
         if best is None:
             return result
-        if reducer.is_refusal(best):
+        # A refusal excuses itself, and nothing else that went wrong in another way of running.
+        if len(set(map(essence, unexplained))) == 1 and reducer.is_refusal(best):
             message = f"MXNet declines the drawn arguments ({best.failing.finding.error})"
             return replace(
                 result, status=Status.UNSUPPORTED, message=message, findings=(), defects=()
