@@ -24,8 +24,9 @@ import numpy as np
 
 import opcfg
 from opcfg.backend import symbols
+from opcfg.backend.build import installed
 from opcfg.backend.instantiate import instantiate
-from opcfg.backend.loader import is_mxnet1, shape_semantics
+from opcfg.backend.loader import shape_semantics
 from opcfg.backend.subgraphs import backend_name
 from opcfg.graph.symbol_json import to_json
 from opcfg.model.calibration import calibrate_all
@@ -35,7 +36,7 @@ from opcfg.runner.jobs import Job
 from opcfg.spec.int8 import OWN_CALIBRATORS, Int8
 
 mx = opcfg.load_mxnet()
-array = mx.nd.array if is_mxnet1() else mx.np.array
+array = mx.nd.array if installed().release == 1 else mx.np.array
 RNG = np.random.default_rng(0)
 OPERATORS = (
     "Convolution FullyConnected Pooling BatchNorm softmax Activation broadcast_add sum transpose"
@@ -227,7 +228,7 @@ def quantize_net(net, images, mode, setting):
         "quantize_granularity": setting.granularity,
         "calib_mode": mode,
     }
-    if is_mxnet1():
+    if installed().release == 1:
         quantization.quantize_net_v2(net, calib_data=mx.io.NDArrayIter(images, batch_size=8), **how)
     else:
         loader = mx.gluon.data.DataLoader(mx.gluon.data.ArrayDataset(array(images)), batch_size=8)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from opcfg.backend.arrays import to_mxnet
-from opcfg.backend.loader import is_mxnet1, load_mxnet, shape_semantics
+from opcfg.backend.build import installed
+from opcfg.backend.loader import load_mxnet, shape_semantics
 from opcfg.backend.symbols import input_names
 
 
@@ -42,7 +43,9 @@ def _block_class() -> Any:
                 try:
                     return super().__call__(*inputs)
                 except load_mxnet().MXNetError as error:
-                    if not (is_mxnet1() and "non-differentiable" in str(error)):
+                    if not (
+                        installed().has_classic_executor and "non-differentiable" in str(error)
+                    ):
                         raise
                 # MXNet 1's blocks refuse operators without a gradient, such as quantized ones.
                 variables, symbol = self._cached_graph
@@ -74,7 +77,7 @@ def bind(
 ) -> Any:
     """An executor, which gives the inputs that have `buffers` their gradients."""
     names = symbol.list_arguments()
-    return (symbol.bind if is_mxnet1() else symbol._bind)(
+    return (symbol.bind if installed().has_classic_executor else symbol._bind)(
         load_mxnet().cpu(),
         {name: arrays[name] for name in names},
         dict(buffers) if buffers else None,
@@ -86,7 +89,7 @@ def bind(
 def forward(executor: Any, training: bool = False) -> list[Any]:
     outputs = executor.forward(training)
     # MXNet 1 needs them fetched anew, as their shapes may depend on the data.
-    return list(executor._get_outputs() if is_mxnet1() else outputs)
+    return list(executor._get_outputs() if installed().has_classic_executor else outputs)
 
 
 def as_list(outputs: Any) -> list[Any]:

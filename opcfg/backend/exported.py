@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from opcfg.backend.arrays import to_mxnet, to_numpy
-from opcfg.backend.loader import call, is_mxnet1, load_mxnet, shape_semantics
+from opcfg.backend.build import installed
+from opcfg.backend.loader import call, load_mxnet, shape_semantics
 from opcfg.numerics.arrays import Array
 from opcfg.spec.errors import OpcfgError
 
 
 def load_symbol(text: str) -> Any:
-    sym = load_mxnet().sym
-    return (sym.load_json if is_mxnet1() else sym.fromjson)(text)
+    return getattr(load_mxnet().sym, installed().json_reader)(text)
 
 
 def read_params(path: Path) -> dict[str, Array]:

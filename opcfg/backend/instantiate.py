@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from opcfg.backend import symbols
-from opcfg.backend.loader import is_mxnet1, load_mxnet, shape_semantics
+from opcfg.backend.build import installed
+from opcfg.backend.loader import load_mxnet, shape_semantics
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.terms import body_graph
 from opcfg.numerics import fills
@@ -103,7 +104,7 @@ class _Maker:
             elif value is not DROP and not isinstance(value, Derived | Body):
                 attrs[name] = value
         bodies = tuple(body_graph(value) for value in args.values() if isinstance(value, Body))
-        return Node(declared.name, declared.facts, attrs, inputs, bodies, 1 if is_mxnet1() else 2)
+        return Node(declared.name, declared.facts, attrs, inputs, bodies, installed().release)
 
     def _source(self, name: str, value: Tensor | Link) -> Source | tuple[Source, ...]:
         if isinstance(value, Link):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from opcfg.backend.build import installed
 from opcfg.backend.probes import cpu_has_bfloat16
 from opcfg.graph.program import Moment
 
@@ -120,7 +121,7 @@ def why_unsupported(moment: Moment, message: str, edges: Iterable[str] = ()) -> 
         if re.search(_FEATURE_REFUSALS[node.operator], message):
             return message
     if moment.program.environment.native and _NEEDS_ONEDNN.search(message):
-        return message
+        return f"{installed().why_no_onednn} ({message})" if installed().why_no_onednn else message
     if moment.int8 and _INT8_REFUSALS.search(message):
         return f"MXNet's int8 kernels do not offer this ({message})"
     is_legacy = not all(node.facts.operator.startswith("_np") for node in graph.nodes)

@@ -63,8 +63,13 @@ def _provide_distutils() -> None:
 
 
 @cache
+def major_version() -> int:
+    return 1 if load_mxnet().__version__.startswith("1.") else 2
+
+
 def is_mxnet1() -> bool:
-    return bool(load_mxnet().__version__.startswith("1."))
+    """About to go: ask `opcfg.backend.build.installed()` instead."""
+    return major_version() == 1
 
 
 def seed_mxnet(seed: int) -> None:
@@ -89,7 +94,7 @@ def use_legacy_shapes(is_legacy: bool) -> None:
 def shape_semantics(numpy: bool) -> Iterator[None]:
     """Classic arrays, with NumPy's meaning for empty and 0-d shapes if `numpy` or on MXNet 2."""
     before, ignored = ctypes.c_int(), ctypes.c_int()
-    wanted = int(numpy or not (is_mxnet1() or _on_request["legacy"]))
+    wanted = int(numpy or not (major_version() == 1 or _on_request["legacy"]))
     # Not mx.np_shape(), which turns a thread's setting into a global one when it restores it.
     call("MXIsNumpyShape", ctypes.byref(before))
     if before.value == wanted and not load_mxnet().util.is_np_array():

@@ -1,14 +1,14 @@
-"""What this build can do on this CPU, found by trying."""
+"""What this build can do on this CPU, found by running its kernels."""
 
-import importlib
 import platform
 from functools import cache
 
 import numpy as np
 
 from opcfg.backend.arrays import to_mxnet, to_numpy
+from opcfg.backend.build import installed
 from opcfg.backend.kernels import Trace
-from opcfg.backend.loader import is_mxnet1, load_mxnet
+from opcfg.backend.loader import load_mxnet
 from opcfg.numerics.arrays import narrow
 
 
@@ -65,12 +65,9 @@ def environment() -> dict[str, str]:
 @cache
 def amp_lists(dtype: str) -> dict[str, str]:
     """For each operator, the list of automatic mixed precision that this build has it in."""
-    package = "mxnet.contrib.amp" if is_mxnet1() else "mxnet.amp"
-    load_mxnet()
-    lists = importlib.import_module(f"{package}.lists.symbol_{'bf16' if 'b' in dtype else 'fp16'}")
     return {
         item if isinstance(item, str) else item[0]: name
-        for name, items in vars(lists).items()
+        for name, items in vars(installed().amp_lists(dtype)).items()
         if name.endswith(("_FUNCS", "_CASTS"))
         for item in items
     }

@@ -1,7 +1,6 @@
 """MXNet's own quantizer, step by step as `quantize_net` takes it, on either build."""
 
 import copy
-import importlib
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -13,7 +12,8 @@ import numpy as np
 from opcfg.backend import subgraphs, symbols
 from opcfg.backend.arrays import to_mxnet, to_numpy
 from opcfg.backend.blocks import bind
-from opcfg.backend.loader import is_mxnet1, load_mxnet
+from opcfg.backend.build import installed
+from opcfg.backend.loader import load_mxnet
 from opcfg.backend.model import Model
 from opcfg.graph.passes import attention_products, fused_groups
 from opcfg.graph.symbol_json import graph_of
@@ -22,6 +22,7 @@ from opcfg.numerics.int8 import Range
 from opcfg.spec.int8 import MXNET_CALIBRATORS, Int8
 
 Arrays = Mapping[str, Array]
+_BACKEND = "ONEDNN_QUANTIZE"
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,6 @@ class Point:
     name: str
     internal: str
     keys: tuple[str, ...]
-
-
-def _library() -> Any:
-    load_mxnet()
-    return importlib.import_module("mxnet.contrib.quantization")
 
 
 def _quantized_parameter(name: str, values: Array) -> dict[str, Array]:
@@ -58,13 +54,12 @@ class Quantizer:
     ) -> None:
         """`in_float` names layers to leave in float32, with whatever they are fused with."""
         self.params, self.setting = params, setting
-        self.backend = subgraphs.backend_name("ONEDNN_QUANTIZE")
-        self.fused = symbol.optimize_for(self.backend)
+        self.fused = subgraphs.optimized(symbol, _BACKEND)
         fused = graph_of(self.fused)
         self._groups = fused_groups(fused)
         holders = self._groups | attention_products(graph_of(symbol), fused)
         self.excluded = [*in_float, *(n for n, held in holders.items() if {*held} & {*in_float})]
-        self.uncalibrated, self._mxnet_keys = _library()._quantize_symbol(
+        self.uncalibrated, self._mxnet_keys = installed().quantization._quantize_symbol(
             self.fused,
             load_mxnet().cpu(),
             excluded_symbols=self.excluded,
@@ -104,17 +99,17 @@ class Quantizer:
 
     def mxnet_ranges(self, batches: Iterable[Arrays]) -> dict[str, Range]:
         """The ranges from MXNet's own collector, hooked into the model as MXNet hooks it."""
-        library, dtype = _library(), self.setting.dtype
-        keys = self._mxnet_keys
+        library, dtype = installed().quantization, self.setting.dtype
+        keys, finishes = self._mxnet_keys, installed().has_calibration_collectors
         is_naive = self.setting.calibrator == "mxnet-naive"
         collector = (
             library._LayerOutputMinMaxCollector(dtype, keys)
             if is_naive
-            else library._LayerHistogramCollector(*[dtype] * (not is_mxnet1()), 8001, keys)
+            else library._LayerHistogramCollector(*[dtype] * finishes, 8001, keys)
         )
         for batch in batches:
             self._run_hooked({**self.params, **batch}, collector.collect)
-        if not is_mxnet1():
+        if finishes:
             found = collector.post_collect()
         elif is_naive:
             found = collector.min_max_dict
@@ -130,7 +125,7 @@ class Quantizer:
     def _run_hooked(self, data: Arrays, hook: Any) -> None:
         model = Model(self.fused, numpy_shapes=False)
         arrays = model.arrays(data)
-        if is_mxnet1():
+        if installed().has_classic_executor:
             executor = bind(self.fused, arrays)
             executor.set_monitor_callback(hook, monitor_all=True)
             outputs = executor.forward()
@@ -151,10 +146,10 @@ class Quantizer:
 
     def finish(self, ranges: Mapping[str, Range]) -> tuple[Any, dict[str, Array]]:
         """The int8 symbol, fused again, and its parameters."""
-        library, table = _library(), self.table(ranges)
+        library, table = installed().quantization, self.table(ranges)
         # It writes the ranges into the nodes that it is given, so it gets a deep copy.
         calibrated = library._calibrate_quantized_sym(copy.deepcopy(self.uncalibrated), table)
-        symbol = calibrated.optimize_for(self.backend)
+        symbol = subgraphs.optimized(calibrated, _BACKEND)
         params = dict(self.params)
         for name in {f"{name}_quantize" for name in params} & {*symbol.list_inputs()}:
             params |= _quantized_parameter(name, params[name.removesuffix("_quantize")])

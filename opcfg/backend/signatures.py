@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from opcfg.backend.loader import call, is_mxnet1, load_mxnet
+from opcfg.backend.build import installed
+from opcfg.backend.loader import call, load_mxnet
 from opcfg.spec import DROP, operators
+from opcfg.spec.errors import OpcfgError
 from opcfg.spec.literals import parse_literal
 
 # What MXNet 1 calls an operator or an attribute of MXNet 2. None means that it has no such thing.
@@ -32,6 +34,20 @@ _MXNET1_ATTRIBUTES = {
 
 class Unsupported(Exception):
     """This build or CPU lacks what the case needs."""
+
+
+class Lacks(Unsupported, OpcfgError):
+    """The build is without one of `Build.features`, or has it switched off.
+
+    That makes a check `unsupported`, and ends a command that cannot do without the feature.
+    """
+
+    def __init__(self, feature: str, reason: str) -> None:
+        super().__init__(feature, reason)
+        self.feature, self.reason = feature, reason
+
+    def __str__(self) -> str:
+        return self.reason
 
 
 @dataclass(frozen=True)
@@ -69,15 +85,17 @@ def registered_names() -> list[str]:
 
 def signature(operator: str) -> Signature:
     """The operator under this name, or under the one that this build has for it."""
-    name = _MXNET1_OPERATORS.get(operator, operator) if is_mxnet1() else operator
+    build = installed()
+    name = _MXNET1_OPERATORS.get(operator, operator) if build.release == 1 else operator
     found = _find(name) if name else None
     if found is None:
-        raise Unsupported(f"MXNet {load_mxnet().__version__} has no operator {operator}")
+        raise Unsupported(f"MXNet {build.version} has no operator {operator}")
     return found
 
 
 def attribute_name(operator: Signature, name: str) -> str:
-    own = _MXNET1_ATTRIBUTES.get((operator.name, name), name) if is_mxnet1() else name
+    is_listed = name in operator.arguments
+    own = name if is_listed else _MXNET1_ATTRIBUTES.get((operator.name, name), name)
     if own is None:
         raise Unsupported(f"this build's {operator.name} has no attribute {name}")
     return own

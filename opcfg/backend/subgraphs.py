@@ -1,38 +1,54 @@
 """Sends a symbol through a subgraph backend, and says what must come out."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opcfg.backend.arrays import to_mxnet
-from opcfg.backend.loader import call, is_mxnet1, load_mxnet
-from opcfg.backend.signatures import Unsupported, signature
+from opcfg.backend.build import installed
+from opcfg.backend.loader import call, load_mxnet
+from opcfg.backend.signatures import Lacks, Unsupported, signature
 from opcfg.graph.graph import Graph
 from opcfg.numerics.arrays import Array
 from opcfg.spec import operators
 from opcfg.spec.errors import OpcfgError
 from opcfg.spec.op import ANYTHING, UNFUSED, Fused, Missing, Subgraph
 
+_ONEDNN = re.compile("^(ONEDNN|MKLDNN)")
+
+
+def require_backend(backend: str) -> None:
+    """oneDNN's are no use to a user who has switched it off, though their passes still run."""
+    if _ONEDNN.match(backend) and installed().why_no_onednn:
+        raise Lacks("ONEDNN", installed().why_no_onednn)
+
 
 def backend_name(backend: str) -> str:
-    """This build's name for the backend.
-
-    `optimize_for` silently does nothing for an unknown one.
-    """
-    mx = load_mxnet()
-    name = backend.replace(*(("ONEDNN", "MKLDNN") if is_mxnet1() else ("MKLDNN", "ONEDNN")))
-    try:
-        mx.sym.var("probe").get_backend_symbol(name)
-    except mx.MXNetError:
-        raise OpcfgError(f"MXNet {mx.__version__} has no subgraph backend {backend!r}") from None
+    """This build's name for the backend."""
+    build = installed()
+    name = _ONEDNN.sub(build.onednn_name, backend)
+    require_backend(backend)
+    if not build.has_backend(name):
+        raise OpcfgError(f"MXNet {build.version} has no subgraph backend {backend!r}")
     return name
+
+
+def optimized(symbol: Any, backend: str, *arrays: Any, **options: Any) -> Any:
+    """`symbol.optimize_for`, or the older call on a build where that cannot run oneDNN's passes."""
+    name = backend_name(backend)
+    if not _ONEDNN.match(name) or installed().optimizes_in_stages:
+        return symbol.optimize_for(name, *arrays, **options)
+    if options:
+        raise Unsupported(f"this build cannot pass {', '.join(options)} to the {name} backend")
+    return symbol.get_backend_symbol(name)
 
 
 def fuse(symbol: Any, subgraph: Subgraph, data: Mapping[str, Array]) -> Any:
     # Without arrays the pass knows no dtypes, and fuses graphs that it has no kernel for.
     arguments = {name: to_mxnet(data[name]) for name in symbol.list_arguments()}
     states = {name: to_mxnet(data[name]) for name in symbol.list_auxiliary_states()}
-    name = backend_name(subgraph.backend)
-    return symbol.optimize_for(name, arguments, states, load_mxnet().cpu(), **subgraph.options)
+    cpu = load_mxnet().cpu()
+    return optimized(symbol, subgraph.backend, arguments, states, cpu, **subgraph.options)
 
 
 def partition(symbol: Any, operators: Sequence[str]) -> Any:
@@ -50,7 +66,7 @@ def operator_nodes(graph: Graph) -> list[Fused]:
 
 def expected_nodes(subgraph: Subgraph, unfused: Graph) -> list[Fused] | None:
     """What this build must make of the graph, or None if it is free to choose."""
-    outcome = subgraph.on_mxnet1 if is_mxnet1() and subgraph.on_mxnet1 else subgraph.into
+    outcome = (subgraph.on_mxnet1 if installed().release == 1 else None) or subgraph.into
     if isinstance(outcome, Missing):
         raise Unsupported(outcome.reason)
     if outcome == ANYTHING:

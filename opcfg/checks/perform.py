@@ -10,7 +10,8 @@ from opcfg.backend.instantiate import sketch
 from opcfg.backend.kernels import Trace
 from opcfg.backend.limits import error_text
 from opcfg.backend.loader import load_mxnet, shape_semantics
-from opcfg.backend.signatures import Unsupported
+from opcfg.backend.signatures import Lacks, Unsupported
+from opcfg.backend.subgraphs import require_backend
 from opcfg.checks.errors import control
 from opcfg.checks.result import Result, Status
 from opcfg.checks.subject import Subject
@@ -72,8 +73,11 @@ def _prepare(plan: Plan) -> Failure | None:
     for node in case.nodes:
         if node.facts.reference is None and not case.illegal:
             raise Unsupported(f"{node.facts.operator} has no reference to compare with")
+    is_blocked = case.memory in (BLOCKED, BLOCKED_VIEW)
+    if is_blocked or case.int8 or case.subgraph:
+        require_backend(case.subgraph.backend if case.subgraph else "ONEDNN")
     try:
-        if case.is_near_miss or case.memory in (BLOCKED, BLOCKED_VIEW):
+        if case.is_near_miss or is_blocked:
             _require_valid(plan.subject)
         for program in CHECKS[plan.check].programs(plan.subject):
             plan.programs.append(program)
@@ -131,10 +135,11 @@ def result_of(trial: Trial) -> Result:
     """Before any defect has been considered."""
     case, check, obstacle = trial.plan.subject.case, trial.plan.check, trial.obstacle
     findings = [finding for step in trial.steps for finding in step.findings]
-    if isinstance(obstacle, OpcfgError):
+    if obstacle and not isinstance(obstacle, Unsupported):
         findings.append(Finding(Symptom.DECLARATION, str(obstacle), fingerprint="declaration"))
     if obstacle and not findings:
-        return Result.of(case, check, Status.UNSUPPORTED, message=str(obstacle))
+        lacks = {"lacks": obstacle.feature} if isinstance(obstacle, Lacks) else {}
+        return Result.of(case, check, Status.UNSUPPORTED, message=str(obstacle), observed=lacks)
     comparisons = [c for step in trial.steps for _, c in step.assessment.comparisons]
     assert comparisons or findings, f"{check} compared nothing"
     ratio = max((c.ratio for c in comparisons if c.ratio is not None), default=math.inf)

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from opcfg.backend.build import installed
 from opcfg.checks import gradient, int8
 from opcfg.checks.subject import Subject
 from opcfg.checks.validity import is_valid
@@ -80,7 +81,7 @@ class Way:
 def programs(subject: Subject) -> Iterator[Program]:
     answers = subject.oracle.answers(subject.graph)
     for way in every_way(subject.graph):
-        is_due = not (way.fused and subject.case.native)
+        is_due = not (way.fused and (subject.case.native or installed().why_no_onednn))
         if is_due and (steps := actions(answers, way, (subject.seed, subject.case.data_id))):
             yield subject.program(*steps)
 

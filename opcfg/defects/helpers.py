@@ -59,6 +59,14 @@ def bfloat16(values):
     return call("Cast", values, dtype="bfloat16")
 """,
     "blocked": script_parts.HELPERS["blocked"],
+    "optimized": '''
+def optimized(net, backend, *arrays, **options):
+    """Through one of oneDNN's backends. Before MXNet 1.9, `optimize_for` raises for those."""
+    backend = backend.replace("ONEDNN", "MKLDNN") if mx.__version__ < "2" else backend
+    if mx.__version__ < "1.9":
+        return net.get_backend_symbol(backend)
+    return net.optimize_for(backend, *arrays, **options)
+''',
     "run": '''
 def run(net, fuse=False, reload=False, options={}, **shapes):
     """A symbol's outputs on fixed random inputs of these shapes; MXNet infers the other shapes."""
@@ -68,9 +76,8 @@ def run(net, fuse=False, reload=False, options={}, **shapes):
     x = {name: array(random.normal(size=sizes[name]).astype("f")) for name in sorted(sizes)}
     x.update({name: x[name].abs() + 0.5 for name in x if name.endswith("_var")})
     if fuse:
-        backend = "MKLDNN" if mx.__version__ < "2" else "ONEDNN"
         aux = {name: x[name] for name in net.list_auxiliary_states()}
-        net = net.optimize_for(backend, dict(x), aux, mx.cpu(), **options)
+        net = optimized(net, "ONEDNN", dict(x), aux, mx.cpu(), **options)
     if reload:
         net = (getattr(mx.sym, "fromjson", None) or mx.sym.load_json)(net.tojson())
     outputs = mx.nd.CachedOp(net)(*[x[name] for name in net.list_inputs()])
@@ -94,7 +101,6 @@ def similar_in_int8(net, unsigned=(), scales=(1,), calibrate=True, dtype="auto",
     from mxnet.contrib import quantization as q
     mx.npx.reset_np()
     is_1x = mx.__version__ < "2"
-    backend = "MKLDNN_QUANTIZE" if is_1x else "ONEDNN_QUANTIZE"
     shapes = {k: arguments.pop(k) for k, v in list(arguments.items()) if isinstance(v, tuple)}
     sizes, _, states = net.infer_shape(**shapes)
     random, x = np.random.RandomState(0), {}
@@ -121,7 +127,7 @@ def similar_in_int8(net, unsigned=(), scales=(1,), calibrate=True, dtype="auto",
         first = lambda y: y[0] if isinstance(y, list) else y
         return lambda scale: first(block(*inputs(scale).values())).asnumpy()
 
-    fused = net.optimize_for(backend)
+    fused = optimized(net, "ONEDNN_QUANTIZE")
     quantized, layers = q._quantize_symbol(
         fused, mx.cpu(), offline_params=list(params), quantized_dtype=dtype, quantize_mode="full",
         **arguments)
@@ -130,7 +136,7 @@ def similar_in_int8(net, unsigned=(), scales=(1,), calibrate=True, dtype="auto",
         runner(fused, params, collector.collect)(scales[0])
     quantized = q._calibrate_quantized_sym(quantized, collector.min_max_dict)
     made = {**params, **q._quantize_params(quantized, params, collector.min_max_dict)}
-    quantized = quantized.optimize_for(backend)
+    quantized = optimized(quantized, "ONEDNN_QUANTIZE")
     in_int8, in_float = runner(quantized, made), runner(net, params)
     for scale in scales:
         right = in_float(scale)

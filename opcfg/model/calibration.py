@@ -6,7 +6,7 @@ import numpy as np
 
 from opcfg.backend.exported import load_symbol
 from opcfg.backend.quantizer import Quantizer
-from opcfg.backend.subgraphs import backend_name
+from opcfg.backend.subgraphs import optimized
 from opcfg.graph.graph import Source
 from opcfg.graph.passes import fused_groups
 from opcfg.graph.symbol_json import graph_of, to_json
@@ -25,7 +25,7 @@ _MAY_BE_INT8 = (*QUANTIZABLE, "RNN", "_npi_add")
 
 def quantized_groups(study: Study) -> list[list[str]]:
     """The layers that the quantizer fuses, and so quantizes as one."""
-    fused = load_symbol(to_json(study.network)).optimize_for(backend_name("ONEDNN_QUANTIZE"))
+    fused = optimized(load_symbol(to_json(study.network)), "ONEDNN_QUANTIZE")
     return [
         held
         for held in fused_groups(graph_of(fused)).values()

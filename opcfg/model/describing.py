@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from opcfg.backend.loader import is_mxnet1
+from opcfg.backend.build import installed
 from opcfg.catalog import builtin
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.model.matching import match_layer
@@ -40,12 +40,8 @@ def describe(layer: Node) -> Described | str:
     indices = (
         s for name in match.inputs if match.roles[name] == "index" for s in match.sources(name)
     )
-    node = Node(layer.name, facts, match.attrs, match.inputs, release=_release())
+    node = Node(layer.name, facts, match.attrs, match.inputs, release=installed().release)
     return Described(node, match.entry, frozenset(indices))
-
-
-def _release() -> int:
-    return 1 if is_mxnet1() else 2
 
 
 def _with_bodies(layer: Node) -> Described | str:
@@ -56,7 +52,9 @@ def _with_bodies(layer: Node) -> Described | str:
         bodies.append(described)
     attrs = {name: parse_literal(text) for name, text in layer.attrs.items() if name != "num_args"}
     facts = replace(builtin()._entry(layer.operator).facts, returns=None)
-    node = Node(layer.name, facts, attrs, {"data": tuple(layer.sources)}, tuple(bodies), _release())
+    node = Node(
+        layer.name, facts, attrs, {"data": tuple(layer.sources)}, tuple(bodies), installed().release
+    )
     return Described(node, layer.operator)
 
 
@@ -75,7 +73,9 @@ def described_model(study: Study, given: Mapping[str, Array]) -> Graph:
     network, parts = study.network, describe_layers(study)
     known = {name: part for name, part in parts.items() if isinstance(part, Described)}
     nodes = (
-        known[layer.name].node if layer.name in known else replace(layer, release=_release())
+        known[layer.name].node
+        if layer.name in known
+        else replace(layer, release=installed().release)
         for layer in network.nodes
     )
     graph = replace(

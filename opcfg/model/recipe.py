@@ -9,7 +9,7 @@ import numpy as np
 
 from opcfg.backend.exported import load_symbol, params_file
 from opcfg.backend.quantizer import Arrays, Quantizer
-from opcfg.backend.subgraphs import backend_name
+from opcfg.backend.subgraphs import optimized
 from opcfg.graph.passes import fused_groups, int8_nodes
 from opcfg.graph.symbol_json import graph_of, to_json
 from opcfg.model.network import weighted
@@ -70,7 +70,7 @@ def cook(text: str, params: Arrays, recipe: Recipe) -> tuple[Any, dict[str, Arra
     """The symbol that the recipe makes of a float one, and its parameters."""
     symbol, params = load_symbol(text), recipe.rounded(params)
     if recipe.setting is None:
-        return symbol.optimize_for(backend_name("ONEDNN")), params
+        return optimized(symbol, "ONEDNN"), params
     quantizer = Quantizer(symbol, params, recipe.setting, recipe.in_float)
     missing = [point.name for point in quantizer.points if point.name not in recipe.ranges]
     if missing and recipe.setting.is_calibrated:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from opcfg.backend.arrays import to_numpy
-from opcfg.backend.loader import is_mxnet1
+from opcfg.backend.build import installed
 from opcfg.backend.signatures import Unsupported
 from opcfg.backend.symbols import lower
 from opcfg.catalog import builtin
@@ -64,7 +64,9 @@ def get_op_cfg_generator(op_names: Iterable[str], dtype: Any) -> Iterator[tuple[
 
 
 def _config(name: str, dtype: str) -> dict[str, list[Any]]:
-    if name in _ONLY_MXNET2 and is_mxnet1():
+    if name in _ONLY_MXNET2 and installed().release == 1:
+        return {}
+    if name not in PLAIN and installed().why_no_onednn:
         return {}
     if name in ATTENTION:
         return _attention(name, dtype)

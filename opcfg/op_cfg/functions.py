@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from opcfg.backend.loader import is_mxnet1, load_mxnet
+from opcfg.backend.build import installed
+from opcfg.backend.loader import load_mxnet
 from opcfg.backend.signatures import Unsupported, registered_names, signature
 from opcfg.spec.errors import OpcfgError, did_you_mean
 
@@ -20,7 +21,7 @@ _MODULES = {
 def get_op_sym_fn(op_name: str) -> Callable[..., Any]:
     """The function that builds this operator's symbol."""
     sym = load_mxnet().sym
-    if op_name.startswith("_sg_") and is_mxnet1():
+    if op_name.startswith("_sg_") and installed().release == 1:
         raise OpcfgError(f"on MXNet 1, {op_name} comes only from a graph pass; give a CFG_SUBGRAPH")
     prefixed = (
         f"{m}.{op_name.removeprefix(p)}" for p, m in _MODULES.items() if op_name.startswith(p)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from opcfg.backend import subgraphs
+from opcfg.backend.build import installed
 from opcfg.backend.onednn import expected_primitives
 from opcfg.graph.program import Fuse
 from opcfg.numerics.symptoms import Symptom
@@ -21,6 +22,7 @@ def assess_nodes(scope: Scope, found: Assessment) -> None:
     if wanted is not None:
         right = _flagged(wanted, wanted)
         message = f"expected the nodes {', '.join(right)}, got {', '.join(got)}"
+        message += "".join(f"; {switch} is set" for switch in installed().fusion_switches)
         found.require(GRAPH, sorted(got) == sorted(right), Symptom.UNFUSED, message)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opcfg.backend.loader import is_mxnet1
+from opcfg.backend.build import installed
 from opcfg.backend.signatures import Unsupported
 from opcfg.graph.graph import Node
 from opcfg.graph.passes import input_ranges, int8_nodes, range_of
@@ -35,7 +35,8 @@ def _require_quantized(quantized: Quantized, found: Assessment) -> None:
 
 def _is_declined(node: Node) -> bool:
     """MXNet 1 says that it quantizes a concatenation only along a positive axis."""
-    return is_mxnet1() and node.operator == "Concat" and int(node.attrs.get("dim", 1)) <= 0
+    is_concat = node.operator == "Concat"
+    return is_concat and installed().release == 1 and int(node.attrs.get("dim", 1)) <= 0
 
 
 def _require_calibrated(quantized: Quantized, has_concat: bool, found: Assessment) -> None:

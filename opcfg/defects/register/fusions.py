@@ -444,7 +444,7 @@ DEFECTS = [
         debatable="The weights are cached on purpose.",
         script=_CONV
         + """
-    net = conv.optimize_for("MKLDNN" if mx.__version__ < "2" else "ONEDNN")
+    net = optimized(conv, "ONEDNN")
     block = mx.gluon.SymbolBlock(net, [mx.sym.var(name) for name in net.list_inputs()])
     block.hybridize(static_alloc=True, static_shape=True)
     for weight in (1, 2):
@@ -505,8 +505,7 @@ DEFECTS = [
         workaround=f"Use plain `relu`, after {BARRIER}.",
         script=_CONV
         + """
-    backend = "ONEDNN" if mx.__version__ > "2" else "MKLDNN"
-    net = mx.sym.Activation(conv, act_type="relu").optimize_for(backend)
+    net = optimized(mx.sym.Activation(conv, act_type="relu"), "ONEDNN")
     x = [np.full((1, 3, 9, 7), -np.inf, "f"), np.ones((4, 3, 1, 1), "f"), [0] * 4]
     close(mx.nd.CachedOp(net)(*map(array, x)), np.zeros((1, 4, 9, 7)))
 """,
@@ -529,7 +528,7 @@ DEFECTS = [
         workaround=f"Put {BARRIER} before the function.",
         script=_DENSE
         + """
-    net = mx.sym.clip(fc, 0, 6).optimize_for("ONEDNN" if mx.__version__ > "2" else "MKLDNN")
+    net = optimized(mx.sym.clip(fc, 0, 6), "ONEDNN")
     close(mx.nd.CachedOp(net)(*map(array, [[[np.nan]], [[1]] * 4, [0] * 4])), [[np.nan] * 4])
 """,
     ),

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from random import Random
 
+from opcfg.backend.build import installed
 from opcfg.checks import gradient
 from opcfg.checks.ways import MODES, Way
 from opcfg.graph.graph import Graph, Source
@@ -39,7 +40,8 @@ def draw(number: int, seed: int, is_steered: bool, attempt: int = 0) -> tuple[Dr
     rng = Random(repr((seed, number, attempt)))
     kind, turn = kind_of(number), number // len(KINDS)
     for tries in range(1000):
-        native = rng.random() < 0.2
+        is_off = bool(installed().why_no_onednn)
+        native = rng.random() < 0.2 or is_off
         steering = Steering(is_steered and kind != "operator", Environment(native))
         case = Case(id_of(number), "graph", (), twin=f"{number}/{attempt}/{tries}")
         case = replace(case, dtype="float64" if kind == "odd" and rng.random() < 0.1 else "float32")
@@ -55,7 +57,7 @@ def draw(number: int, seed: int, is_steered: bool, attempt: int = 0) -> tuple[Dr
             answers = growing.answers(outputs)
             native &= any(has_onednn_kernel(node.operator) for node in answers.graph.nodes)
             native &= not any(needs_onednn(node.operator) for node in answers.graph.nodes)
-            drawn = Drawn(case.id, kind, answers.graph, growing.entries, native=native)
+            drawn = Drawn(case.id, kind, answers.graph, growing.entries, native=native or is_off)
             drawn = replace(drawn, memory=_memory(drawn, rng))
             return _with_ways(drawn, answers, case, steering, seed, rng)
     raise AssertionError(f"no graph could be drawn for {number}")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 
-from opcfg.backend.loader import is_mxnet1
+from opcfg.backend.build import installed
 from opcfg.defects.effects import Computes, Raises
 from opcfg.defects.record import V1, V2, Defect
 from opcfg.defects.register import REGISTER
@@ -22,7 +22,7 @@ def _acting_on(operator: str) -> list[Defect]:
     return [
         defect
         for defect in REGISTER
-        if (V1 if is_mxnet1() else V2) in defect.builds
+        if (V1 if installed().release == 1 else V2) in defect.builds
         and defect.may_name(operator)
         and not (defect.may_name() and all(isinstance(e, Raises) for e in defect.effects))
     ]
