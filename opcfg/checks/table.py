@@ -4,9 +4,20 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opcfg.checks import errors, forward, fusion, gradient, inference, int8, schema, state, ways
+from opcfg.checks import (
+    errors,
+    forward,
+    fusion,
+    gradient,
+    inference,
+    int8,
+    schema,
+    state,
+    threads,
+    ways,
+)
 from opcfg.checks.subject import Subject
-from opcfg.graph.program import Program
+from opcfg.graph.program import Environment, Program
 from opcfg.spec import dtypes
 from opcfg.spec.case import SINGLE, Case
 from opcfg.spec.errors import OpcfgError, did_you_mean
@@ -27,6 +38,7 @@ class Check:
     by_default: Callable[[Case], bool] = lambda case: True
     kind: str = "float"
     conclude: Callable[[Subject], dict[str, Any]] = lambda subject: {}
+    environment: Callable[[Case], Environment] = lambda case: Environment(case.native)
 
 
 def _is_half(case: Case) -> bool:
@@ -70,6 +82,17 @@ CHECKS = {
         ways.programs,
         lambda case: _has_inference(case) and not case.is_random,
         lambda case: bool(case.relatives) and case.nodes[0].name != SINGLE and not case.native,
+    ),
+    "threads": Check(
+        threads.split_programs,
+        lambda case: not (case.values or case.memory or _is_neighbour(case)),
+        threads.by_default,
+        environment=threads.environment,
+    ),
+    "callers": Check(
+        threads.caller_programs,
+        lambda case: threads.has_weights(case) and not (case.is_random or case.memory),
+        threads.by_default,
     ),
     "errors": Check(errors.programs, lambda case: True, kind="illegal"),
     "fusion": Check(fusion.programs, lambda case: case.subgraph is not None),

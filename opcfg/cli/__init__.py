@@ -7,6 +7,7 @@ import sys
 import typer
 
 from opcfg.cli import browse, check, explore, investigate, model, model_check, repair, sweep
+from opcfg.cli.threads import threaded
 from opcfg.spec.errors import OpcfgError
 
 app = typer.Typer(
@@ -19,18 +20,18 @@ app = typer.Typer(
 )
 app.command("list")(browse.list_cases)
 app.command("show")(browse.show)
-app.command("run")(check.run)
-app.command("explore")(explore.explore)
+app.command("run")(threaded(check.run))
+app.command("explore")(threaded(explore.explore))
 app.command("defects")(browse.defects)
 app.command("coverage")(browse.coverage)
 app.command("diff")(check.diff)
 app.command("merge")(check.merge)
-app.command("repro")(investigate.repro)
+app.command("repro")(threaded(investigate.repro))
 app.command("audit")(investigate.audit)
 app.command("sweep")(sweep.sweep)
 app.command("mantissa")(investigate.mantissa)
-model.app.command("check")(model_check.check)
-model.app.command("repair")(repair.repair)
+model.app.command("check")(threaded(model_check.check))
+model.app.command("repair")(threaded(repair.repair))
 app.add_typer(model.app, name="model")
 
 

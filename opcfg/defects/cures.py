@@ -6,8 +6,9 @@ from typing import Any
 
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Graph
-from opcfg.graph.program import Action, Program, Quantize
+from opcfg.graph.program import Action, Environment, Program, Quantize
 from opcfg.graph.terms import Term, replaced
+from opcfg.graph.threads import Threading
 
 
 @dataclass(frozen=True)
@@ -42,16 +43,18 @@ class Rewrite(Cure):
 
 @dataclass(frozen=True)
 class Setting(Cure):
-    """Switches oneDNN on or off, or sets variables that MXNet reads after its import."""
+    """Switches oneDNN or threads on or off, or sets variables that MXNet reads after its import."""
 
     native: bool | None = None
     variables: Mapping[str, str] | None = None
+    threading: Threading | None = None
 
     def applied(self, program: Program, scene: Scene) -> Program:
         old = program.environment
         native = old.native if self.native is None else self.native
         variables = tuple({**dict(old.variables), **(self.variables or {})}.items())
-        return replace(program, environment=replace(old, native=native, variables=variables))
+        new = Environment(native, variables, self.threading or old.threading)
+        return replace(program, environment=new)
 
 
 @dataclass(frozen=True)

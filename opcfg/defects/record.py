@@ -10,6 +10,7 @@ from opcfg.defects.cures import Cure
 from opcfg.defects.effects import Effect
 from opcfg.defects.scene import Scene
 from opcfg.graph.program import Environment
+from opcfg.graph.threads import SERIAL, Threading
 from opcfg.numerics.symptoms import Symptom
 from opcfg.trial.finding import Failure
 
@@ -52,6 +53,7 @@ class Defect:
     dtypes: the dtype of its first operand is one of these.
     memory: the inputs lie in memory in one of these ways.
     kernel: "onednn" or "native", if only that kind of kernel has the fault.
+    threading: the run is at least as concurrent as this.
     fused: the graph went through a subgraph backend or the quantizer.
     int8: it went through the quantizer.
     """
@@ -68,6 +70,7 @@ class Defect:
     dtypes: str = ""
     memory: str = ""
     kernel: Literal["onednn", "native"] | None = None
+    threading: Threading = SERIAL
     fused: bool = False
     int8: bool = False
     builds: tuple[str, ...] = (V1, V2)
@@ -84,7 +87,7 @@ class Defect:
     @property
     def environment(self) -> Environment:
         """The one that its script needs."""
-        return Environment(native=self.kernel == "native")
+        return Environment(native=self.kernel == "native", threading=self.threading)
 
     def may_name(self, *operators: str) -> bool:
         return not self._operators.isdisjoint((ANY_OPERATOR, *operators))
@@ -105,6 +108,7 @@ class Defect:
         if (
             due
             and self.may_name(scene.node.operator)
+            and moment.program.environment.runs_on.includes(self.threading)
             and (moment.is_fused or not self.fused)
             and (moment.int8 or not self.int8)
             and (not self.memory or moment.program.memory in self.memory.split())

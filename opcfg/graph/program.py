@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Literal
 
 from opcfg.graph.graph import Array, Graph
+from opcfg.graph.threads import Threading, chosen
 from opcfg.spec.int8 import Int8
 from opcfg.spec.op import Subgraph
 
@@ -26,10 +27,16 @@ class Environment:
 
     native: oneDNN is switched off.
     variables: further environment variables.
+    threading: in place of the one that the user chose.
     """
 
     native: bool = False
     variables: tuple[tuple[str, str], ...] = ()
+    threading: Threading | None = None
+
+    @property
+    def runs_on(self) -> Threading:
+        return self.threading or chosen()
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +108,8 @@ class Call(Action):
     wanted: it is recorded, for the gradients of these variables under `request`.
     reuses_arrays: it gets the very arrays of the call before, and not fresh copies.
     watches_inputs: the inputs are read back, and may change only as the graph declares.
+    rounds: it is made this often, and the result that strays most is judged.
+    callers: so many threads make each round at once, and share all inputs but the first.
     """
 
     data: Data | None = None
@@ -110,6 +119,8 @@ class Call(Action):
     request: str = "write"
     reuses_arrays: bool = False
     watches_inputs: bool = False
+    rounds: int = 1
+    callers: int = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,6 +257,7 @@ class Moment:
             "static_shape": self.block.static_shape,
             "reloaded": self.reloaded,
             "training": call.training,
+            "callers": call.callers > 1,
             call.request: call.wanted,
             "in_place": isinstance(self.action, WriteInto) and self.action.onto,
         }

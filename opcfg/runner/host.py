@@ -24,6 +24,8 @@ import cloudpickle
 
 from opcfg.backend.loader import load_mxnet
 from opcfg.backend.probes import amp_lists
+from opcfg.graph.threads import choosing, chosen
+from opcfg.runner import forking
 from opcfg.spec.errors import OpcfgError
 from opcfg.trial import progress
 
@@ -80,6 +82,7 @@ def serve(parent: Connection) -> None:
         parent.send(Raised(str(error)))
         return
     amp_lists("float16")  # so that no batch has to import them
+    forking.prepare(chosen())
     # A fork's collector would otherwise touch, and so copy, every object that exists by now.
     gc.freeze()
     parent.send(None)
@@ -101,7 +104,7 @@ def _hidden(module: str) -> Iterator[None]:
 
 def _supervise(batch: Batch, parent: Connection, log: IO[bytes]) -> None:
     results, sender = Pipe(duplex=False)
-    child = os.fork()
+    child = forking.fork(chosen())
     if child == 0:
         parent.close()
         _work(batch, sender, log)
@@ -183,6 +186,8 @@ def main() -> None:
     import opcfg.runner.attempt  # noqa: F401
 
     try:
-        serve(Connection(int(sys.argv[1])))
+        parent = Connection(int(sys.argv[1]))
+        with choosing(parent.recv()):
+            serve(parent)
     except (EOFError, ConnectionError):
         os._exit(0)

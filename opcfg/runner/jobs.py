@@ -2,12 +2,13 @@
 
 import itertools
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from opcfg.checks.perform import Plan, plan_check
 from opcfg.checks.subject import Subject
-from opcfg.checks.table import checks_for, require_known
+from opcfg.checks.table import CHECKS, checks_for, require_known
 from opcfg.graph.program import Environment, Program
 from opcfg.spec.case import Case
 from opcfg.spec.errors import OpcfgError
@@ -28,7 +29,8 @@ class Job:
 
     @property
     def environment(self) -> Environment:
-        return Environment(self.case.native)
+        check = CHECKS.get(self.check)
+        return check.environment(self.case) if check else Environment(self.case.native)
 
 
 _latest: list[Subject] = []
@@ -65,9 +67,10 @@ def is_in_shard(case_id: str, index: int, count: int) -> bool:
 
 
 def batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
-    """Jobs of one entry and one kind of kernel, cut the same way for any number of workers."""
+    """Jobs of one entry and one environment, cut the same way for any number of workers."""
     for _, of_entry in itertools.groupby(jobs, lambda job: job.case.entry):
-        ordered = sorted(of_entry, key=lambda job: job.case.native)
-        for _, alike in itertools.groupby(ordered, lambda job: job.case.native):
-            while batch := list(itertools.islice(alike, _BATCH)):
-                yield batch
+        by_environment = defaultdict[Environment, list[Job]](list)
+        for job in of_entry:
+            by_environment[job.environment].append(job)
+        for alike in by_environment.values():
+            yield from (alike[start : start + _BATCH] for start in range(0, len(alike), _BATCH))

@@ -6,7 +6,9 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, TypeVar
 
-from opcfg.runner.worker import Stopped, Worker
+from opcfg.graph.threads import chosen
+from opcfg.runner.launch import Stopped
+from opcfg.runner.worker import Worker
 from opcfg.spec.errors import OpcfgError
 
 _MAX_TIMEOUT = 86_400
@@ -41,7 +43,8 @@ def run_tasks(
             messages.put(error)
         messages.put(finished)
 
-    pool = [Worker(timeout) for _ in range(min(workers or core_count(), len(tasks)))]
+    count = workers or max(1, core_count() // chosen().threads)
+    pool = [Worker(timeout) for _ in range(min(count, len(tasks)))]
     threads = [threading.Thread(target=drive, args=(worker,), daemon=True) for worker in pool]
     try:
         for thread in threads:

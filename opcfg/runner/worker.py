@@ -1,43 +1,24 @@
-"""The parent's handle on one worker process."""
+"""The parent's handle on one worker, which has a process for each way of threading."""
 
-import os
 import pickle
-import signal
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection, Pipe
+from contextlib import contextmanager
+from threading import Event
 from typing import Any
 
 import cloudpickle
 
 from opcfg.backend.kernels import kernel_settings
-from opcfg.backend.loader import MXNetUnavailable
 from opcfg.graph.program import Environment
+from opcfg.graph.threads import Threading
 from opcfg.runner.host import Batch, Died, Hung, Raised
+from opcfg.runner.launch import Launched, Stopped, import_path
 from opcfg.spec.errors import OpcfgError
 
 DEFAULT_TIMEOUT = 30.0
 USUAL = Environment()
 
-_SETTINGS = {
-    # On the threaded engine an error surfaces in some later call, and forking is unsafe.
-    "MXNET_ENGINE_TYPE": "NaiveEngine",
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    # MXNet 1 otherwise fuses by itself in some calls.
-    "MXNET_SUBGRAPH_BACKEND": "NONE",
-    # Fresh memory is often zero, which hides an output that is never written.
-    "MALLOC_PERTURB_": "170",
-}
 _ATTEMPTS = 6
-_START = "import sys; sys.path[:] = sys.argv[2:]; from opcfg.runner.host import main; main()"
-
-
-class Stopped(Exception):
-    """The worker was told to stop."""
 
 
 class Worker:
@@ -45,8 +26,8 @@ class Worker:
 
     def __init__(self, timeout: float = DEFAULT_TIMEOUT) -> None:
         self.timeout = timeout
-        self._process: subprocess.Popen[bytes] | None = None
-        self._stopped = False
+        self._hosts: dict[Threading, Launched] = {}
+        self._stopped = Event()
 
     def __enter__(self) -> "Worker":
         return self
@@ -84,11 +65,12 @@ class Worker:
             payload = cloudpickle.dumps((list(calls), is_last))
         except Exception as error:
             raise OpcfgError(f"an entry cannot be sent to a worker process: {error}") from error
-        finished = False
+        threading, finished = environment.runs_on, False
+        host = self._hosts.setdefault(threading, Launched(threading, self._stopped))
         try:
-            connection = self._connect()
+            connection = host.connect()
             connection.send(
-                Batch(payload, kernel_settings(environment, traced), self.timeout, _import_path())
+                Batch(payload, kernel_settings(environment, traced), self.timeout, import_path())
             )
             while raw := connection.recv_bytes():
                 message = pickle.loads(raw)
@@ -97,12 +79,12 @@ class Worker:
                 yield message
             finished = True
         except (EOFError, OSError):
-            if self._stopped:
+            if self._stopped.is_set():
                 raise Stopped from None
             yield Died("its worker process was killed", signal="SIGKILL")
         finally:
             if not finished:
-                self.close()
+                host.close()
 
     @contextmanager
     def waiting_at_most(self, seconds: float) -> Iterator[None]:
@@ -114,56 +96,10 @@ class Worker:
 
     def stop(self) -> None:
         """Kills the processes for good. Another thread may call this."""
-        self._stopped = True
-        self._kill()
+        self._stopped.set()
+        for host in list(self._hosts.values()):
+            host.kill()
 
     def close(self) -> None:
-        self._kill()
-        process, self._process = self._process, None
-        if process:
-            process.wait()
-            self._connection.close()
-
-    def _kill(self) -> None:
-        if process := self._process:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-
-    def _connect(self) -> Connection:
-        if self._process and self._process.poll() is not None:
-            self.close()
-        if self._process is None:
-            self._start()
-        return self._connection
-
-    def _start(self) -> None:
-        self._connection, theirs = Pipe()
-        with theirs, tempfile.TemporaryFile() as log:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, str(theirs.fileno()), *_import_path()],
-                env=os.environ | _SETTINGS,
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                # Ctrl-C goes to the parent alone, which then ends the worker's whole group.
-                start_new_session=True,
-            )
-            theirs.close()
-            if self._stopped:
-                self._kill()
-            try:
-                greeting = self._connection.recv()
-            except (EOFError, OSError):
-                if self._process.wait() == -signal.SIGKILL:  # from outside, and no fault of MXNet's
-                    raise
-                log.seek(0)
-                last_words = log.read().decode(errors="replace").strip().splitlines()[-1:]
-                greeting = Raised(f"a worker died while loading MXNet. {''.join(last_words)}")
-        if greeting is not None or self._stopped:
-            self.close()
-            raise Stopped if self._stopped else MXNetUnavailable(greeting.message)
-
-
-def _import_path() -> list[str]:
-    return [os.path.abspath(folder) for folder in sys.path]
+        for host in self._hosts.values():
+            host.close()

@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -54,15 +55,11 @@ if sys.version_info >= (3, 12):
 import mxnet as mx
 ctypes.CDLL(None).mallopt(-6, 170)  # Fills fresh memory, so that an unwritten result shows.
 """
-_USUAL = {
-    "MXNET_ENGINE_TYPE": "NaiveEngine",
-    "OMP_NUM_THREADS": "1",
-    "MXNET_SUBGRAPH_BACKEND": "NONE",
-}
+_USUAL = {"MXNET_SUBGRAPH_BACKEND": "NONE"}
 
 
 def preamble(environment: Environment) -> str:
-    variables = _USUAL | variables_of(environment)
+    variables = environment.runs_on.variables | _USUAL | variables_of(environment)
     return _PREAMBLE.format(variables=", ".join(f'{k}="{v}"' for k, v in variables.items()))
 
 
@@ -82,9 +79,8 @@ def write_script(title: str, step: Step, finding: Finding, code: EntryCode) -> s
     comment = "".join(f"# {line}\n" for line in wrapped)
     environment = program.environment
     if finding.symptom is Symptom.NOT_EXECUTED:
-        environment = Environment(
-            environment.native, (*environment.variables, ("DNNL_VERBOSE", "1"))
-        )
+        variables = (*environment.variables, ("DNNL_VERBOSE", "1"))
+        environment = replace(environment, variables=variables)
     return f"{comment}{preamble(environment)}{with_helpers(body, HELPERS)}"
 
 
@@ -183,9 +179,12 @@ def _call(moment: Moment, call: Call, finding: Finding | None) -> Iterator[str]:
         names = [inputs[place] for place in graph.nodes[0].facts.in_place]
         yield from (f"outputs = [x[name] for name in {names}]", _invoked(graph))
         return
+    if call.rounds > 1:
+        yield f"outputs = worst_of({call.rounds}, net, x, callers={call.callers})"
+        return
     if is_first and moment.interface == "imperative":
         yield from _imperative(graph)
-    elif is_first and moment.interface == "block":
+    elif moment.interface == "block" and all(c.rounds > 1 for c in moment.calls[:-1]):
         flags = (flag for flag in ("static_alloc", "static_shape") if getattr(moment.block, flag))
         yield f"block = Block({', '.join(['net', *(f'{flag}=True' for flag in flags)])})"
     if call.wanted or moment.interface == "executor":

@@ -15,6 +15,7 @@ from opcfg.backend.kernels import Primitive, Trace
 from opcfg.backend.limits import error_text
 from opcfg.backend.loader import load_mxnet, seed_mxnet, shape_semantics
 from opcfg.backend.model import Bound, Caller, Imperative, Model
+from opcfg.backend.racing import finishing, worst_outputs
 from opcfg.backend.signatures import Unsupported
 from opcfg.graph.graph import Graph
 from opcfg.graph.passes import CONVERSIONS
@@ -120,7 +121,7 @@ class _Machine:
 
     def attempt(self, action: Action) -> Observation:
         try:
-            with shape_semantics(self.program.needs_numpy_shapes):
+            with shape_semantics(self.program.needs_numpy_shapes), finishing():
                 return self._do(action)
         except (Unsupported, OpcfgError):
             raise
@@ -191,6 +192,10 @@ class _Machine:
 
     def _call(self, call: Call) -> Observation:
         given, self.training = self._given(call.data), call.training
+        if call.rounds > 1:
+            others = (Model.of(self.graph, self.symbol) for _ in range(call.callers - 1))
+            models, numpy_shapes = [self.model, *others], self.program.needs_numpy_shapes
+            return Observation(outputs=worst_outputs(models, given, call, numpy_shapes))
         if not (call.reuses_arrays and self.arrays):
             self.arrays = self.model.arrays(given)
         self.buffers = {name: to_mxnet(np.full_like(given[name], HELD)) for name in call.wanted}

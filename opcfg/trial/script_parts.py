@@ -75,6 +75,26 @@ def values(x):
     x = (x.astype("float32") if np.dtype(x.dtype).names else x).asnumpy()  # bfloat16 has a name
     return x.astype("float64") if x.dtype.kind == "f" else x
 """,
+    "worst_of": '''
+def worst_of(rounds, net, x, callers):
+    """The outputs that stray most from a call alone. Callers share all inputs but the first."""
+    from concurrent.futures import ThreadPoolExecutor
+    from threading import Barrier
+    blocks, gate, first = [Block(net) for _ in range(callers)], Barrier(callers), next(iter(x), "")
+    fresh = lambda: {name: y.copy() for name, y in x.items()}
+    alone = [block(fresh()) for block in blocks][0]
+    def call(block, inputs):
+        gate.wait()
+        outputs = block(inputs)
+        return np.nan_to_num(abs(1.0 * values(outputs[0]) - right), nan=np.inf).max(), outputs
+    right, results = values(alone[0]), [(0, alone)]
+    with ThreadPoolExecutor(callers) as pool:
+        for shared in (fresh() for _ in range(20 * rounds)):
+            others = [{**shared, first: mx.nd.array(np.roll(values(y), 1), dtype=y.dtype)}
+                      for y in [x.get(first)] * (callers - 1)]
+            results.append(list(pool.map(call, blocks, [shared, *others]))[0])
+    return max(results, key=lambda result: result[0])[1]
+''',
     "blocked": '''
 def blocked(x):
     """Images as a convolution leaves them: the same values, in oneDNN's own layout."""

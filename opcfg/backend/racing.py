@@ -1,0 +1,67 @@
+"""Work on several threads: waiting for its end, and giving a race its chance."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from opcfg.backend.arrays import to_mxnet, to_numpy
+from opcfg.backend.loader import load_mxnet, shape_semantics
+from opcfg.backend.model import Caller
+from opcfg.graph.program import Call
+from opcfg.numerics.arrays import Array, widen
+
+
+@contextmanager
+def finishing() -> Iterator[None]:
+    """Waits for the engine, so that an error belongs to the work that made it."""
+    wait = load_mxnet().nd.waitall
+    try:
+        yield
+    except Exception:
+        with suppress(Exception):  # The engine keeps the same error for this call too.
+            wait()
+        raise
+    wait()
+
+
+def worst_outputs(
+    models: Sequence[Caller], data: Mapping[str, Array], how: Call, numpy_shapes: bool
+) -> list[Array]:
+    """The outputs that lie farthest from those of a call alone.
+
+    Each model gets a thread, and in each round they share all inputs but the first. Those after
+    the first model get other values for it, so that a shared buffer shows.
+    """
+    # Each block builds its graph at its first call, which MXNet does not offer to threads.
+    used = models[0].arrays(data)
+    alone, *_ = [list(map(to_numpy, model.call(used))) for model in models]
+    name, gate = next(iter(data), ""), threading.Barrier(len(models))
+
+    def call(model: Caller, arrays: Mapping[str, object]) -> list[Array]:
+        with shape_semantics(numpy_shapes):
+            gate.wait()
+            return list(map(to_numpy, model.call(arrays)))
+
+    results = [alone]
+    with ThreadPoolExecutor(len(models)) as pool:
+        for _ in range(how.rounds):
+            shared = used if how.reuses_arrays else models[0].arrays(data)
+            others = ({**shared, name: to_mxnet(np.roll(data[name], 1))} for _ in models[1:])
+            first, *_ = pool.map(call, models, [shared, *others])
+            results.append(first)
+    return max(results, key=lambda outputs: _distance(outputs, alone))
+
+
+def _distance(outputs: Sequence[Array], others: Sequence[Array]) -> float:
+    if [y.shape for y in outputs] != [y.shape for y in others]:
+        return np.inf
+    with np.errstate(all="ignore"):
+        gaps = (
+            np.nan_to_num(np.abs(widen(a).astype(float) - widen(b)), nan=np.inf).max(initial=0)
+            for a, b in zip(outputs, others, strict=True)
+            if a.tobytes() != b.tobytes()
+        )
+        return max(gaps, default=0.0)
