@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import scipy
 
+from opcfg.catalog import storages
 from opcfg.catalog.templates import WIDE, M, along, elementwise_shapes, single
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import require, undefined_where
 from opcfg.spec import DROP, EXACT, POINTWISE, UNIT_SCALE, Op, each, normal, rows
 from opcfg.spec.accuracy import Accuracy
+from opcfg.spec.op import NoGradient
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554804934, 1.6732632423543772848
 
@@ -107,6 +109,7 @@ clip = Op(
         "data": normal(M, WIDE, edges=(1.25,)),
     },
     reference=clipped,
+    sparse=storages.of_clip,
     accuracy=EXACT,
 )
 
@@ -124,6 +127,6 @@ ENTRIES = [
         },
         reference=randomized_leaky_relu,
         accuracy=POINTWISE,
-        differentiable=False,  # its slopes are random in training
+        differentiable=NoGradient("it crashes in training, where its slopes are random"),
     ),
 ]

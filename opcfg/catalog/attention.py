@@ -5,6 +5,7 @@ import numpy as np
 from opcfg.catalog.templates import finite_only
 from opcfg.numerics.arrays import Array
 from opcfg.spec import ACCUMULATING, DROP, EXACT, Axis, Op, constant, derived, each, normal, rows
+from opcfg.spec.op import NO_BACKWARD
 
 BATCH = Axis("B", 2, least=1)
 
@@ -126,6 +127,6 @@ ENTRIES = [
         args={"score": WINDOWED, "valid_length": constant([7, 4], dtype="int32", role="index")},
         reference=window_mask,
         accuracy=EXACT,
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
 ]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from opcfg.catalog import storages
 from opcfg.catalog.arithmetic import (
     COMPARISONS,
     base,
@@ -29,6 +30,7 @@ from opcfg.catalog.templates import (
     truncated_divide,
 )
 from opcfg.spec import ACCUMULATING, EXACT, POINTWISE, UNIT_SCALE, Op, dtypes, normal, rows
+from opcfg.spec.op import DISCRETE, NO_BACKWARD
 
 _NUMPY_NAMES = ("_npi_arctan2", "_npi_hypot", "_npi_logaddexp")
 
@@ -64,7 +66,7 @@ def comparisons(name: str, function: np.ufunc) -> list[Op]:
     to_bool: dict[str, Any] = {
         "returns": lambda: "bool",
         "dtypes": dtypes.ALL,
-        "differentiable": False,
+        "differentiable": DISCRETE,
     }
     return [
         *classic(name.replace("less", "lesser"), function, often_equal, often_equal, **facts),
@@ -79,11 +81,11 @@ SHIFTS: dict[str, Any] = {"dtypes": dtypes.WHOLE[:-1]}
 real_divisor = partial(divisor, divisor=False)
 
 ENTRIES = [
-    binary("elemwise_add", np.add, sparse=True),
-    binary("elemwise_sub", np.subtract, sparse=True),
-    binary("elemwise_mul", np.multiply, sparse=True),
-    binary("elemwise_div", truncated_divide, right=divisor),
-    binary("_grad_add", np.add, differentiable=False),
+    binary("elemwise_add", np.add, sparse=storages.of_sum),
+    binary("elemwise_sub", np.subtract, sparse=storages.of_sum),
+    binary("elemwise_mul", np.multiply, sparse=storages.of_product),
+    binary("elemwise_div", truncated_divide, right=divisor, sparse=storages.dense),
+    binary("_grad_add", np.add, sparse=True, differentiable=NO_BACKWARD),
     binary("_scatter_elemwise_div", truncated_divide, right=divisor),
     binary("broadcast_add", np.add, sparse=True),
     binary("broadcast_sub", np.subtract, sparse=True),
@@ -134,6 +136,6 @@ ENTRIES = [
         reference=lambda args: sum(args),
         accuracy=ACCUMULATING,
         dtypes=dtypes.NUMBERS,
-        sparse=True,
+        sparse=storages.of_add_n,
     ),
 ]

@@ -18,6 +18,7 @@ from opcfg.spec import (
     rows,
     uniform,
 )
+from opcfg.spec.op import NO_BACKWARD
 
 
 def to_centre(corners: Array) -> Array:
@@ -139,7 +140,9 @@ def labelled(*counts: int, scores: int = 1) -> Tensor:
     return Tensor((*counts, 5 + scores), fill, "labelled boxes", role="fixed")
 
 
-detection = Op("detection", abstract=True, dtypes=("float32", "float64"), differentiable=False)
+detection = Op(
+    "detection", abstract=True, dtypes=("float32", "float64"), differentiable=NO_BACKWARD
+)
 FORMATS = each("corner", "center")
 
 ENTRIES = [

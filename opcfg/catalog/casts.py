@@ -6,6 +6,7 @@ from opcfg.catalog.templates import WIDE, M, elementwise_shapes, single
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import undefined_where
 from opcfg.spec import DROP, EXACT, Axis, Op, dtypes, each, from_values, normal, rows, uniform
+from opcfg.spec.op import NO_BACKWARD
 
 
 def cast(data: Array, dtype: str) -> Array:
@@ -85,7 +86,7 @@ ENTRIES = [
         ),
         accuracy=EXACT,
         dtypes=("float32", "bfloat16"),
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
     Op(
         "amp_cast",

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opcfg.catalog import storages
 from opcfg.catalog.templates import WIDE, M
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import require
@@ -156,7 +157,12 @@ ENTRIES = [
         accuracy=EXACT,
         dtypes=["float32"],
     ),
-    Op("zeros_like", based_on=like, reference=lambda data: np.zeros(data.shape), sparse=True),
+    Op(
+        "zeros_like",
+        based_on=like,
+        reference=lambda data: np.zeros(data.shape),
+        sparse=storages.kept,
+    ),
     Op("ones_like", based_on=like, reference=lambda data: np.ones(data.shape)),
     Op(
         "_npi_full_like",

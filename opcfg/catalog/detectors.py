@@ -21,6 +21,7 @@ from opcfg.catalog.softmax import softmax
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import undefined_where
 from opcfg.spec import UNIT_SCALE, Op, constant, each, normal, uniform
+from opcfg.spec.op import NO_BACKWARD
 
 Numbers = Sequence[float]
 VARIANCES = (0.1, 0.1, 0.2, 0.2)
@@ -222,5 +223,6 @@ ENTRIES = [
         based_on=proposal,
         args={"cls_prob,bbox_pred,im_info": _maps(2)},
         reference=propose,
+        differentiable=NO_BACKWARD,
     ),
 ]

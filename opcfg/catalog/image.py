@@ -12,6 +12,7 @@ from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import Between, require
 from opcfg.spec import DROP, EXACT, POINTWISE, Op, Tensor, each, normal, rows
 from opcfg.spec.args import call_by_name
+from opcfg.spec.op import NO_BACKWARD
 
 LUMA = np.array([0.299, 0.587, 0.114])
 # The principal components of ImageNet's colours, each times its eigenvalue.
@@ -96,7 +97,7 @@ image = Op(
     abstract=True,
     args={"data": rows(colour=pixels(4, 6, 3), gray=pixels(4, 6, 1))},
     dtypes=("float32", "uint8"),
-    differentiable=False,
+    differentiable=NO_BACKWARD,
 )
 batched = Op(
     "images", based_on=image, abstract=True, variations={"batch": {"data": pixels(2, 4, 6, 3)}}

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from opcfg.catalog import storages
 from opcfg.catalog.arithmetic import often_equal
 from opcfg.catalog.shapes import movement
 from opcfg.catalog.templates import WIDE, K, M, N, along
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import require
 from opcfg.spec import DROP, EXACT, Op, Tensor, constant, dtypes, each, indices, normal, rows
+from opcfg.spec.op import DISCRETE, NO_BACKWARD
 
 Bounds = Sequence[int | None]
 
@@ -94,7 +96,7 @@ ENTRIES = [
             "before_the_start": {"data,begin,end": (normal(7, WIDE), (-100, 2), (5, 18))},
         },
         reference=slice_by_bounds,
-        sparse=True,
+        sparse=storages.of_slice,
     ),
     Op(
         "take",
@@ -265,7 +267,7 @@ ENTRIES = [
         based_on=movement,
         args={"a": normal(M, 5), "indices": indices(M, high=5, dtype="int32")},
         reference=lambda a, indices: pick(a, indices),
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
     Op(
         "gather_nd",
@@ -334,7 +336,7 @@ ENTRIES = [
         illegal={"out-of-range": {"int_ind": 5}, "axis": {"axis": 2}},
         reference=delete,
         dtypes=dtypes.NUMBERS,
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
     Op(
         "_npx_nonzero",
@@ -342,6 +344,6 @@ ENTRIES = [
         args={"x": each(often_equal(M, WIDE), often_equal(2, 3, 4), often_equal(WIDE))},
         reference=lambda x: np.argwhere(x),
         returns=lambda: "int64",
-        differentiable=False,
+        differentiable=DISCRETE,
     ),
 ]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opcfg.catalog import storages
 from opcfg.catalog.shapes import movement
 from opcfg.catalog.templates import WIDE, M, N
 from opcfg.numerics.arrays import Array
@@ -63,7 +64,7 @@ ENTRIES = [
         },
         illegal={"dim": {"dim": each(4, -5)}, "shapes": {"dim": 0}},
         reference=lambda data, dim: np.concatenate(data, dim),
-        sparse=True,
+        sparse=storages.of_concat,
     ),
     Op(
         "stack",

@@ -22,6 +22,7 @@ from opcfg.spec import (
     rows,
 )
 from opcfg.spec.accuracy import FACTORIZED
+from opcfg.spec.op import DISCRETE, NO_BACKWARD
 
 B = Axis("B", 2, short=True)
 D = Axis("D", 4, least=1, short=True)
@@ -177,7 +178,7 @@ hermitian = Op(
     based_on=square,
     abstract=True,
     args={"A": rows(batch=lopsided(B, D, D), one=lopsided(5, 5)), "UPLO": each("L", "U")},
-    differentiable=False,
+    differentiable=NO_BACKWARD,
 )
 ranking = Op(
     "ranking",
@@ -192,7 +193,7 @@ ranking = Op(
     },
     returns=lambda: "int64",
     accuracy=EXACT,
-    differentiable=False,
+    differentiable=DISCRETE,
 )
 pseudo_inverse = Op(
     "_npi_pinv_scalar_rcond",
@@ -203,7 +204,7 @@ pseudo_inverse = Op(
         "hermitian": {"A,hermitian": (definite(4, 4), True)},
     },
     reference=lambda A, rcond: np.linalg.pinv(A, rcond),
-    differentiable=False,
+    differentiable=NO_BACKWARD,
 )
 
 ENTRIES = [
@@ -293,13 +294,14 @@ ENTRIES = [
         args={"A": rows(batch=diagonalizable(B, D, D), one=diagonalizable(3, 3))},
         reference=lambda A: signed_columns(*np.linalg.eig(A)),
         canonical=signed_columns,
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
     Op(
         "_npi_eigvals",
         based_on="_npi_eig",
         reference=lambda A: np.sort(np.linalg.eigvals(A)),
         canonical=lambda values: np.sort(values),
+        differentiable=NO_BACKWARD,
     ),
     pseudo_inverse,
     Op(
@@ -307,6 +309,7 @@ ENTRIES = [
         based_on=pseudo_inverse,
         args={"rcond": each(small=constant(1e-4), large=constant(0.5))},
         reference=pseudo_inverse.reference,
+        differentiable=NO_BACKWARD,
     ),
     Op(
         "_npi_lstsq",
@@ -322,7 +325,7 @@ ENTRIES = [
         },
         reference=lambda A, B, rcond: np.linalg.lstsq(A, B, rcond),
         returns=lambda A: (A, A, "int64", A),
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
     Op(
         "_npi_matrix_rank",

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy
 
+from opcfg.catalog import storages
 from opcfg.catalog.indexing import pick, places
 from opcfg.catalog.softmax import log_softmax, softmax, softmax_of_instances
 from opcfg.catalog.templates import WIDE, M, N
@@ -27,6 +28,7 @@ from opcfg.spec import (
     rows,
     uniform,
 )
+from opcfg.spec.op import NoGradient
 
 
 def softmax_output(data: Array, multi_output: bool = False, preserve_shape: bool = False) -> Array:
@@ -64,6 +66,20 @@ def hinge(
 ) -> Array:
     signs = np.where(label[:, None] == np.arange(data.shape[1]), 1, -1)
     return regularization_coefficient * np.maximum(margin - signs * data, 0) ** (2 - use_linear)
+
+
+def sparseness_penalized(
+    data: Array,
+    moving_avg: Array,
+    head: Array,
+    sparseness_target: float = 0.1,
+    penalty: float = 0.001,
+    momentum: float = 0.9,
+) -> tuple[Array, Array]:
+    """Each sample gets the slope of the KL divergence at the new moving average of its unit."""
+    average = momentum * moving_avg + (1 - momentum) * data.mean(0)
+    divergence = -sparseness_target * np.log(average) - (1 - sparseness_target) * np.log1p(-average)
+    return data * head, penalty * divergence * len(data) / (1 - momentum)
 
 
 def made_loss(data: Array, normalization: str, grad_scale: float, valid_thresh: float = 0) -> Array:
@@ -150,8 +166,8 @@ SOME = Axis("N", 4, least=1)
 LABELS = {"first": [[2, 2, 1], [3, 1, 0]], "last": [[1, 1, 0], [2, 0, -1]]}
 
 ENTRIES = [
-    Op("BlockGrad", based_on=passing, objective=no_gradient, dtypes=dtypes.ALL),
-    Op("make_loss", based_on=passing, objective=lambda data: data),
+    Op("BlockGrad", based_on=passing, objective=no_gradient, dtypes=dtypes.ALL, sparse=True),
+    Op("make_loss", based_on=passing, objective=lambda data: data, sparse=storages.kept),
     Op(
         "MakeLoss",
         based_on=passing,
@@ -168,6 +184,7 @@ ENTRIES = [
         based_on=passing,
         args={"scalar,is_int": rows((-1.5, False), (2, True))},
         objective=lambda data, scalar, head: data * scalar * head,
+        sparse=True,
     ),
     Op(
         "_identity_with_attr_like_rhs",
@@ -180,11 +197,12 @@ ENTRIES = [
         based_on=passing,
         args={
             "data": uniform(SOME, 5, low=0.1, high=0.9),
-            "moving_avg": uniform(5, low=0.2, high=0.8, role="fixed"),
+            "moving_avg": uniform(5, low=0.2, high=0.8, role="index"),
         },
         reference=lambda data, moving_avg: data.reshape(len(data), *moving_avg.shape),
+        objective=sparseness_penalized,
         dtypes=["float32"],
-        differentiable=False,  # its penalty follows a moving average, not any one function
+        differentiable=NoGradient("its backward pass moves `moving_avg`", is_tried=True),
     ),
     regression("LinearRegressionOutput", np.positive, lambda x, y: (x - y) ** 2 / 2),
     regression("MAERegressionOutput", np.positive, lambda x, y: np.abs(x - y)),

@@ -10,6 +10,7 @@ from opcfg.catalog.optimizers import BETAS, MOMENTUM, New, Rule, apply, states
 from opcfg.catalog.templates import WIDE, M
 from opcfg.numerics.arrays import Array
 from opcfg.spec import DROP, Op, Tensor, constant, rows
+from opcfg.spec.op import NO_BACKWARD
 
 SHAPES = ((M, WIDE), (5,))
 RATES, DECAYS = (0.25, 0.5), (0.125, 0.0625)
@@ -64,7 +65,7 @@ def several(name: str, rule: Rule, kept: str, args: dict[str, Any], **trailing: 
         dtypes=["float16"] if is_mixed else ["float32"],
         mixed=is_mixed,
         in_place=range(0, len(tensors), len(names)),
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     )
 
 

@@ -11,6 +11,7 @@ from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import undefined_where
 from opcfg.spec import DROP, Op, Tensor, constant, dtypes, each, normal, positive, rows
 from opcfg.spec.args import call_by_name
+from opcfg.spec.op import NO_BACKWARD
 
 New = dict[str, Array]
 Rule = Callable[..., New]
@@ -284,7 +285,7 @@ def optimizer(
         args={**tensors, "lr": 0.25, "wd": 0.125, "rescale_grad": 0.5, **(args or {})},
         illegal={"shapes": {"weight": normal(2, 5)}},
         reference=part("weight"),
-        differentiable=False,
+        differentiable=NO_BACKWARD,
         **usual | facts,
     )
 
@@ -400,6 +401,6 @@ ENTRIES = [
         },
         reference=lars,
         dtypes=["float32"],
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
 ]

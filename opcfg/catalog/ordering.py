@@ -11,6 +11,7 @@ from opcfg.catalog.templates import WIDE, K, N, at_least_1d
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import undefined_where
 from opcfg.spec import EXACT, Axis, Op, dtypes, each, normal, rows
+from opcfg.spec.op import NO_BACKWARD
 
 
 def classic_place(find: Any) -> Any:
@@ -113,7 +114,7 @@ placing = Op(
         "falling": {"data": replace(normal(1, K), fill=lambda rng, size: _last_alone(size, 0))},
     },
     illegal={"nothing": {"data": normal(2, 0)}},
-    differentiable=False,
+    differentiable=NO_BACKWARD,
 )
 sorting = Op(
     "sorting",
@@ -137,7 +138,7 @@ ENTRIES = [
         reference=lambda data: classic_place(np.argmax)(data, 1),
         accuracy=EXACT,
         dtypes=dtypes.FLOATS[:2],
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
     *(
         Op(
@@ -161,7 +162,7 @@ ENTRIES = [
         variations={"result": {"dtype": each("int32", "int64", "float64")}},
         reference=lambda data, axis, is_ascend: top(data, axis, 0, "indices", is_ascend),
         returns=top_dtypes,
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
     Op(
         "topk",
@@ -194,6 +195,6 @@ ENTRIES = [
         returns=lambda data: (data, "int64", "int64", "int64"),
         accuracy=EXACT,
         dtypes=dtypes.NUMBERS,
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
 ]

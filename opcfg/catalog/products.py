@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from opcfg.catalog import storages
 from opcfg.catalog.templates import WIDE, K, M, N, at_least_1d, finite_only
 from opcfg.numerics.arrays import Array
 from opcfg.spec import ACCUMULATING, DROP, Op, derived, dtypes, each, normal, rows
+from opcfg.spec.op import NO_BACKWARD
 
 
 def fully_connect(
@@ -148,7 +150,7 @@ ENTRIES = [
         illegal={"inner": {"rhs": normal(6, 4)}},
         reference=dot,
         accuracy=ACCUMULATING,
-        sparse=True,
+        sparse=storages.of_dot,
     ),
     Op(
         "_npi_dot",
@@ -279,7 +281,7 @@ ENTRIES = [
         illegal={"columns": {"args": (normal(2, 4), normal(3, 5))}},
         reference=khatri_rao,
         accuracy=ACCUMULATING,
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
     Op(
         "_npi_cross",

@@ -6,6 +6,7 @@ from opcfg.catalog.templates import WIDE
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import Between
 from opcfg.spec import DROP, Op, Tensor, constant, derived, each, indices, link, rows, tolerance
+from opcfg.spec.op import NO_BACKWARD
 
 LIMIT = 4.0
 
@@ -53,7 +54,7 @@ quantized = Op(
     abstract=True,
     returns=lambda: ("int8", "float32", "float32"),
     dtypes=["float32"],
-    differentiable=False,
+    differentiable=NO_BACKWARD,
 )
 dequantize = Op(
     "_contrib_dequantize",

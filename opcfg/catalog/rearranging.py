@@ -9,6 +9,7 @@ from opcfg.catalog.shapes import CUBE, movement
 from opcfg.catalog.templates import WIDE, M, N
 from opcfg.numerics.arrays import Array
 from opcfg.spec import ACCUMULATING, DROP, Axis, Op, dtypes, each, normal, rows
+from opcfg.spec.op import NO_BACKWARD
 
 Sizes = Sequence[int]
 
@@ -273,7 +274,7 @@ ENTRIES = [
         },
         reference=fill_diagonal,
         in_place=[0],
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
     Op(
         "_linalg_extractdiag",

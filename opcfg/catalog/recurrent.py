@@ -10,6 +10,7 @@ from opcfg.catalog.shapes import movement
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import undefined_where
 from opcfg.spec import DROP, Axis, Op, constant, derived, dtypes, each, normal, rows
+from opcfg.spec.op import NoGradient
 
 GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 
@@ -155,7 +156,7 @@ ENTRIES = [
             "data,state_size": (normal(TIME, BATCH, 5), 4),
         },
         illegal={"parameters": DROP},
-        differentiable=False,
+        differentiable=NoGradient("its masks are random, and RNN.drawn follows those"),
     ),
     Op("SequenceLast", based_on=sequence, variations=BATCH_FIRST, reference=last),
     Op(

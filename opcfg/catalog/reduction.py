@@ -28,6 +28,7 @@ from opcfg.spec import (
     normal,
     rows,
 )
+from opcfg.spec.op import DISCRETE
 
 Axes = int | tuple[int, ...] | None
 
@@ -177,7 +178,7 @@ ENTRIES = [
             returns=lambda: "bool",
             accuracy=EXACT,
             dtypes=dtypes.ALL,
-            differentiable=False,
+            differentiable=DISCRETE,
         )
         for name, function, usual in (("_npi_all", np.all, True), ("_npi_any", np.any, False))
     ),

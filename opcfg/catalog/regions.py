@@ -12,6 +12,7 @@ from opcfg.catalog.windows import Sizes
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import require
 from opcfg.spec import ACCUMULATING, DROP, EXACT, Op, constant, each, normal, rows, uniform
+from opcfg.spec.op import NO_BACKWARD
 
 
 def _over_bins(data: Array, rois: Array, size: Sizes, pool: Callable[..., Array]) -> Array:
@@ -194,6 +195,6 @@ ENTRIES = [
             "sampling_ratio": each(-1, 2),
         },
         reference=rotated_align,
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
 ]

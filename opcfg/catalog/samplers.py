@@ -10,6 +10,7 @@ from opcfg.catalog.distributions import DRAWS, QUANTILES, band, from_masses
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import Between
 from opcfg.spec import DROP, EXACT, Op, constant, each, normal, rows
+from opcfg.spec.op import NoGradient
 
 Numbers = Sequence[float]
 sampler = Op(
@@ -20,7 +21,7 @@ sampler = Op(
     accuracy=EXACT,
     returns=lambda dtype="float32": dtype,
     dtypes=["float32"],
-    differentiable=False,
+    differentiable=NoGradient("a sorted sample has no derivative"),
 )
 TYPED = {"type": {"dtype": each("float64", "float16")}}
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from opcfg.catalog import storages
 from opcfg.catalog.arithmetic import (
     COMPARISONS,
     base,
@@ -20,6 +21,7 @@ from opcfg.catalog.arithmetic import (
 )
 from opcfg.catalog.templates import WIDE, M, Maker, floating, truncated_divide
 from opcfg.spec import EXACT, POINTWISE, UNIT_SCALE, Op, derived, dtypes, each, normal
+from opcfg.spec.op import DISCRETE
 
 SIGNED = (*dtypes.FLOATS, "int8", "int32", "int64")
 """What a negative number means to an unsigned type is left open."""
@@ -68,7 +70,7 @@ def divide(a: Any, b: Any) -> Any:
 
 def comparisons(name: str, function: np.ufunc) -> list[Op]:
     facts: dict[str, Any] = {"accuracy": EXACT, "numbers": (1.5, 0, -1)}
-    to_bool: dict[str, Any] = {"returns": lambda: "bool", "differentiable": False}
+    to_bool: dict[str, Any] = {"returns": lambda: "bool", "differentiable": DISCRETE}
     classic = "_" + name.replace("less", "lesser")
     return [
         scalar(classic, function, often_equal, **facts),
@@ -84,9 +86,10 @@ SHIFTS: dict[str, Any] = {"dtypes": dtypes.WHOLE[:-1], "numbers": (3, 0)}
 
 ENTRIES = [
     scalar("_plus", np.add, sparse=True),
-    scalar("_mul", np.multiply, sparse=True),
+    scalar("_mul", np.multiply, sparse=storages.kept),
     *both_ways("_minus", np.subtract, sparse=True),
-    *both_ways("_div", divide, dividend, divisor),
+    scalar("_div", divide, dividend, sparse=storages.kept),
+    scalar("_rdiv", divide, divisor),
     *both_ways("_mod", classic_mod, dividend, divisor),
     *both_ways("_power", power, base, normal, **POWERS),
     scalar("_maximum", np.maximum, dividend, accuracy=EXACT),

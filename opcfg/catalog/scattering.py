@@ -9,6 +9,7 @@ from opcfg.catalog.shapes import movement
 from opcfg.catalog.templates import M, N
 from opcfg.numerics.arrays import Array
 from opcfg.spec import ACCUMULATING, DROP, Op, dtypes, each, indices, normal, rows
+from opcfg.spec.op import NO_BACKWARD
 
 
 def assigned(array: Array, where: Any, values: Any) -> Array:
@@ -70,7 +71,7 @@ inserting = Op(
     },
     illegal={"axis": {"axis": 2}},
     reference=insert,
-    differentiable=False,
+    differentiable=NO_BACKWARD,
 )
 updating = Op(
     "updating",
@@ -93,7 +94,7 @@ ENTRIES = [
         args={"lhs": normal(4, 6, N), "rhs": normal(2, 3, N), "begin,end,step": SPANS},
         illegal={"shapes": {"rhs": normal(3, 3, 2)}},
         reference=lambda lhs, rhs, begin, end, step: assigned(lhs, _span(begin, end, step), rhs),
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
     Op(
         "_slice_assign_scalar",
@@ -102,7 +103,7 @@ ENTRIES = [
         reference=lambda data, scalar, begin, end, step: assigned(
             data, _span(begin, end, step), scalar
         ),
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
     Op(
         "scatter_nd",
@@ -121,7 +122,7 @@ ENTRIES = [
         args={"lhs,rhs": (normal(3, 4), normal(3)), "indices": CELLS, "shape": (3, 4)},
         reference=lambda lhs, rhs, indices: assigned(lhs, tuple(indices), rhs),
         in_place=[0],
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
     Op(
         "_contrib_index_copy",
@@ -160,7 +161,7 @@ ENTRIES = [
         },
         reference=assign_under_mask,
         in_place=[0],
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
     Op(
         "_npi_boolean_mask_assign_tensor",
@@ -171,6 +172,7 @@ ENTRIES = [
             "rows": {"data,value": (normal(2, 3, 4), normal(3, 4))},
         },
         reference=assign_under_mask,
+        differentiable=NO_BACKWARD,
     ),
     Op("_npi_insert_scalar", based_on=inserting, args={"int_ind": each(1, -1, 3)}),
     Op(

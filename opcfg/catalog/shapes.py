@@ -10,6 +10,7 @@ from opcfg.catalog.templates import WIDE, M, N, at_least_1d, elementwise_shapes
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import undefined_where
 from opcfg.spec import DROP, EXACT, Op, constant, dtypes, each, normal, rows
+from opcfg.spec.op import DISCRETE, NO_BACKWARD, NoGradient
 
 _CLASSIC_CODES = {0: "copy", -2: "rest", -3: "merge", -4: "split"}
 _NUMPY_CODES = {-2: "copy", -3: "skip", -4: "rest", -5: "merge", -6: "split"}
@@ -89,7 +90,7 @@ ENTRIES = [
         args={"a,b": (replace(normal(3, 4), text="unshared"),) * 2},
         reference=lambda: False,
         returns=lambda: "bool",
-        differentiable=False,
+        differentiable=DISCRETE,
     ),
     Op("_npi_copy", based_on=movement, args={"a": elementwise_shapes()}, reference=lambda a: a),
     Op(
@@ -188,7 +189,7 @@ ENTRIES = [
             (training or mode == "always") and p > 0, data
         ),
         accuracy=EXACT,
-        differentiable=False,  # its mask is random in training
+        differentiable=NoGradient("its mask is random, and Dropout.drawn follows that"),
     ),
     Op(
         "depth_to_space",
@@ -283,7 +284,7 @@ ENTRIES = [
                 "arys": each(several=(normal(()), normal(M), normal(M, 4), CUBE), one=(normal(M),))
             },
             reference=lambda arys, name=name: getattr(np, name)(*arys),
-            differentiable=False,
+            differentiable=NO_BACKWARD,
         )
         for name in ("atleast_1d", "atleast_2d", "atleast_3d")
     ),
@@ -294,7 +295,7 @@ ENTRIES = [
             args={"data": each(normal(M, WIDE), CUBE)},
             reference=function,
             returns=lambda: "int64",
-            differentiable=False,
+            differentiable=DISCRETE,
         )
         for name, function in (
             ("shape_array", lambda data: np.array(data.shape)),

@@ -6,6 +6,7 @@ from opcfg.catalog.indexing import places
 from opcfg.catalog.templates import WIDE, at_least_1d
 from opcfg.numerics.arrays import Array
 from opcfg.spec import DROP, EXACT, Op, constant, dtypes, each, normal
+from opcfg.spec.op import NO_BACKWARD
 
 
 def retain(data: Array, indices: Array) -> Array:
@@ -33,7 +34,9 @@ def sample(
     )
 
 
-stored = Op("stored", abstract=True, accuracy=EXACT, dtypes=dtypes.FLOATS[:2], differentiable=False)
+stored = Op(
+    "stored", abstract=True, accuracy=EXACT, dtypes=dtypes.FLOATS[:2], differentiable=NO_BACKWARD
+)
 EDGES = [[0, 1, 0, 2], [3, 0, 4, 0], [0, 5, 0, 0], [0, 6, 7, 0]]
 GRAPH = constant(EDGES, storage="csr", dtype="int64")
 # With room for every neighbour, a sample leaves nothing to chance.

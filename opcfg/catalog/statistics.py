@@ -24,6 +24,7 @@ from opcfg.spec import (
     positive,
     rows,
 )
+from opcfg.spec.op import NO_BACKWARD
 
 
 def variance(a: Array, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Array:
@@ -109,7 +110,7 @@ spreading = Op(
     accuracy=CONDITIONED,
     dtypes=(*dtypes.FLOATS, "int32"),
 )
-verdict = Op("verdict", abstract=True, accuracy=EXACT, differentiable=False)
+verdict = Op("verdict", abstract=True, accuracy=EXACT, differentiable=NO_BACKWARD)
 KNOTS = constant([-1.5, -0.25, 0.5, 0.75, 2], dtype="float64", role="index")
 RAGGED = (normal(M, WIDE), normal(5), normal(2, 3, 4))
 
@@ -162,7 +163,7 @@ ENTRIES = [
         illegal={"share": {"q": constant([101], dtype="float32", role="index")}},
         reference=percentile,
         returns=lambda a: a if a == "float64" else "float32",
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
     Op(
         "_npi_cumsum",
@@ -223,7 +224,7 @@ ENTRIES = [
         },
         reference=interp,
         dtypes=["float64"],
-        differentiable=False,
+        differentiable=NO_BACKWARD,
     ),
     Op(
         "_histogram",
@@ -268,6 +269,7 @@ ENTRIES = [
         based_on="all_finite",
         args={"data": RAGGED, "num_arrays": 3},
         reference=finite,
+        differentiable=NO_BACKWARD,
     ),
     Op(
         "multi_sum_sq",

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import scipy
 
+from opcfg.catalog import storages
 from opcfg.catalog.activation import ACTIVATIONS, accuracy_of
 from opcfg.catalog.templates import WIDE, M, Maker, elementwise_shapes, floating, single
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import undefined_where
 from opcfg.spec import DROP, EXACT, POINTWISE, UNIT_SCALE, Op, dtypes, each, normal, rows, uniform
+from opcfg.spec.op import DISCRETE
 
 # Values outside a function's domain are legal and give NaN, so special values go there too.
 mostly_positive = partial(uniform, low=0.1, high=4)
@@ -31,7 +33,9 @@ def smallest_float(x: str) -> str:
     return "float16" if x in ("int8", "uint8", "bool") else floating(x)
 
 
-def real(name: str, function: np.ufunc, make: Maker = normal, sparse: bool = False) -> list[Op]:
+def real(
+    name: str, function: np.ufunc, make: Maker = normal, sparse: Any = storages.dense
+) -> list[Op]:
     """A real function in both interfaces. NumPy's also takes integers, and gives floats."""
     to_float: dict[str, Any] = {"dtypes": dtypes.ALL, "returns": smallest_float}
     return [
@@ -42,7 +46,7 @@ def real(name: str, function: np.ufunc, make: Maker = normal, sparse: bool = Fal
 
 def exact(name: str, function: Callable[..., Any], **facts: Any) -> Op:
     is_classic = not name.startswith("_np")
-    usual = {"accuracy": EXACT, "dtypes": dtypes.NUMBERS, "sparse": is_classic}
+    usual = {"accuracy": EXACT, "dtypes": dtypes.NUMBERS, "sparse": is_classic and storages.kept}
     return unary(name, function, spread_out, **usual | facts)
 
 
@@ -96,47 +100,58 @@ def nan_to_num(data: Array, nan: float = 0, posinf: Any = None, neginf: Any = No
 PREDICATE: dict[str, Any] = {
     "dtypes": dtypes.ALL,
     "returns": lambda: "bool",
-    "differentiable": False,
+    "differentiable": DISCRETE,
 }
 STRAIGHT_THROUGH: dict[str, Any] = {"objective": lambda data, head: data * head}
 ROUNDINGS: dict[str, Any] = {"ceil": np.ceil, "floor": np.floor, "trunc": np.trunc, "fix": np.trunc}
 
 ENTRIES = [
     *real("exp", np.exp),
-    *real("expm1", np.expm1, sparse=True),
+    *real("expm1", np.expm1, sparse=storages.kept),
     *real("log", np.log, mostly_positive),
     *real("log2", np.log2, mostly_positive),
     *real("log10", np.log10, mostly_positive),
-    *real("log1p", np.log1p, mostly_positive, sparse=True),
-    *real("sqrt", np.sqrt, mostly_positive, sparse=True),
-    *real("cbrt", np.cbrt, sparse=True),
-    *real("sin", np.sin, spread_out, sparse=True),
+    *real("log1p", np.log1p, mostly_positive, sparse=storages.kept),
+    *real("sqrt", np.sqrt, mostly_positive, sparse=storages.kept),
+    *real("cbrt", np.cbrt, sparse=storages.kept),
+    *real("sin", np.sin, spread_out, sparse=storages.kept),
     *real("cos", np.cos, spread_out),
-    *real("tan", np.tan, sparse=True),
-    *real("arcsin", np.arcsin, inside_one, sparse=True),
+    *real("tan", np.tan, sparse=storages.kept),
+    *real("arcsin", np.arcsin, inside_one, sparse=storages.kept),
     *real("arccos", np.arccos, inside_one),
-    *real("arctan", np.arctan, sparse=True),
-    *real("sinh", np.sinh, sparse=True),
+    *real("arctan", np.arctan, sparse=storages.kept),
+    *real("sinh", np.sinh, sparse=storages.kept),
     *real("cosh", np.cosh),
-    *real("tanh", np.tanh, sparse=True),
-    *real("arcsinh", np.arcsinh, sparse=True),
+    *real("tanh", np.tanh, sparse=storages.kept),
+    *real("arcsinh", np.arcsinh, sparse=storages.kept),
     *real("arccosh", np.arccosh, above_one),
-    *real("arctanh", np.arctanh, inside_one, sparse=True),
-    *real("degrees", np.degrees, sparse=True),
-    *real("radians", np.radians, sparse=True),
-    unary("square", np.square, dtypes=dtypes.NUMBERS, sparse=True),
+    *real("arctanh", np.arctanh, inside_one, sparse=storages.kept),
+    *real("degrees", np.degrees, sparse=storages.kept),
+    *real("radians", np.radians, sparse=storages.kept),
+    unary("square", np.square, dtypes=dtypes.NUMBERS, sparse=storages.kept),
     unary("_npi_square", np.square, dtypes=dtypes.NUMBERS),
     unary("reciprocal", np.reciprocal, mostly_positive),
     unary("_npi_reciprocal", np.reciprocal, mostly_positive),
-    unary("rsqrt", lambda data: 1 / np.sqrt(data), mostly_positive),
+    unary("rsqrt", lambda data: 1 / np.sqrt(data), mostly_positive, sparse=storages.dense),
     unary("rcbrt", lambda data: 1 / np.cbrt(data), mostly_positive),
     unary("erf", lambda data: scipy.special.erf(data)),
     unary("erfinv", lambda data: scipy.special.erfinv(data), inside_one),
-    unary("gamma", between_poles("gamma"), mostly_positive),
-    unary("gammaln", between_poles("gammaln"), mostly_positive, accuracy=UNIT_SCALE),
-    unary("digamma", digamma, mostly_positive, accuracy=UNIT_SCALE),
+    unary("gamma", between_poles("gamma"), mostly_positive, sparse=storages.dense),
+    unary(
+        "gammaln",
+        between_poles("gammaln"),
+        mostly_positive,
+        accuracy=UNIT_SCALE,
+        sparse=storages.dense,
+    ),
+    unary("digamma", digamma, mostly_positive, accuracy=UNIT_SCALE, sparse=storages.dense),
     *(
-        unary(name, whole(ACTIVATIONS[name.removeprefix("_npx_")]), accuracy=accuracy_of(name))
+        unary(
+            name,
+            whole(ACTIVATIONS[name.removeprefix("_npx_")]),
+            accuracy=accuracy_of(name),
+            sparse=not name.startswith("_np") and storages.dense,
+        )
         for name in ("sigmoid", "_npx_sigmoid", "log_sigmoid", "mish", "softsign")
     ),
     exact("relu", lambda data: np.maximum(data, 0)),
@@ -199,7 +214,7 @@ ENTRIES = [
         args={"data": normal(M, WIDE), "a,b,c": rows(full=(1.5, -2, 0.25), origin=(1.5, -2, 0))},
         reference=lambda data, a, b, c: (a * data + b) * data + c,
         accuracy=UNIT_SCALE,
-        sparse=True,
+        sparse=storages.of_quadratic,
     ),
     Op(
         "_contrib_div_sqrt_dim",

@@ -20,7 +20,7 @@ from opcfg.spec.args import (
 )
 from opcfg.spec.errors import SpecError, did_you_mean
 from opcfg.spec.int8 import Int8
-from opcfg.spec.op import Subgraph
+from opcfg.spec.op import Draws, NoGradient, Subgraph
 from opcfg.spec.tensor import Tensor
 
 SINGLE = "op"
@@ -38,11 +38,12 @@ class Facts:
     updates: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     dtypes: tuple[str, ...] = dtype_names.FLOATS
     mixed: bool = False
-    differentiable: bool | int = True
+    differentiable: bool | int | NoGradient = True
     objective: Callable[..., Any] | None = None
     canonical: Callable[..., Any] | None = None
     random: bool = False
-    sparse: bool = False
+    draws: Draws | None = None
+    sparse: bool | Callable[..., str | None] = False
     in_place: Sequence[int] = ()
     setup: Callable[[Any], object] | None = None
 

@@ -104,7 +104,12 @@ def _facts(op: Op, parent: Entry, is_graph: bool) -> Facts:
             "give it a reference, even if that is the same function"
         )
         raise SpecError.at(op.name, None, problem)
-    return replace(parent.facts, **stated)
+    return replace(_for_another(parent.facts) if is_other else parent.facts, **stated)
+
+
+def _for_another(facts: Facts) -> Facts:
+    """Without the claims about that one operator: its storage, and why it has no gradient."""
+    return replace(facts, sparse=bool(facts.sparse), differentiable=facts.differentiable or False)
 
 
 def _operator(op: Op, parent: Entry) -> str:

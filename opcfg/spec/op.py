@@ -57,6 +57,41 @@ class Subgraph:
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class NoGradient:
+    """`differentiable=False` with its reason.
+
+    is_tried: the `gradient` check still asks for one, on the declared cases. MXNet must refuse, or
+        give the right one.
+    """
+
+    reason: str
+    is_tried: bool = False
+
+    def __bool__(self) -> bool:
+        return False
+
+
+NO_BACKWARD = NoGradient("MXNet implements no backward pass for it", is_tried=True)
+DISCRETE = NoGradient("its results are whole numbers or truth values")
+
+
+@dataclass(frozen=True)
+class Draws:
+    """What a random operator draws. Given that, its outputs and gradients have one right value.
+
+    recover: takes `outputs`, and the arguments as the reference does. It gives what was drawn,
+        which the reference then gets as `draw`; or None if the call draws nothing.
+    laws: takes `draws`, those of some calls along a first axis, and the arguments. It gives, by
+        name, samples of independent values, each with the `Between` that holds it once sorted.
+    calls: how many calls give the laws enough values.
+    """
+
+    recover: Callable[..., Any]
+    laws: Callable[..., Mapping[str, tuple[Any, Any]]]
+    calls: int = 1
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Op:
     """Declares an operator, or a graph of them. What is left out is inherited from `based_on`.
@@ -79,13 +114,15 @@ class Op:
         gives its new value.
     dtypes: the dtypes to try, the base cases' first.
     mixed: whether the operands may differ in dtype.
-    differentiable: True, False, or how many leading outputs carry a gradient.
+    differentiable: True, False, a `NoGradient`, or how many leading outputs carry a gradient.
     objective: for an operator whose gradient is not that of its output. It is like the reference,
         may take `head`, and gives the terms whose sum backward differentiates.
     canonical: where the operator is free to choose signs or an order, takes the outputs and gives
         them in the form that the reference has.
     random: the operator draws from MXNet's generator.
-    sparse: also try the operands in sparse storage.
+    draws: for a random operator, what it draws and from which distribution.
+    sparse: also try the operands in sparse storage. A function in place of True takes arguments by
+        name, tensors as the names of their storage, and gives the first output's, or None for any.
     in_place: for an operator that works only with `out=` some of its inputs, their positions.
     setup: takes the `mxnet` module, and registers or loads an operator of your own.
     nodes: makes the entry a graph of other entries, whose arguments become "node.argument".
@@ -110,11 +147,12 @@ class Op:
     updates: Mapping[str, Callable[..., Any]] | None = None
     dtypes: Sequence[str] | None = None
     mixed: bool | None = None
-    differentiable: bool | int | None = None
+    differentiable: bool | int | NoGradient | None = None
     objective: Callable[..., Any] | None = None
     canonical: Callable[..., Any] | None = None
     random: bool | None = None
-    sparse: bool | None = None
+    draws: Draws | None = None
+    sparse: bool | Callable[..., str | None] | None = None
     in_place: Sequence[int] | None = None
     setup: Callable[[Any], object] | None = None
     nodes: Mapping[str, "Op | str"] | None = None
