@@ -32,12 +32,11 @@ def worst_outputs(
 ) -> list[Array]:
     """The outputs that lie farthest from those of a call alone.
 
-    Each model gets a thread, and in each round they share all inputs but the first. Those after
-    the first model get other values for it, so that a shared buffer shows.
+    Each model gets a thread. All but the first get other values for the first input, so that a
+    shared buffer shows.
     """
     # Each block builds its graph at its first call, which MXNet does not offer to threads.
-    used = models[0].arrays(data)
-    alone, *_ = [list(map(to_numpy, model.call(used))) for model in models]
+    alone, *_ = [model.run(data) for model in models]
     name, gate = next(iter(data), ""), threading.Barrier(len(models))
 
     def call(model: Caller, arrays: Mapping[str, object]) -> list[Array]:
@@ -48,9 +47,10 @@ def worst_outputs(
     results = [alone]
     with ThreadPoolExecutor(len(models)) as pool:
         for _ in range(how.rounds):
-            shared = used if how.reuses_arrays else models[0].arrays(data)
-            others = ({**shared, name: to_mxnet(np.roll(data[name], 1))} for _ in models[1:])
-            first, *_ = pool.map(call, models, [shared, *others])
+            own = models[0].arrays(data)
+            others = (own if how.shares_weights else model.arrays(data) for model in models[1:])
+            rolled = ({**arrays, name: to_mxnet(np.roll(data[name], 1))} for arrays in others)
+            first, *_ = pool.map(call, models, [own, *rolled])
             results.append(first)
     return max(results, key=lambda outputs: _distance(outputs, alone))
 

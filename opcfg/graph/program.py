@@ -109,7 +109,8 @@ class Call(Action):
     reuses_arrays: it gets the very arrays of the call before, and not fresh copies.
     watches_inputs: the inputs are read back, and may change only as the graph declares.
     rounds: it is made this often, and the result that strays most is judged.
-    callers: so many threads make each round at once, and share all inputs but the first.
+    callers: so many threads make each round at once.
+    shares_weights: they get the same arrays for all inputs but the first.
     """
 
     data: Data | None = None
@@ -121,6 +122,7 @@ class Call(Action):
     watches_inputs: bool = False
     rounds: int = 1
     callers: int = 1
+    shares_weights: bool = True
 
 
 @dataclass(frozen=True, eq=False)

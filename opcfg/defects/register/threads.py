@@ -18,9 +18,8 @@ DEFECTS = [
             moment.call.callers > 1 and moment.program.environment.runs_on.engine == "naive"
         ),
         effect=Corrupts(),
-        cure=Otherwise(Call, lambda: {"reuses_arrays": True}),
-        workaround="Make one call with each input shape before the threads start, or give each "
-        "thread its own copy of the weights.",
+        cure=Otherwise(Call, lambda: {"shares_weights": False}),
+        workaround="Give each thread its own copy of the weights, or use the threaded engine.",
         debatable="MXNet promises thread safety only for its thread-safe CachedOp.",
         source="src/operator/nn/dnnl/dnnl_convolution.cc: DNNLConvolutionForwardFullFeature",
         script="""
