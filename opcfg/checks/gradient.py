@@ -48,7 +48,7 @@ def heads_for(
     """Uneven weights for the outputs that carry a gradient, so that no two can be swapped."""
     carrying = bool(graph.outputs) or graph.nodes[-1].facts.differentiable
     heads = []
-    for expected in outputs[: None if carrying is True else carrying]:
+    for expected in outputs[: None if carrying is True else carrying or 0]:
         if not is_float(expected.dtype):
             break
         shape = expected.values.shape

@@ -168,7 +168,7 @@ def _has_gradients(answers: Answers) -> bool:
     for source in (*graph.outputs, *(s for node in graph.nodes for s in node.sources)):
         if isinstance(source, Link):
             ports = graph.by_name[source.node].facts.differentiable
-            is_carried = ports is True or int(source.port) < ports
+            is_carried = ports is True or int(source.port) < (ports or 0)
             if not (is_carried and is_float(answers.value(source).dtype)):
                 return False
     return not graph.storages and all(

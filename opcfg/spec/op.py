@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from opcfg.spec.accuracy import Accuracy
 from opcfg.spec.args import Link
@@ -68,7 +68,7 @@ class NoGradient:
     reason: str
     is_tried: bool = False
 
-    def __bool__(self) -> bool:
+    def __bool__(self) -> Literal[False]:
         return False
 
 
