@@ -11,6 +11,7 @@ import numpy as np
 from opcfg.backend import symbols
 from opcfg.backend.build import installed
 from opcfg.backend.loader import load_mxnet, shape_semantics
+from opcfg.backend.signatures import Unsupported
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.terms import body_graph
 from opcfg.numerics import fills
@@ -53,6 +54,8 @@ def _require_room(case: Case, argument: str | None, elements: int) -> None:
 def set_up(setup: Callable[[Any], object]) -> None:
     try:
         setup(load_mxnet())
+    except Unsupported:
+        raise
     except Exception as error:
         raise OpcfgError(f"setup raised {type(error).__name__}: {error}") from error
 

@@ -6,9 +6,12 @@ from typing import Any
 from opcfg.backend import subgraphs, symbols
 from opcfg.backend.arrays import mxnet_dtype, to_numpy
 from opcfg.backend.blocks import as_list, make_block
+from opcfg.backend.limits import error_text
 from opcfg.backend.loader import load_mxnet, shape_semantics
+from opcfg.backend.signatures import Unsupported, signature
+from opcfg.catalog import builtin
 from opcfg.graph.symbol_json import graph_of
-from opcfg.op_cfg.functions import builder_for
+from opcfg.op_cfg.functions import NotInBuild, builder_for
 from opcfg.op_cfg.table import (
     CFG_RTOL_ATOL,
     CFG_SUBGRAPH,
@@ -16,12 +19,14 @@ from opcfg.op_cfg.table import (
     Config,
     SubgraphCfg,
     TensorArg,
+    adopted,
     split_row,
 )
 from opcfg.op_cfg.tensors import dtype_name
 from opcfg.spec import ANYTHING, OpcfgError, SpecError, Subgraph
 from opcfg.spec.errors import did_you_mean
-from opcfg.spec.operators import canonical
+from opcfg.spec.expand import choices
+from opcfg.spec.operators import canonical, canonical_names
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,8 @@ class _Scenario(dict[str, Any]):
     """Makes each `CfgBasedArg` when it is first asked for, which puts them in dependency order."""
 
     def __init__(self, entry: str, scenario: Config) -> None:
-        super().__init__(pair for key in scenario for pair in split_row(key, scenario[key]).items())
+        pairs = (pair for key in scenario for pair in split_row(key, scenario[key]).items())
+        super().__init__((name, adopted(value)) for name, value in pairs)
         self._entry = entry
         self._making: list[str] = []
 
@@ -98,11 +104,27 @@ def trace(op_name: str, args_scenario: Config) -> Traced:
     with shape_semantics(numpy=True):
         numpy_shapes = is_numpy or any(0 in array.shape or not array.shape for array in arrays)
     with shape_semantics(numpy_shapes):
-        outputs = as_list(build(*positional, **keywords))
+        try:
+            outputs = as_list(build(*positional, **keywords))
+        except (mx.MXNetError, TypeError, AssertionError) as error:
+            _require_choices(base_op, keywords)
+            raise SpecError.at(op_name, None, error_text(error)) from None
         unfused = mx.sym.Group([output.as_nd_ndarray() for output in outputs])
         inputs = _with_inferred(op_name, unfused, given)
         symbol = _fused(unfused, inputs, subgraph, result_op) if subgraph else unfused
     return Traced(unfused, symbol, inputs, numpy_shapes)
+
+
+def _require_choices(operator: str, args: dict[str, Any]) -> None:
+    """A word that the catalog knows and this build does not is no mistake in the table."""
+    if operator not in builtin().names():
+        return
+    for _, declared in choices(builtin()._entry(operator)):
+        for name, value in declared.items():
+            if isinstance(value, str) and value == args.get(name):
+                offered = signature(operator).enum_values(name)
+                if offered and value not in offered:
+                    raise NotInBuild(f"this build's {operator} has no {name}={value}")
 
 
 def _with_inferred(entry: str, symbol: Any, given: dict[str, Any]) -> dict[str, Any]:
@@ -125,6 +147,12 @@ def _with_inferred(entry: str, symbol: Any, given: dict[str, Any]) -> dict[str, 
 
 def _fused(symbol: Any, inputs: dict[str, Any], subgraph: SubgraphCfg, operator: str) -> Any:
     data = {name: to_numpy(array) for name, array in inputs.items()}
+    subgraphs.require_backend(subgraph.backend)
+    if operator in canonical_names():
+        try:
+            signature(operator)
+        except Unsupported as error:
+            raise NotInBuild(str(error)) from None
     fused = subgraphs.fuse(symbol, Subgraph(ANYTHING, backend=subgraph.backend), data)
     got = [node.operator for node in graph_of(fused).nodes]
     if canonical(operator) not in got:

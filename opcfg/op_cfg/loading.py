@@ -1,17 +1,20 @@
 """Loads a table into a registry, where its operators get the catalog's references."""
 
 import ast
+from collections.abc import Iterator
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from opcfg.backend.arrays import to_numpy
-from opcfg.backend.signatures import signature
+from opcfg.backend.signatures import Unsupported, signature
 from opcfg.backend.subgraphs import operator_nodes
 from opcfg.catalog import builtin
 from opcfg.graph.symbol_json import graph_of
+from opcfg.model.matching import match_layer
 from opcfg.numerics.arrays import widen
 from opcfg.op_cfg.building import Traced, trace
-from opcfg.op_cfg.table import CFG_RTOL_ATOL, CFG_SUBGRAPH, Table, scenarios_of
+from opcfg.op_cfg.table import CFG_RTOL_ATOL, CFG_SUBGRAPH, Config, Table, scenarios_of
 from opcfg.spec import DROP, Op, Registry, Subgraph, Tensor, constant, link, rows, tolerance
 from opcfg.spec.args import Link, members
 from opcfg.spec.case import CaseNode, Facts
@@ -21,12 +24,29 @@ from opcfg.spec.operators import canonical
 
 def load_table(table: Table) -> Registry:
     """A registry with one entry for each of the table's, and one case for each scenario."""
-    return Registry(_entry(name, table) for name in table)
+    return Registry(entry for name in table for entry in _entries(name, table))
 
 
-def _entry(name: str, table: Table) -> Op:
-    scenarios = list(scenarios_of(name, table))
-    traces = [trace(name, scenario) for scenario in scenarios]
+def _entries(name: str, table: Table) -> Iterator[Op]:
+    """A scenario that this build lacks gets an entry of its own, which is `unsupported`."""
+    scenarios, traces = list(scenarios_of(name, table)), dict[int, Traced]()
+    for number, scenario in enumerate(scenarios):
+        try:
+            traces[number] = trace(name, scenario)
+        except Unsupported as reason:
+            decline = partial(_decline, reason)
+            own = f"{name}.scenario{number}" if len(scenarios) > 1 else name
+            yield Op(own, external=True, setup=decline, reference=decline, dtypes=["float32"])
+    if traces:
+        yield _entry(name, [scenarios[number] for number in traces], traces)
+
+
+def _decline(reason: Unsupported, *given: object) -> None:
+    raise reason
+
+
+def _entry(name: str, scenarios: list[Config], by_number: dict[int, Traced]) -> Op:
+    traces = list(by_number.values())
     graphs = [_read(traced) for traced in traces]
     operators = [operator for operator, _ in graphs[0]]
     stated = [_facts(operator) for operator in operators]
@@ -44,7 +64,10 @@ def _entry(name: str, table: Table) -> Op:
     ]
     keys = list(dict.fromkeys(key for case in cases for key in case))
     values = [tuple(case.get(key, DROP) for key in keys) for case in cases]
-    named = {f"scenario{i}": row if len(keys) > 1 else row[0] for i, row in enumerate(values)}
+    named = {
+        f"scenario{number}": row if len(keys) > 1 else row[0]
+        for number, row in zip(by_number, values, strict=True)
+    }
     common: dict[str, Any] = {"args": {",".join(keys): rows(**named)}}
     # The arrays have their dtypes already, so there are no others to try.
     common["dtypes"] = [to_numpy(next(iter(traces[0].inputs.values()))).dtype.name]
@@ -97,7 +120,9 @@ def _read(traced: Traced) -> list[tuple[str, dict[str, Any]]]:
                 like = known and members(known.args.get(names[0 if is_variadic else position]))[0]
                 inputs.append(_tensor(traced.inputs[source], like))
         args = {names[0]: tuple(inputs)} if is_variadic else dict(zip(names, inputs, strict=False))
-        attrs = {k: _literal(v) for k, v in node.attrs.items()}
+        # A table leaves out MXNet's defaults, which a reference expects to be given.
+        defaults = {} if isinstance(match := match_layer(node), str) else match.attrs
+        attrs = {**defaults, **{k: _literal(v) for k, v in node.attrs.items()}}
         attrs.pop(found.count_attr, None)
         steps.append(
             (node.facts.operator, args | {k: v for k, v in attrs.items() if v is not None})

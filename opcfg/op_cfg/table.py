@@ -43,6 +43,13 @@ class SubgraphCfg(NamedTuple):
     backend: str
 
 
+def adopted(value: Any) -> Any:
+    """A table from MXNet's own op_cfg.py holds that module's classes, which have these fields."""
+    if hasattr(value, "gen_tensor"):
+        return TensorArg(value.gen_tensor)
+    return CfgBasedArg(value.gen_arg) if hasattr(value, "gen_arg") else value
+
+
 def names_in(key: str) -> list[str]:
     return [name.strip() for name in str(key).split(",")]
 
