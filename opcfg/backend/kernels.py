@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import tempfile
 from dataclasses import dataclass
 
@@ -10,8 +11,12 @@ from opcfg.graph.program import Environment
 
 def kernel_settings(environment: Environment, traced: bool) -> dict[str, str]:
     """Environment variables for a process that has run no operator yet: they latch at first use."""
-    settings = {"DNNL_VERBOSE": "1" if traced else "0"}
-    return settings | variables_of(environment)
+    return log_settings(traced) | variables_of(environment)
+
+
+def log_settings(is_on: bool) -> dict[str, str]:
+    """Under each name that oneDNN has had, since the user's value of one would beat the others."""
+    return {f"{name}_VERBOSE": str(int(is_on)) for name in ("ONEDNN", "DNNL", "MKLDNN")}
 
 
 def variables_of(environment: Environment) -> dict[str, str]:
@@ -55,10 +60,13 @@ class Trace:
 
     def primitives(self) -> list[Primitive]:
         """What oneDNN has executed since the last look."""
-        return [_primitive(fields) for fields in self.lines() if fields[1] == "exec"]
+        # A timestamp may come before "exec".
+        return [_primitive(line[line.index("exec") :]) for line in self.lines() if "exec" in line]
 
 
 def _primitive(fields: list[str]) -> Primitive:
-    _, _, listed = fields[7].partition("attr-post-ops:")
-    steps = listed.split(" ")[0].split("+") if listed else []
-    return Primitive(fields[3], fields[4], tuple(step.split(":")[0] for step in steps))
+    _, _, kind, implementation, _, _, attributes, *_ = fields
+    # `attr-post-ops:sum+eltwise_relu:0:1`, or up to MXNet 1.9.0 `post_ops:'sum;eltwise_relu;'`
+    listed = re.search(r"post[-_]ops:'?([^ ']*)", attributes)
+    steps = re.findall(r"(?:^|[+;])([a-z]\w*)", listed[1]) if listed else []
+    return Primitive(kind, implementation, tuple(steps))

@@ -41,7 +41,7 @@ _EMPTY_REFUSALS = re.compile(
 # Features that an operator says it lacks.
 _FEATURE_REFUSALS = {
     "Deconvolution": "Dilate is not supported in 3d|Only 1D or 2D Deconvolution is natively",
-    "LRN": "local size must be smaller than nchannels",
+    "LRN": "local size must be smaller than nchannels|do not match target dimension 4",
     "_contrib_BatchNormWithReLU": r"is not implemented for CPU|only supports \S+ Backend",
     "_npi_sum": "initial is not supported yet",
     "_npi_pad": "Other modes are not supported",

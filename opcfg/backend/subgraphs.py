@@ -33,10 +33,14 @@ def backend_name(backend: str) -> str:
     return name
 
 
+def needs_older_call(backend: str) -> bool:
+    return bool(_ONEDNN.match(backend)) and not installed().optimizes_in_stages
+
+
 def optimized(symbol: Any, backend: str, *arrays: Any, **options: Any) -> Any:
     """`symbol.optimize_for`, or the older call on a build where that cannot run oneDNN's passes."""
     name = backend_name(backend)
-    if not _ONEDNN.match(name) or installed().optimizes_in_stages:
+    if not needs_older_call(name):
         return symbol.optimize_for(name, *arrays, **options)
     if options:
         raise Unsupported(f"this build cannot pass {', '.join(options)} to the {name} backend")

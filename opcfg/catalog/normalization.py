@@ -105,7 +105,7 @@ def local_response_norm(
     data: Array, nsize: int, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2
 ) -> Array:
     require(nsize % 2, "the window has no middle")
-    squares = np.pad(data**2, [(0, 0), (nsize // 2, nsize // 2), (0, 0), (0, 0)])
+    squares = np.pad(data**2, [(0, 0), (nsize // 2, nsize // 2), *[(0, 0)] * (data.ndim - 2)])
     near = sum(squares[:, start : start + data.shape[1]] for start in range(nsize))
     return data * (single(knorm) + single(alpha) / nsize * near) ** -single(beta)
 

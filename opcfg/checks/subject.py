@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from opcfg.backend.build import installed
 from opcfg.backend.instantiate import instantiate
 from opcfg.graph.graph import Graph
 from opcfg.graph.program import Action, Environment, Fuse, Program, RunOther
@@ -51,7 +52,7 @@ class Subject:
         case = self.case
         # A random operator draws the same, whatever ran before it.
         seed = int(fills.generator(self.seed, case.id).integers(2**31)) if case.is_random else None
-        environment = Environment(case.native)
+        environment = Environment(case.native or bool(installed().why_no_onednn))
         return Program(graph or self.graph, actions, environment, case.memory, seed, case.illegal)
 
     @property

@@ -59,14 +59,7 @@ def bfloat16(values):
     return call("Cast", values, dtype="bfloat16")
 """,
     "blocked": script_parts.HELPERS["blocked"],
-    "optimized": '''
-def optimized(net, backend, *arrays, **options):
-    """Through one of oneDNN's backends. Before MXNet 1.9, `optimize_for` raises for those."""
-    backend = backend.replace("ONEDNN", "MKLDNN") if mx.__version__ < "2" else backend
-    if mx.__version__ < "1.9":
-        return net.get_backend_symbol(backend)
-    return net.optimize_for(backend, *arrays, **options)
-''',
+    "optimized": script_parts.HELPERS["optimized"],
     "run": '''
 def run(net, fuse=False, reload=False, options={}, **shapes):
     """A symbol's outputs on fixed random inputs of these shapes; MXNet infers the other shapes."""

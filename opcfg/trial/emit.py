@@ -9,8 +9,8 @@ import numpy as np
 
 from opcfg.backend import subgraphs, symbols
 from opcfg.backend.arrays import arrangement
-from opcfg.backend.kernels import variables_of
-from opcfg.backend.loader import is_mxnet1
+from opcfg.backend.build import installed
+from opcfg.backend.kernels import log_settings, variables_of
 from opcfg.backend.signatures import signature
 from opcfg.graph.graph import Graph, Source
 from opcfg.graph.program import (
@@ -79,13 +79,13 @@ def write_script(title: str, step: Step, finding: Finding, code: EntryCode) -> s
     comment = "".join(f"# {line}\n" for line in wrapped)
     environment = program.environment
     if finding.symptom is Symptom.NOT_EXECUTED:
-        variables = (*environment.variables, ("DNNL_VERBOSE", "1"))
+        variables = (*environment.variables, *log_settings(True).items())
         environment = replace(environment, variables=variables)
     return f"{comment}{preamble(environment)}{with_helpers(body, HELPERS)}"
 
 
 def _setup(program: Program, code: EntryCode) -> Iterator[str]:
-    if is_mxnet1() and program.needs_numpy_shapes:
+    if installed().release == 1 and program.needs_numpy_shapes:
         yield "mx.set_np_shape(True)"
     yield from code.setup
     if program.seed is not None:
@@ -152,7 +152,7 @@ def _action(moment: Moment, quantized: Quantized | None, finding: Finding | None
             yield from [f"outputs[{shared[1]}] = outputs[{shared[0]}]"] if shared else ()
             yield _invoked(graph)
         case Reload():
-            yield f"net = mx.sym.{'load_json' if is_mxnet1() else 'fromjson'}(net.tojson())"
+            yield f"net = mx.sym.{installed().json_reader}(net.tojson())"
         case TapConversions(data):
             yield from (*_inputs(graph, data, ""), "x.update(params)", "taps = conversions(net, x)")
         case Redraw():
@@ -217,6 +217,8 @@ def _imperative(graph: Graph) -> Iterator[str]:
 def _fused(name: str, subgraph: Subgraph) -> str:
     options = "".join(f", {option}={value!r}" for option, value in subgraph.options.items())
     backend = subgraphs.backend_name(subgraph.backend)
+    if subgraphs.needs_older_call(backend):
+        return f"{name} = {name}.get_backend_symbol({backend!r})"
     return f"{name} = {name}.optimize_for({backend!r}, dict(x), dict(x), mx.cpu(){options})"
 
 
@@ -273,7 +275,7 @@ def _verdict(step: Step, finding: Finding, code: EntryCode) -> Iterable[str]:
             return ["assert draws[0] == draws[1] and len(set(draws[0])) > 1"]
         case Symptom.NOT_EXECUTED:
             ran = [primitive.kind for primitive in scope.seen.primitives]
-            kinds = '[line.split(",")[3] for line in log.splitlines() if ",exec," in line]'
+            kinds = '[after.split(",")[1] for after in log.split(",exec,")[1:]]'
             return ["print(log)", f"assert {kinds} != {ran}"]
         case Symptom.COUNT | Symptom.SHAPE | Symptom.DTYPE | Symptom.OVERLAP if (
             not finding.evidence

@@ -44,6 +44,14 @@ def bound(net, x, buffers, request, training):
     outputs = executor.forward(training)
     return executor, executor._get_outputs() if mx.__version__ < "2" else outputs
 ''',
+    "optimized": '''
+def optimized(net, backend, *arrays, **options):
+    """Through one of oneDNN's backends. Before MXNet 1.9, `optimize_for` raises for those."""
+    backend = backend.replace("ONEDNN", "MKLDNN") if mx.__version__ < "2" else backend
+    if mx.__version__ < "1.9":
+        return net.get_backend_symbol(backend)
+    return net.optimize_for(backend, *arrays, **options)
+''',
     "partitioned": '''
 def partitioned(net, operators):
     """Wraps these operators in subgraph nodes, as an extension's backend would."""
@@ -106,13 +114,12 @@ def blocked(x):
 def quantize(net, params, ranges, dtype, mode, granularity, excluded):
     """As `quantize_net` does it, with these ranges in place of its calibration."""
     from mxnet.contrib import quantization
-    backend = "MKLDNN_QUANTIZE" if mx.__version__ < "2" else "ONEDNN_QUANTIZE"
-    net = net.optimize_for(backend)
+    net = optimized(net, "ONEDNN_QUANTIZE")
     net, _ = quantization._quantize_symbol(
         net, mx.cpu(), excluded_symbols=excluded, quantized_dtype=dtype, quantize_mode=mode,
         offline_params=[name for name in net.list_arguments() if name in params],
         quantize_granularity=granularity)
-    net = quantization._calibrate_quantized_sym(net, ranges).optimize_for(backend)
+    net = optimized(quantization._calibrate_quantized_sym(net, ranges), "ONEDNN_QUANTIZE")
     for name, x in list(params.items()):
         made = mx.nd.contrib.quantize(x, x.min().reshape(1), x.max().reshape(1), out_type="int8")
         params.update(zip([name + "_quantize" + end for end in ("", "_min", "_max")], made))
