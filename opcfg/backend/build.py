@@ -12,11 +12,9 @@ from types import ModuleType
 
 from opcfg.backend.loader import load_mxnet, major_version
 
-_STALE_INDEX = "input_nid < simple_nodes->size()"
-
 
 class Build:
-    """`release`, 1 or 2, is the one fact that is declared: what some operators mean follows it."""
+    """`release`, 1 or 2, is declared and not probed: what some operators mean follows it."""
 
     def __init__(self) -> None:
         self._mx = load_mxnet()
@@ -60,20 +58,14 @@ class Build:
             return False
         return True
 
-    @cached_property
+    @property
     def optimizes_in_stages(self) -> bool:
         """Whether `optimize_for` can run a backend of several passes, as oneDNN's are.
 
-        Before 1.9 the second pass gets the index of the graph as it was before the first.
-        Any other error is left for the checks to meet.
+        Before 1.9 each pass gets the index of the graph as it was before the first, so it raises
+        or fuses nothing. A probe would also hide that fault in a later build that has it anew.
         """
-        sym = self._mx.sym
-        layer = sym.Convolution(sym.var("data"), kernel=(1, 1), num_filter=1, name="layer")
-        try:
-            sym.Activation(layer, act_type="relu", name="relu").optimize_for(self.onednn_name)
-        except self._mx.MXNetError as error:
-            return _STALE_INDEX not in str(error)
-        return True
+        return not self.version.startswith(("1.7.", "1.8."))
 
     @property
     def has_classic_executor(self) -> bool:

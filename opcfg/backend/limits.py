@@ -40,7 +40,7 @@ _EMPTY_REFUSALS = re.compile(
 )
 # Features that an operator says it lacks.
 _FEATURE_REFUSALS = {
-    "Deconvolution": "Dilate is not supported in 3d|Only 1D or 2D Deconvolution is natively",
+    "Deconvolution": "Dilate is not supported in 3d|[Oo]nly 1D or 2D Deconvolution is",
     "LRN": "local size must be smaller than nchannels|do not match target dimension 4",
     "_contrib_BatchNormWithReLU": r"is not implemented for CPU|only supports \S+ Backend",
     "_npi_sum": "initial is not supported yet",
@@ -94,6 +94,13 @@ def error_text(error: BaseException) -> str:
 def refuses_request(message: str) -> bool:
     """Whether an operator declines to write in place, or to add to its output."""
     return _REQUEST_REFUSALS.search(message) is not None
+
+
+def refusals() -> str:
+    """As one pattern, the ways in which a build says that it has no such kernel or setting."""
+    patterns = (_DTYPE_REFUSALS.pattern, _NO_KERNEL.pattern, _NEEDS_ONEDNN.pattern)
+    others = ("Cannot find argument", "Invalid Input: .* valid values are")
+    return "|".join([*patterns, *_FEATURE_REFUSALS.values(), *others])
 
 
 def lacks_kernel(message: str) -> bool:

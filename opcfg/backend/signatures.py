@@ -1,8 +1,9 @@
 """The installed build's own description of its operators."""
 
 import ctypes
+import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -99,6 +100,12 @@ def attribute_name(operator: Signature, name: str) -> str:
     if own is None:
         raise Unsupported(f"this build's {operator.name} has no attribute {name}")
     return own
+
+
+def is_renamed(operator: str, attributes: Iterable[str]) -> bool:
+    """Whether MXNet 1 and 2 differ in what they call the operator, or one of these attributes."""
+    pairs = itertools.product(operators.spellings(operator), attributes)
+    return operator in _MXNET1_OPERATORS or any(pair in _MXNET1_ATTRIBUTES for pair in pairs)
 
 
 def forward_operators() -> list[Signature]:

@@ -179,11 +179,15 @@ class Explainer:
                     enough.append(set(chosen))
                     yield Excuse(chosen)
 
+    def scope_under(self, names: Sequence[str]) -> Scope:
+        """The step as it is judged if these defects act on it."""
+        matched = (match for name in names for match in self._matches.get(name, ()))
+        return amended(self._step.scope, [(match.effect, match.scene) for match in matched])
+
     def _wrong_under(self, names: tuple[str, ...]) -> set[Value] | None:
         if names not in self._wrong:
-            acting = [(m.effect, m.scene) for name in names for m in self._matches[name]]
             try:
-                self._wrong[names] = self._not_right(amended(self._step.scope, acting))
+                self._wrong[names] = self._not_right(self.scope_under(names))
             except Exception as error:
                 self._wrong[names] = None
                 self.errors.append(f"{', '.join(names)}: {error!r}")
