@@ -17,9 +17,13 @@ from opcfg.spec.op import ANYTHING, UNFUSED, Fused, Missing, Subgraph
 _ONEDNN = re.compile("^(ONEDNN|MKLDNN)")
 
 
+def is_onednn(backend: str) -> bool:
+    return _ONEDNN.match(backend) is not None
+
+
 def require_backend(backend: str) -> None:
     """oneDNN's are no use to a user who has switched it off, though their passes still run."""
-    if _ONEDNN.match(backend) and installed().why_no_onednn:
+    if is_onednn(backend) and installed().why_no_onednn:
         raise Lacks("ONEDNN", installed().why_no_onednn)
 
 
@@ -33,14 +37,10 @@ def backend_name(backend: str) -> str:
     return name
 
 
-def needs_older_call(backend: str) -> bool:
-    return bool(_ONEDNN.match(backend)) and not installed().optimizes_in_stages
-
-
 def optimized(symbol: Any, backend: str, *arrays: Any, **options: Any) -> Any:
     """`symbol.optimize_for`, or the older call on a build where that cannot run oneDNN's passes."""
     name = backend_name(backend)
-    if not needs_older_call(name):
+    if not is_onednn(name) or installed().optimizes_in_stages:
         return symbol.optimize_for(name, *arrays, **options)
     if options:
         raise Unsupported(f"this build cannot pass {', '.join(options)} to the {name} backend")

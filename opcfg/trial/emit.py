@@ -2,14 +2,14 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
 from opcfg.backend import subgraphs, symbols
 from opcfg.backend.arrays import arrangement
-from opcfg.backend.build import installed
 from opcfg.backend.kernels import log_settings, variables_of
 from opcfg.backend.signatures import signature
 from opcfg.graph.graph import Graph, Source
@@ -53,7 +53,8 @@ if sys.version_info >= (3, 12):
     sys.modules["distutils"] = types.ModuleType("distutils")
     sys.modules["distutils.version"] = types.SimpleNamespace(LooseVersion=str, StrictVersion=str)
 import mxnet as mx
-ctypes.CDLL(None).mallopt(-6, 170)  # Fills fresh memory, so that an unwritten result shows.
+if sys.platform == "linux":
+    ctypes.CDLL(None).mallopt(-6, 170)  # Fills fresh memory, so that an unwritten result shows.
 """
 _USUAL = {"MXNET_SUBGRAPH_BACKEND": "NONE"}
 
@@ -67,7 +68,7 @@ def write_script(title: str, step: Step, finding: Finding, code: EntryCode) -> s
     """The step's program up to that step, and then an assertion that fails as the finding does."""
     program, quantized = step.scope.moment.program, step.scope.quantized
     moments = program.moments[: step.place[1] + 1]
-    lines = list(_setup(program, code))
+    lines = list(preparation(program, code.setup))
     if moments[-1].interface != "imperative":
         lines += _built(program.graph)
     for moment in moments:
@@ -84,12 +85,33 @@ def write_script(title: str, step: Step, finding: Finding, code: EntryCode) -> s
     return f"{comment}{preamble(environment)}{with_helpers(body, HELPERS)}"
 
 
-def _setup(program: Program, code: EntryCode) -> Iterator[str]:
-    if installed().release == 1 and program.needs_numpy_shapes:
+def preparation(program: Program, setup: Iterable[str]) -> Iterator[str]:
+    if program.needs_numpy_shapes:
         yield "mx.set_np_shape(True)"
-    yield from code.setup
+    yield from setup
     if program.seed is not None:
         yield f"mx.random.seed({program.seed})"
+
+
+def statements(program: Program) -> list[list[str]]:
+    """Those of each action of a float program. The first action also builds the symbol."""
+    each = [list(_action(moment, None, None)) for moment in program.moments]
+    if program.moments[-1].interface != "imperative":
+        each[0][:0] = _built(program.graph)
+    return each
+
+
+_namers: list[Callable[[Array], str]] = []
+
+
+@contextmanager
+def arrays_named_by(namer: Callable[[Array], str]) -> Iterator[None]:
+    """Meanwhile, statements hold what `namer` says of an array, and not its values."""
+    _namers.append(namer)
+    try:
+        yield
+    finally:
+        _namers.pop()
 
 
 def _edge(source: Source) -> str:
@@ -152,7 +174,7 @@ def _action(moment: Moment, quantized: Quantized | None, finding: Finding | None
             yield from [f"outputs[{shared[1]}] = outputs[{shared[0]}]"] if shared else ()
             yield _invoked(graph)
         case Reload():
-            yield f"net = mx.sym.{installed().json_reader}(net.tojson())"
+            yield 'net = (getattr(mx.sym, "fromjson", None) or mx.sym.load_json)(net.tojson())'
         case TapConversions(data):
             yield from (*_inputs(graph, data, ""), "x.update(params)", "taps = conversions(net, x)")
         case Redraw():
@@ -216,10 +238,10 @@ def _imperative(graph: Graph) -> Iterator[str]:
 
 def _fused(name: str, subgraph: Subgraph) -> str:
     options = "".join(f", {option}={value!r}" for option, value in subgraph.options.items())
-    backend = subgraphs.backend_name(subgraph.backend)
-    if subgraphs.needs_older_call(backend):
-        return f"{name} = {name}.get_backend_symbol({backend!r})"
-    return f"{name} = {name}.optimize_for({backend!r}, dict(x), dict(x), mx.cpu(){options})"
+    backend, arguments = subgraph.backend, f"dict(x), dict(x), mx.cpu(){options}"
+    if subgraphs.is_onednn(backend):
+        return f"{name} = optimized({name}, {backend.replace('MKLDNN', 'ONEDNN')!r}, {arguments})"
+    return f"{name} = {name}.optimize_for({backend!r}, {arguments})"
 
 
 def _invoked(graph: Graph) -> str:
@@ -251,6 +273,8 @@ def _array(array: Array) -> str:
 
 def _values(array: Array) -> str:
     shortest = array if array.dtype.name.startswith("float") else widen(array)
+    if _namers:
+        return _namers[-1](shortest)
     flat = list(map(str, shortest.ravel()))
     period = next((n for n in range(1, 10) if flat[n:] == flat[:-n]), len(flat))
     listed = _numbers(", ".join(flat[:period]))
