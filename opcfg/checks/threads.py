@@ -44,9 +44,8 @@ def has_weights(case: Case) -> bool:
 
 
 def split_programs(subject: Subject) -> Iterator[Program]:
-    large = _enlarged(subject)
-    # A race spoils one call in many, and the worst of them is judged.
-    repeats = 1 if subject.case.is_random else _REPEATS
+    # A race spoils one call in many, and the worst is judged. A sampler's cases are large already.
+    large, repeats = (subject, 1) if subject.case.is_random else (_enlarged(subject), _REPEATS)
     label = "large inputs on several threads"
     actions: list[Action] = [*large.fusion, Call(rounds=repeats, label=label)]
     if gradient.applies(large.case):
