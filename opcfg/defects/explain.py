@@ -35,6 +35,7 @@ from opcfg.trial.step import Step
 
 _AT_ONCE = 3
 """The most defects that may explain one finding together."""
+_FATAL = (Crashes, Hangs, Corrupts)
 _AMENDING = (Computes, Rewires, GradientEffect, Within, OnlyAt)
 
 
@@ -71,7 +72,7 @@ def matches(
 ) -> Iterator[Match]:
     for node in answers.graph.nodes:
         scene = Scene(moment, node, answers, **seen)
-        for defect in defects:
+        for defect in (defect for defect in defects if defect.may_name(node.operator)):
             with suppress(ReferenceFailed):  # The pattern asks for what an illegal graph lacks.
                 yield from (Match(defect, effect, scene) for effect in defect.effects_in(scene))
 
@@ -82,15 +83,20 @@ def is_hazard(effect: Effect, is_fused: bool = True) -> bool:
     A fused kernel that raises may leave work in oneDNN's stream. The next operator then runs that,
     on memory which has been freed.
     """
-    return isinstance(effect, Crashes | Hangs | Corrupts) or (
-        is_fused and isinstance(effect, Raises)
-    )
+    return isinstance(effect, _FATAL) or (is_fused and isinstance(effect, Raises))
 
 
 def hazards(defects: Sequence[Defect], moment: Moment, oracle: Oracle) -> list[Match]:
     kernels = ("native",) if moment.program.environment.native else ("onednn", "native")
-    found = matches(defects, moment, oracle.answers(moment.graph, moment.data), kernels=kernels)
-    return [match for match in found if is_hazard(match.effect, moment.is_fused)]
+    action, is_fused = moment.action, moment.is_fused
+    # Every action of every check comes here, so a condition is asked only if it can matter.
+    due = [
+        defect
+        for defect in defects
+        if any(isinstance(action, e.at) and is_hazard(e, is_fused) for e in defect.effects)
+    ]
+    found = matches(due, moment, oracle.answers(moment.graph, moment.data), kernels=kernels)
+    return [match for match in found if is_hazard(match.effect, is_fused)]
 
 
 def cured(program: Program, defect: Defect, remedy: Remedy, oracle: Oracle) -> Program:
