@@ -65,7 +65,11 @@ class Build:
         Before 1.9 each pass gets the index of the graph as it was before the first, so it raises
         or fuses nothing. A probe would also hide that fault in a later build that has it anew.
         """
-        return not self.version.startswith(("1.7.", "1.8."))
+        return not self.is_before(1, 9, 0)
+
+    def is_before(self, *version: int) -> bool:
+        """For what was added to MXNet over time, where a probe could not tell new from lost."""
+        return tuple(map(int, re.findall(r"\d+", self.version)[:3])) < version
 
     @property
     def has_classic_executor(self) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from opcfg.backend.callbacks import watch_callbacks
 from opcfg.spec.errors import OpcfgError
 
 _INSTALL = "`pip install mxnet==2.0.0b1 'numpy<2'` (or mxnet==1.9.1)"
@@ -45,6 +46,7 @@ def load_mxnet() -> Any:
     except Exception as error:
         problem = f"MXNet does not import on NumPy {np.__version__}: {error!r}"
         raise MXNetUnavailable(f"{problem}. Run {_INSTALL}.") from error
+    watch_callbacks(mxnet)
     return mxnet
 
 

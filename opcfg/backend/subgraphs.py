@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from opcfg.backend.arrays import to_mxnet
 from opcfg.backend.build import installed
 from opcfg.backend.loader import call, load_mxnet
@@ -68,12 +70,24 @@ def operator_nodes(graph: Graph) -> list[Fused]:
     return [Fused(node.operator, node.attrs) for node in graph.nodes]
 
 
+def _has_later_fusion(graph: Graph) -> bool:
+    """Whether the graph holds what oneDNN's backend came to fuse only after this build."""
+    build, dense = installed(), graph.find("FullyConnected")
+    feeding = (graph.producer(s) for node in graph.find("LeakyReLU") for s in node.sources)
+    if build.is_before(1, 9, 0) and any(node in dense for node in feeding):
+        return True
+    # Only `optimize_for` knows shapes, and it passed over a layer on three axes.
+    ranks = (np.ndim(graph.data.get(str(node.sources[0]), 0)) for node in dense)
+    is_passed_over = build.optimizes_in_stages and 3 in ranks
+    return build.is_before(1, 9, 1) and bool(is_passed_over or graph.find("Dropout", "_copy"))
+
+
 def expected_nodes(subgraph: Subgraph, unfused: Graph) -> list[Fused] | None:
     """What this build must make of the graph, or None if it is free to choose."""
     outcome = (subgraph.on_mxnet1 if installed().release == 1 else None) or subgraph.into
     if isinstance(outcome, Missing):
         raise Unsupported(outcome.reason)
-    if outcome == ANYTHING:
+    if outcome == ANYTHING or (is_onednn(subgraph.backend) and _has_later_fusion(unfused)):
         return None
     if outcome == UNFUSED:
         return [

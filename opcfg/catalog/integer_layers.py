@@ -113,7 +113,8 @@ def normalize(
 def quantize(data: Array, min_range: Array, max_range: Array, out_type: str) -> Any:
     require(min_range == (-max_range if out_type == "int8" else 0), "the range is not the dtype's")
     if out_type == "int8":
-        return near(data * 127 / max_range), min_range, max_range
+        steps = near(data * 127 / max_range)  # oneDNN saturates at -128, the native kernel at -127.
+        return Between(steps.low, np.maximum(steps.high, -127)), min_range, max_range
     return near(data * 255 / max_range, 0, 255), min_range, max_range
 
 

@@ -15,6 +15,9 @@ from opcfg.numerics.symptoms import Symptom
 from opcfg.trial.finding import Failure
 
 V1, V2 = "1.9.1", "2.0.0b1"
+V1_7, V1_8, V1_9_0 = "1.7.0", "1.8.0", "1.9.0"
+WITHOUT_ONEDNN = "mxnet-native"
+"""A record names these builds only for a defect that the two above do not have."""
 ANY_OPERATOR = "*"
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from opcfg.backend.callbacks import dropped_in
 from opcfg.checks.result import Result, Status
 from opcfg.numerics.symptoms import Symptom
 from opcfg.runner.attempt import Attempt, Hearing
@@ -73,5 +74,6 @@ def failure_of(outcome: Died | Hung) -> Failure:
     if isinstance(outcome, Hung):
         return Failure(Symptom.HANG, str(outcome))
     last_words = [line.strip() for line in outcome.log.splitlines() if _CAUSE.search(line)][:1]
-    message = ": ".join([outcome.cause, *(line[:300] for line in last_words)])
+    causes = [*(line[:300] for line in last_words), dropped_in(outcome.log)]
+    message = ": ".join(filter(None, [outcome.cause, *causes]))
     return Failure(Symptom.CRASH, message, outcome.signal)

@@ -22,7 +22,7 @@ from opcfg.defects.effects import (
     Within,
 )
 from opcfg.defects.formulas import LARGEST32, ULP32, as_float32
-from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V2, Defect
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1_7, V2, Defect
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, runs, writes
 from opcfg.defects.templates import kept_beside_empty
@@ -98,6 +98,10 @@ def _prelu_by_parts(scene: Scene, data: Source, gamma: Source) -> Term:
         slopes = op("Reshape", gamma, shape=(1, -1, *[1] * (rank - 2)))
     below = op("broadcast_mul", op("relu", op("negative", data)), slopes)
     return op("elemwise_sub", op("relu", data), below)
+
+
+def _gelu_by_tanh(data: Array) -> Array:
+    return data * (1 + np.tanh(np.sqrt(2 / np.pi) * (data + 0.044715 * data**3))) / 2
 
 
 DEFECTS = [
@@ -325,5 +329,32 @@ DEFECTS = [
             y.backward()
             close(slope.grad, [-3])
         """,
+    ),
+    Defect(
+        "gelu-by-tanh",
+        "oneDNN's kernel is the tanh approximation, which is up to 5e-4 from the documented GELU "
+        "and from the native kernel.",
+        severity=PRECISION,
+        source="src/operator/nn/mkldnn/mkldnn_act.cc: GetMKLDNNActAlgo",
+        operators="LeakyReLU",
+        kernel="onednn",
+        when=lambda act_type: act_type == "gelu",
+        effect=Computes(_gelu_by_tanh),
+        builds=(V1_7,),
+        workaround="Use `x * (1 + erf(x / sqrt(2))) / 2`.",
+        script=gives("LeakyReLU", '[-1], act_type="gelu"', "[-0.158655254]"),
+    ),
+    Defect(
+        "tanh-drops-nan",
+        "oneDNN's tanh turns NaN into 1, which hides a diverged model.",
+        severity=EDGE,
+        operators="Activation",
+        kernel="onednn",
+        when=lambda data, act_type: act_type == "tanh" and np.isnan(data).any(),
+        effect=Computes(lambda right, data: np.where(np.isnan(data), 1, right())),
+        builds=(V1_7,),
+        cpu="with AVX2 at least",
+        workaround="Use the `tanh` operator, which oneDNN does not take over.",
+        script=gives("Activation", '[np.nan], act_type="tanh"', "[np.nan]"),
     ),
 ]

@@ -4,9 +4,18 @@ import numpy as np
 
 from opcfg.catalog.casts import quantized_type
 from opcfg.defects.cures import Rewrite, Setting
-from opcfg.defects.effects import Buffer, Computes, Corrupts, Formula, Raises
+from opcfg.defects.effects import (
+    BACKWARD,
+    FORWARD,
+    Buffer,
+    Computes,
+    Corrupts,
+    Formula,
+    OnlyAt,
+    Raises,
+)
 from opcfg.defects.formulas import as_float32
-from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, Defect
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V1_7, V1_8, WITHOUT_ONEDNN, Defect
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, runs
 from opcfg.graph.graph import Node
@@ -39,6 +48,11 @@ def _is_shifted(
     right: Formula, out_type: str = "int8", min_calib_range: float | None = None
 ) -> bool:
     return quantized_type(out_type, min_calib_range) == "uint8" and bool(right()[1].any())
+
+
+def _outside_range(right: Formula, data: Array, port: int) -> Array | bool:
+    _, low, high = right()
+    return port == 0 and np.ma.filled((data < low) | (data > high), True)
 
 
 DEFECTS = [
@@ -166,5 +180,36 @@ DEFECTS = [
         effect=Computes(lambda data: as_float32(data)),
         debatable="The documentation names no rounding mode.",
         script=gives("Cast", 'np.array([1719.49999999]), dtype="float16"', "[1719]"),
+    ),
+    Defect(
+        "amp-cast-float16",
+        "With oneDNN on, a cast from or to float16 raises, so no float16 AMP model runs.",
+        severity=SERIOUS,
+        source="src/operator/tensor/amp_cast.cc: AMPCastExCPU",
+        operators="amp_cast amp_multicast",
+        kernel="onednn",
+        when=lambda node, scene: "float16" in _dtypes(node, scene),
+        effect=Raises(_UNKNOWN_TYPE, at=(*FORWARD, *BACKWARD)),
+        builds=(V1_7, V1_8),
+        workaround="Use `Cast`.",
+        script=runs("amp_cast", '[1], dtype="float16"'),
+    ),
+    Defect(
+        "quantize-uint8-wraps",
+        "In a build without oneDNN, a value outside the range wraps around in uint8 and does not "
+        "saturate, so the largest activations become the smallest.",
+        severity=SERIOUS,
+        source="src/operator/quantization/quantize_v2-inl.h: quantize_v2_unsigned",
+        operators="_contrib_quantize_v2 _contrib_quantize",
+        kernel="native",
+        when=lambda scene, node: scene.dtype_of(Link(node.name)) == "uint8",
+        effect=OnlyAt(_outside_range),
+        builds=(WITHOUT_ONEDNN,),
+        workaround="Clip to the range first.",
+        script="""
+            y = call("_contrib_quantize_v2", [1.1], out_type="uint8", min_calib_range=0,
+                     max_calib_range=1)
+            close(y[0], [255])
+        """,
     ),
 ]

@@ -22,7 +22,7 @@ from opcfg.defects.effects import (
     Garbage,
     Raises,
 )
-from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
+from opcfg.defects.record import EDGE, SERIOUS, V1, V1_7, V1_8, V1_9_0, V2, Defect
 from opcfg.defects.rewrites import times_one
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import IMAGES, runs, writes
@@ -367,5 +367,24 @@ DEFECTS = [
             "Convolution",
             "np.ones((0, 1, 2)), np.ones((1, 1, 2)), np.ones(1), kernel=2, num_filter=1",
         ),
+    ),
+    Defect(
+        "convolution-weights-in-another-layout",
+        "Outside training, weights that are in one of oneDNN's layouts raise unless it is the one "
+        "that this call wants. So a layer may raise on an input of another size than its first.",
+        severity=SERIOUS,
+        source="src/operator/nn/mkldnn/mkldnn_convolution.cc: MKLDNNConvolutionForwardFullFeature",
+        operators="Convolution Deconvolution",
+        kernel="onednn",
+        when=lambda training: not training,
+        effect=Raises(r"Check failed: weight_mem->get_desc\(\) =="),
+        builds=(V1_7, V1_8, V1_9_0),
+        cpu="with AVX2 at least",
+        cure=Rewrite(lambda node, weight: same(node, weight=times_one(weight))),
+        workaround="Pass `weight * 1`.",
+        script="""
+            layer = dict(kernel=(3, 3), num_filter=16, no_bias=True)
+            call("Convolution", ramp(1, 16, 5, 5), blocked(ramp(16, 16, 3, 3)), **layer)
+        """,
     ),
 ]

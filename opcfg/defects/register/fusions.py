@@ -221,7 +221,7 @@ DEFECTS = [
                 when=lambda scene: not is_in(scene, "BatchNorm") and not _loses_inputs(scene),
             ),
             Raises(
-                r"Cannot find arg|idx_g\.input_nodes\(\)\.size\(\)",
+                r"Cannot find arg|idx_g\.input_nodes\(\)\.size\(\)|not returning enough gradient",
                 at=FROM_FUSING,
                 when=_loses_inputs,
             ),

@@ -2,11 +2,13 @@
 
 import re
 
+from opcfg.backend.signatures import signature
 from opcfg.defects.conditions import has_dynamic_shapes, is_dynamic, is_frozen
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     ANYWHERE,
     BACKWARD,
+    Buffer,
     Corrupts,
     Crashes,
     Garbage,
@@ -33,6 +35,12 @@ _PARTITION = """
             names = mx.base.c_str_array(["{0}"])
             mx.base._LIB.MXSetSubgraphPropertyOpNamesV2(b"default", 1, names)
             net = {1}.optimize_for("default")"""
+
+
+def _is_extension(node: Node) -> bool:
+    """`mx.library.load` describes each operator's inputs so, and MXNet none of its own."""
+    is_foreign = node.facts.setup and node.operator not in canonical_names()
+    return bool(is_foreign and signature(node.operator).arguments == {"data": "NDArray[]"})
 
 
 def _is_two_deep(graph: Graph, node: Node) -> bool:
@@ -410,5 +418,42 @@ DEFECTS = [
             block(*inputs).wait_to_read()
             block(*inputs)
         """,
+    ),
+    Defect(
+        "extension-overwrites-gradient",
+        "Under `grad_req='add'`, the gradient of an operator from `mx.library.load` overwrites the "
+        "buffer. The extension API never tells a kernel the request.",
+        severity=SERIOUS,
+        operators=ANY_OPERATOR,
+        when=_is_extension,
+        effect=Buffer(held=0),
+        source="src/c_api/c_api.cc: CustomFComputeDispatcher",
+        workaround="Pass the input through `mx.nd.identity` first, or add the gradients yourself.",
+        script='''
+            import subprocess, tempfile
+            code = """
+            #include "src/lib_api.cc"
+            using namespace mxnet::ext;
+            using Attrs = const std::unordered_map<std::string, std::string>&;
+            using Tensors = std::vector<MXTensor>*;
+            MXReturnValue ok = MX_SUCCESS;
+            MXReturnValue initialize(int) { return ok; }
+            MXReturnValue count(Attrs, int* in, int* out) { *in = *out = 1; return ok; }
+            template <class T> MXReturnValue same(Attrs, T* in, T* out) { *out = *in; return ok; }
+            MXReturnValue first(Attrs, Tensors in, Tensors out, const OpResource&) {
+              *out->at(0).data<float>() = *in->at(0).data<float>();
+              return ok;
+            }
+            REGISTER_OP(pass_on).setForward(first, "cpu").setBackward(first, "cpu")
+                .setParseAttrs(count).setInferType(same).setInferShape(same);
+            """
+            root = os.path.dirname(os.path.normpath(mx.libinfo.find_include_path()))
+            with tempfile.TemporaryDirectory() as folder:
+                command = ["c++", "-shared", "-fPIC", "-std=c++11", "-I" + root, "-xc++", "-"]
+                command += ["-I" + root + "/include", "-o", folder + "/lib.so"]
+                subprocess.run(command, input=code.encode(), check=True)
+                mx.library.load(folder + "/lib.so")
+            adds_gradients("pass_on", [2])
+        ''',
     ),
 ]

@@ -19,10 +19,10 @@ from opcfg.defects.effects import (
     Garbage,
     Raises,
 )
-from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
+from opcfg.defects.record import EDGE, SERIOUS, V1, V1_7, V1_8, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, from_the_front, in_float32, through_copies
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import IMAGES, adds, has_gradient, runs, runs_backward
+from opcfg.defects.scripts import IMAGES, adds, has_gradient, runs, runs_backward, writes
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.program import Call, Infer
 from opcfg.graph.terms import Operand, Term, op, same
@@ -423,5 +423,18 @@ DEFECTS = [
         source="src/operator/nn/dnnl/dnnl_slice.cc: DNNLSliceFwd",
         workaround="Give 0.",
         script=runs("slice", "ramp(2, 2), begin=(0, -5), end=(2, 2)"),
+    ),
+    Defect(
+        "take-keeps-gradient",
+        "Along any axis but the first, the gradient is added to what the buffer held, so it grows "
+        "with every step.",
+        severity=SERIOUS,
+        operators="take",
+        when=lambda a, axis=0: a.ndim and axis % a.ndim,
+        effect=Buffer(held=1, of="a"),
+        source="src/operator/tensor/indexing_op.h: TakeOpBackward",
+        builds=(V1_7, V1_8),
+        workaround="Zero the gradient before each backward pass, or swap the axis to the front.",
+        script=writes("take", "[[1, 2]], [0], axis=1, only=0"),
     ),
 ]

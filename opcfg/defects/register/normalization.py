@@ -26,7 +26,7 @@ from opcfg.defects.effects import (
     Within,
 )
 from opcfg.defects.formulas import rounded, running_sum
-from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V1_7, V2, Defect
 from opcfg.defects.rewrites import PLAIN_COPY, in_float32, times_one
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import IMAGES, gives, refuses, runs, runs_backward, writes
@@ -452,5 +452,26 @@ DEFECTS = [
         operators="BatchNorm BatchNorm_v1 _contrib_SyncBatchNorm",
         kernel="native",
         source="src/operator/nn/batch_norm-inl.h: BatchNormForward, and its older forms",
+    ),
+    Defect(
+        "batchnorm-backward-keeps-mode",
+        "The backward kernel is cached without the mode. After training, the data's gradient in "
+        "predict mode is wrong for that shape, and the other way round.",
+        severity=SERIOUS,
+        source="src/operator/nn/mkldnn/mkldnn_batch_norm-inl.h: GetBNBackward",
+        operators="BatchNorm",
+        kernel="onednn",
+        when=lambda data, axis=1, use_global_stats=False: (
+            data.ndim == 4 and axis == 1 and not use_global_stats
+        ),
+        effect=Garbage(at=BACKWARD),
+        builds=(V1_7,),
+        cure=Setting(native=True),
+        workaround="Set `use_global_stats` for gradients in predict mode, or switch oneDNN off.",
+        script="""
+            inputs = "BatchNorm", ramp(2, 1, 1, 2), [1], [0], [0], [1]
+            gradients(*inputs)
+            close(gradients(*inputs, training=False)[0], np.ones((2, 1, 1, 2)), rtol=0.01)
+        """,
     ),
 ]

@@ -7,7 +7,7 @@ import numpy as np
 
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Buffer, Computes, ComputesGradient, Corrupts, Crashes, Raises
-from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
+from opcfg.defects.record import EDGE, SERIOUS, V1, V1_7, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, has_gradient, runs
@@ -228,5 +228,18 @@ DEFECTS = [
         cure=through_copies("data"),
         workaround=COPY_FIRST,
         script=adds("_npi_trace", "[[2, 0], [1, 3]]"),
+    ),
+    Defect(
+        "pad-gradient-is-one",
+        "The gradient is 1 everywhere, whatever the head gradient is.",
+        severity=SERIOUS,
+        operators="_npi_pad",
+        effect=ComputesGradient(lambda data: np.ones(data.shape)),
+        source="src/operator/numpy/np_pad_op-inl.h: pad_grad",
+        builds=(V1_7,),
+        workaround="Concatenate the padding, or use the classic `pad`.",
+        script=has_gradient(
+            "_npi_pad", '[1], pad_width=(1, 1), mode="constant", head=[0, 3, 0]', "[3]"
+        ),
     ),
 ]
