@@ -56,12 +56,20 @@ class Signature:
     """`arguments` maps each name to its type as MXNet words it, in positional order.
 
     `count_attr` is the attribute that holds the number of variadic inputs, if there is one.
+    `description` is the documentation of the operator and of its arguments.
+    `renamed` is MXNet 2's name for it, where that release gave this one to another operator.
     """
 
     name: str
     handle: int
     arguments: Mapping[str, str]
     count_attr: str
+    description: str = ""
+    renamed: str = ""
+
+    @property
+    def catalog_name(self) -> str:
+        return self.renamed or operators.canonical(self.name)
 
     def takes_tensor(self, argument: str) -> bool:
         return self.arguments[argument].startswith(("NDArray", "Symbol"))
@@ -131,6 +139,7 @@ def _describe(handle: ctypes.c_void_p) -> Signature:
     call("MXSymbolGetAtomicSymbolInfo", handle, *(ctypes.byref(field) for field in fields))
     assert name.value and handle.value
     arguments = {names[index].decode(): types[index].decode() for index in range(count.value)}
-    return Signature(
-        name.value.decode(), handle.value, arguments, (count_attr.value or b"").decode()
-    )
+    description = b"\n".join([text.value or b"", *texts[: count.value]]).decode(errors="replace")
+    own, counter = name.value.decode(), (count_attr.value or b"").decode()
+    newer = {old: new for new, old in _MXNET1_OPERATORS.items() if installed().release == 1}
+    return Signature(own, handle.value, arguments, counter, description, newer.get(own, ""))

@@ -2,21 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from opcfg.backend.signatures import Signature
 from opcfg.checks.table import CHECKS, checks_for
+from opcfg.report.depth import KINDS, Use, depth_lines, tally, unused_values
 from opcfg.spec import DROP, Case, Registry
 from opcfg.spec.op import Missing
 from opcfg.spec.operators import canonical
-
-
-@dataclass
-class _Use:
-    entries: dict[str, None] = field(default_factory=dict)
-    checks: set[str] = field(default_factory=set)
-    values: set[tuple[str, str]] = field(default_factory=set)
 
 
 def _fused_operators(case: Case) -> Iterator[str]:
@@ -25,8 +18,8 @@ def _fused_operators(case: Case) -> Iterator[str]:
             yield from (node if isinstance(node, str) else node.operator for node in outcome)
 
 
-def _uses(registry: Registry) -> dict[str, _Use]:
-    uses: dict[str, _Use] = defaultdict(_Use)
+def _uses(registry: Registry) -> dict[str, Use]:
+    uses: dict[str, Use] = defaultdict(Use)
     for case in registry.cases():
         if not all(node.facts.reference for node in case.nodes):
             continue
@@ -35,21 +28,9 @@ def _uses(registry: Registry) -> dict[str, _Use]:
             uses[canonical(operator)].entries[case.entry] = None
             uses[canonical(operator)].checks.update(checks)
         for node in case.nodes if not case.illegal else ():
-            words = ((name, value) for name, value in node.args.items() if isinstance(value, str))
-            uses[canonical(node.facts.operator)].values.update(words)
+            if not case.changes or any(tensor.storage for tensor in case.tensors()):
+                uses[canonical(node.facts.operator)].nodes.append(node)
     return uses
-
-
-def _unused_values(operator: Signature, use: _Use) -> dict[str, list[str]]:
-    unused = {
-        name: [
-            value
-            for value in operator.enum_values(name)
-            if (name, value) not in use.values and value != str(operator.default(name))
-        ]
-        for name in operator.arguments
-    }
-    return {name: values for name, values in unused.items() if values}
 
 
 def starting_entry(operator: Signature) -> str:
@@ -74,12 +55,16 @@ def coverage(
     registry: Registry,
     families: Mapping[str, str],
     excluded: Mapping[str, str],
+    shallow: Mapping[str, Mapping[str, str]] | None = None,
 ) -> dict[str, Any]:
-    """`families` gives each entry's family, and `excluded` each excluded operator's reason."""
+    """`families` gives each entry's family, and `excluded` each excluded operator's reason.
+
+    `shallow` gives, for each kind of depth, the reasons that `tally` takes.
+    """
     uses = _uses(registry)
     found: dict[str, Any] = {"covered": [], "excluded": [], "missing": [], "operators": {}}
     for operator in operators:
-        name = canonical(operator.name)
+        name = operator.catalog_name
         details: dict[str, Any]
         if name in uses:
             entries = sorted(uses[name].entries, key=lambda entry: canonical(entry) != name)
@@ -89,7 +74,7 @@ def coverage(
                     "family": families.get(entries[0], "your own"),
                     "entries": entries,
                     "checks": [check for check in CHECKS if check in uses[name].checks],
-                    "unused_values": _unused_values(operator, uses[name]),
+                    "unused_values": unused_values(operator, uses[name]),
                 },
             )
         elif name in excluded:
@@ -98,7 +83,20 @@ def coverage(
             kind, details = "missing", {"starting_entry": starting_entry(operator)}
         found[kind].append(operator.name)
         found["operators"][operator.name] = details
+    covered = [
+        (o.catalog_name, o, uses[o.catalog_name]) for o in operators if o.catalog_name in uses
+    ]
+    found["depth"] = {
+        kind: tally(
+            (item for one in covered for item in items(*one)), (shallow or {}).get(kind, {})
+        )
+        for kind, items in KINDS.items()
+    }
     return found
+
+
+def is_complete(found: Mapping[str, Any]) -> bool:
+    return not any(part["missing"] for part in (found, *found["depth"].values()))
 
 
 def coverage_lines(found: Mapping[str, Any], verbose: bool) -> Iterator[str]:
@@ -112,19 +110,12 @@ def coverage_lines(found: Mapping[str, Any], verbose: bool) -> Iterator[str]:
         yield f"{family:<18}{len(names):>10}" + "".join(f"{n or '-':>10}" for n in counts)
         for name in names if verbose else ():
             yield f"  {name}: {', '.join(details[name]['checks'])}"
-    yield (
-        "\nEnum values that no case uses"
-        + ("" if verbose else ", besides types (see --verbose)")
-        + ":"
-    )
-    for name in found["covered"]:
-        for argument, values in details[name]["unused_values"].items():
-            if verbose or not argument.endswith("dtype"):
-                yield f"  {name}: {argument} = {', '.join(values)}"
     yield "\nExcluded:"
     yield from (f"  {name}: {details[name]['reason']}" for name in found["excluded"])
+    yield ""
+    yield from depth_lines(found["depth"], verbose)
     for name in found["missing"]:
         yield f"\nMISSING {name}. A start for its entry:\n{details[name]['starting_entry']}"
-    yield "\n" + ", ".join(
+    yield "\nOperators: " + ", ".join(
         f"{len(found[kind])} {kind}" for kind in ("covered", "excluded", "missing")
     )
