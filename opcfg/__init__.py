@@ -10,8 +10,8 @@ if TYPE_CHECKING:
 __all__ = [
     "ACCUMULATING", "ANYTHING", "CONDITIONED", "DROP", "EXACT", "POINTWISE", "UNFUSED",
     "UNIT_SCALE",
-    "Axis", "Built", "CalibrationTable", "Case", "ExportedModel", "FloatFormat", "Observer", "Op",
-    "OpcfgError",
+    "Axis", "Built", "CalibrationTable", "Case", "ExportedModel", "FloatFormat", "KnownFailure",
+    "Observer", "Op", "OpcfgError",
     "Registry", "Report", "Result", "SpecError", "Status", "Subgraph", "Tensor",
     "advise", "amplification", "build", "builtin", "calibrate", "constant", "derived", "each",
     "explore", "from_values", "fused", "indices", "join_float", "link", "load_config", "load_mxnet",

@@ -1,12 +1,13 @@
 """Checks cases or random graphs, or builds cases, from Python."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from os import PathLike
 from typing import Any
 
-from opcfg.backend import probes, subgraphs, symbols
+from opcfg.backend import subgraphs, symbols
 from opcfg.backend.arrays import to_numpy
 from opcfg.backend.blocks import as_list
 from opcfg.backend.instantiate import instantiate
@@ -14,15 +15,17 @@ from opcfg.backend.loader import shape_semantics
 from opcfg.backend.model import Model
 from opcfg.backend.signatures import Unsupported
 from opcfg.checks.result import Result
-from opcfg.defects.register import REGISTER
 from opcfg.graph.graph import Graph
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.compare import compare_all
 from opcfg.numerics.expected import Expected, expect, in_canonical_form
+from opcfg.report.baseline import Baseline, load_baseline
+from opcfg.report.journal import Journal
 from opcfg.report.report import Report
-from opcfg.runner.jobs import Job, batches, plan
+from opcfg.runner.environment import environment_of
+from opcfg.runner.gate import Gate
+from opcfg.runner.jobs import Job, plan
 from opcfg.runner.pool import Task, run_tasks
-from opcfg.runner.verdicts import Judge
 from opcfg.runner.worker import DEFAULT_TIMEOUT, Worker
 from opcfg.search.drawn import number_of
 from opcfg.search.explore import MOST_GRAPHS, Explorer
@@ -37,16 +40,20 @@ def run(
     workers: int | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     known: bool = True,
+    baseline: Report | str | PathLike[str] | None = None,
+    expect_fixed: Iterable[str] = (),
 ) -> Report:
     """Checks the cases in worker processes, on all cores unless `workers` says otherwise.
 
     `timeout` is in seconds for each action of a check. Without `known`, registered defects count
-    as failures.
+    as failures; those in `expect_fixed` always do. With a `baseline`, only what is new since that
+    report is unexpected.
     """
-    report = run_jobs(plan(cases, checks, seed), seed, workers, timeout, known)
+    before = None if baseline is None else load_baseline(baseline)
+    report = run_gate(Gate(plan(cases, checks, seed), known, expect_fixed), seed, workers, timeout)
     if report.interrupted:
         raise KeyboardInterrupt
-    return report
+    return Baseline(before, report.environment, known).applied(report) if before else report
 
 
 def run_jobs(
@@ -58,10 +65,29 @@ def run_jobs(
     on_result: Callable[[Result], None] = lambda result: None,
 ) -> Report:
     """Like `run`, but Ctrl-C gives a report of what had finished."""
-    judge = Judge(REGISTER if known else ())
-    tasks: list[Task[Result]] = [partial(judge.results, batch=batch) for batch in batches(jobs)]
-    order = {(job.case.id, job.check): place for place, job in enumerate(jobs)}
-    return _report(tasks, seed, workers, timeout, on_result, lambda r: order[r.id, r.check])
+    return run_gate(Gate(jobs, known), seed, workers, timeout, on_result)
+
+
+def run_gate(
+    gate: Gate,
+    seed: int,
+    workers: int | None,
+    timeout: float,
+    on_result: Callable[[Result], None] = lambda result: None,
+    journal: Journal | None = None,
+) -> Report:
+    """A batch that an earlier run left unfinished runs again whole, with the same history."""
+    earlier = {(r.id, r.check): r for r in journal.earlier} if journal else {}
+    done, tasks = [], []
+    for keys, task in gate.tasks():
+        if all(key in earlier for key in keys):
+            done += [earlier[key] for key in keys]
+        else:
+            tasks.append(task)
+    order = {key: place for place, key in enumerate(gate.keys)}
+    return _report(
+        tasks, seed, workers, timeout, on_result, lambda r: order[r.id, r.check], done, journal
+    )
 
 
 def explore(
@@ -114,6 +140,8 @@ def _report(
     timeout: float,
     on_result: Callable[[Result], None],
     order: Callable[[Result], int],
+    done: Sequence[Result] = (),
+    journal: Journal | None = None,
 ) -> Report:
     environment: dict[str, Any] = {
         "mxnet": "not loaded",
@@ -122,17 +150,21 @@ def _report(
     }
 
     def describe_build(worker: Worker) -> list[Result]:
-        environment.update(worker.value_of(probes.environment))
+        environment.update(environment_of(worker))
         return []
 
     if len(tasks) == 1 and workers is None:  # One batch is not worth a second import of MXNet.
         workers = 1
-    results, interrupted = [], False
+    results, interrupted = list[Result](), False
     try:
         with closing(run_tasks([describe_build, *tasks], workers, timeout)) as stream:
-            for result in stream:
+            for result in itertools.chain(done, stream):
                 results.append(result)
                 on_result(result)
+                if journal and "checksum" in environment:
+                    journal.record(environment, results)
+        if journal:
+            journal.record(environment, results)
     except KeyboardInterrupt:
         interrupted = True
     return Report(environment, tuple(sorted(results, key=order)), interrupted)

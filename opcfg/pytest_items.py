@@ -1,6 +1,7 @@
 """Cases as pytest items. MXNet runs in a worker, so a crash fails one item and no more."""
 
-from collections.abc import Callable, Iterator, Sequence
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,14 @@ import pytest
 from opcfg.api import Built, build, graph_numbers
 from opcfg.checks.result import Result, Status
 from opcfg.config import load_config
-from opcfg.defects.register import REGISTER
+from opcfg.report import terminal
+from opcfg.report.baseline import Baseline, differences, load_baseline
 from opcfg.report.causes import causes
-from opcfg.report.terminal import describe, describe_cause, rerun_options
+from opcfg.report.report import Report
+from opcfg.runner.environment import environment_of
+from opcfg.runner.gate import Gate
 from opcfg.runner.jobs import Job, plan
-from opcfg.runner.verdicts import Judge
+from opcfg.runner.pool import Task
 from opcfg.runner.worker import Worker
 from opcfg.search.drawn import id_of
 from opcfg.search.explore import Explorer
@@ -28,7 +32,10 @@ class Session:
         self._option = config.option
         self._folder = config.invocation_params.dir
         self._worker = Worker(self._option.opcfg_timeout)
-        self._judge = Judge(() if self._option.opcfg_no_known else REGISTER)
+        self._gate = Gate([], not self._option.opcfg_no_known)
+        self._before: Report | None = None
+        self._baseline: Baseline | None = None
+        self._environment: dict[str, Any] = {}
         self._explorer = Explorer(self._option.opcfg_seed, not self._option.opcfg_no_known)
 
     def close(self) -> None:
@@ -36,22 +43,29 @@ class Session:
 
     def collector(self, parent: pytest.Session) -> pytest.Collector:
         try:
+            if path := self._option.opcfg_baseline:
+                self._before = load_baseline(self._folder / path)
             checks = dict(self._checks())
         except OpcfgError as error:
             raise pytest.UsageError(f"opcfg: {error}") from None
         return _Checks.from_parent(parent, name="opcfg", nodeid="opcfg", checks=checks)
 
-    def _checks(self) -> Iterator[tuple[str, Callable[[], None]]]:
-        option = self._option
+    def _checks(self) -> Iterator[tuple[str, Callable[[pytest.Item], None]]]:
+        option, jobs = self._option, []
         if option.opcfg:
             cases = self._registry().cases(
                 *option.opcfg, full=option.opcfg_full, dtypes=option.opcfg_dtype
             )
-            for job in plan(cases, option.opcfg_check, option.opcfg_seed):
-                yield f"{job.check}:{job.case.id}", partial(self._check, job)
+            jobs = plan(cases, option.opcfg_check, option.opcfg_seed)
+        gate = self._gate = Gate(jobs, not option.opcfg_no_known, option.opcfg_expect_fixed)
+        tasks: dict[str, Task[Result]] = {
+            f"{job.check}:{job.case.id}": partial(gate.results, batch=[job]) for job in jobs
+        }
+        tasks |= {f"{k[1]}:{k[0]}": partial(gate.script_results, key=k) for k in gate.scripts}
         if option.opcfg_explore is not None:
             for number in graph_numbers(option.opcfg_explore, None):
-                yield id_of(number), partial(self._check, number)
+                tasks[id_of(number)] = partial(self._explorer.results, numbers=[number])
+        return ((name, partial(self._check, task)) for name, task in tasks.items())
 
     def marked_cases(
         self,
@@ -73,33 +87,54 @@ class Session:
         """Tries the case in a worker first, and keeps one that would crash out of this process."""
         seed = self._option.opcfg_seed
         if all(node.facts.reference for node in case.nodes):
-            result = self._result(Job(case, "forward", seed))
+            result = self._result(partial(self._gate.results, batch=[Job(case, "forward", seed)]))
             # A plain failure is left for the user's own test to find.
             if result.status is not Status.FAILED:
                 self.conclude(result)
         return build(case, seed=seed)
 
-    def _check(self, what: Job | int) -> None:
-        self.conclude(self._result(what))
+    def _check(self, task: Task[Result], item: pytest.Item) -> None:
+        result, lines = self._result(task), self._first_lines()
+        if self._baseline:
+            result = self._baseline.judged(result)
+        lines += filter(None, [terminal.fixed_line(result)])
+        if (known := result.observed.get("known_failures", {})) or lines:
+            item.user_properties.append(("opcfg", json.dumps([lines, known])))
+        self.conclude(result)
+
+    def _first_lines(self) -> list[str]:
+        """The first item finds out what it runs on, and has what is to be said of that."""
+        if self._environment:
+            return []
+        self._environment = {**environment_of(self._worker), "seed": self._option.opcfg_seed}
+        lines = list(terminal.overridden_lines(self._environment))
+        if self._before:
+            self._baseline = Baseline(self._before, self._environment, self._gate.known)
+            lines += differences(self._before.environment, self._environment)
+        return lines
 
     def conclude(self, result: Result) -> None:
+        if result.is_unexpected:
+            option = self._option
+            again = terminal.rerun_options(
+                option.opcfg_config,
+                option.opcfg_seed,
+                option.opcfg_no_known,
+                (),
+                option.opcfg_baseline,
+            )
+            shrunk = [terminal.describe_cause(cause, again, True) for cause in causes([result])]
+            pytest.fail("".join(shrunk) or terminal.describe(result, again), pytrace=False)
         if result.status is Status.UNSUPPORTED:
             pytest.skip(result.message)
         if result.status is Status.KNOWN:
             pytest.xfail(f"known defect {result.message}")
         if result.status.is_unexpected:
-            option = self._option
-            again = rerun_options(option.opcfg_config, option.opcfg_seed, option.opcfg_no_known)
-            shrunk = [describe_cause(cause, again, with_script=True) for cause in causes([result])]
-            pytest.fail("".join(shrunk) or describe(result, again), pytrace=False)
+            pytest.xfail(f"as in the baseline: {result.message}")
 
-    def _result(self, what: Job | int) -> Result:
-        """Of a job, or of the random graph with that number."""
+    def _result(self, task: Task[Result]) -> Result:
         try:
-            if isinstance(what, Job):
-                (result,) = self._judge.results(self._worker, [what])
-            else:
-                (result,) = self._explorer.results(self._worker, [what])
+            (result,) = task(self._worker)
             return result
         except OpcfgError as error:
             problem = f"opcfg: {error}"
@@ -109,8 +144,14 @@ class Session:
         return load_config(*(self._folder / path for path in self._option.opcfg_config))
 
 
+def summary_lines(properties: Iterable[str]) -> Iterator[str]:
+    told = list(map(json.loads, properties))
+    yield from dict.fromkeys(line for lines, _ in told for line in lines)
+    yield from terminal.known_failure_lines(known for _, known in told)
+
+
 class _Checks(pytest.Collector):
-    def __init__(self, *, checks: dict[str, Callable[[], None]], **node: Any) -> None:
+    def __init__(self, *, checks: dict[str, Callable[[pytest.Item], None]], **node: Any) -> None:
         super().__init__(**node)
         self.checks = checks
 
@@ -120,12 +161,12 @@ class _Checks(pytest.Collector):
 
 
 class _Check(pytest.Item):
-    def __init__(self, *, check: Callable[[], None], **node: Any) -> None:
+    def __init__(self, *, check: Callable[[pytest.Item], None], **node: Any) -> None:
         super().__init__(**node)
         self.check = check
 
     def runtest(self) -> None:
-        self.check()
+        self.check(self)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name

@@ -22,6 +22,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--opcfg-explore", type=int, metavar="N", help="Check N random graphs.")
     group.addoption("--opcfg-full", action="store_true", help="Every general input.")
     group.addoption("--opcfg-no-known", action="store_true", help="Fail on registered defects.")
+    group.addoption("--opcfg-baseline", metavar="REPORT", help="Fail only on what is new since.")
+    group.addoption("--opcfg-expect-fixed", metavar="NAME", help="Fail on this defect.", **many)
     group.addoption("--opcfg-seed", type=int, default=0, metavar="N", help="Seeds the data.")
     group.addoption("--opcfg-timeout", type=float, default=30, metavar="S", help="For each action.")
 
@@ -49,12 +51,25 @@ def pytest_make_collect_report(
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
     option = collector.config.option
-    if isinstance(collector, pytest.Session) and (option.opcfg or option.opcfg_explore is not None):
+    selects = option.opcfg or option.opcfg_explore is not None
+    if isinstance(collector, pytest.Session) and (selects or option.opcfg_expect_fixed):
         # Files are collected as well only if the command line names them.
-        if collector.config.args_source is not pytest.Config.ArgsSource.ARGS:
+        if selects and collector.config.args_source is not pytest.Config.ArgsSource.ARGS:
             report.result.clear()
         report.result.append(_session(collector.config).collector(collector))
     return report
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    """Items tell it through their properties, which also come back from xdist's workers."""
+    reports = (report for group in terminalreporter.stats.values() for report in group)
+    calls = (report for report in reports if getattr(report, "when", "") == "call")
+    if told := [v for call in calls for name, v in call.user_properties if name == "opcfg"]:
+        from opcfg.pytest_items import summary_lines
+
+        terminalreporter.section("opcfg")
+        for line in summary_lines(told):
+            terminalreporter.line(line)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

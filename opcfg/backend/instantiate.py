@@ -20,10 +20,7 @@ from opcfg.numerics.expected import expect_everywhere
 from opcfg.spec.args import DROP, Body, Derived, Link, is_input, parameters
 from opcfg.spec.case import SINGLE, Case, CaseNode
 from opcfg.spec.errors import OpcfgError, SpecError
-from opcfg.spec.tensor import Shape, Tensor
-
-MAX_ELEMENTS = 2**27
-"""The most elements in a case's inputs. One float64 copy of them takes 1 GiB."""
+from opcfg.spec.tensor import MAX_ELEMENTS, Shape, Tensor
 
 
 def instantiate(case: Case, seed: object) -> Graph:

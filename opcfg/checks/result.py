@@ -3,9 +3,10 @@
 import enum
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from opcfg.numerics.symptoms import Symptom
 from opcfg.spec.case import Case
 from opcfg.trial.finding import Finding
 
@@ -26,6 +27,14 @@ class Status(str, enum.Enum):
         return self in (Status.FAILED, Status.CRASHED, Status.TIMEOUT)
 
 
+_STATUSES: dict[str, Status] = {Symptom.CRASH: Status.CRASHED, Symptom.HANG: Status.TIMEOUT}
+
+
+def status_of(finding: Finding) -> Status:
+    """If nothing explains it."""
+    return _STATUSES.get(finding.symptom, Status.FAILED)
+
+
 @dataclass(frozen=True)
 class Result:
     """The verdict of one check on one case. docs/reports.md describes the fields."""
@@ -42,6 +51,24 @@ class Result:
     defects: tuple[str, ...] = ()
     kernel: str | None = None
     observed: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_unexpected(self) -> bool:
+        """Whether it fails the run: by its status or, under a baseline, by what has changed."""
+        change = self.observed.get("since_baseline")
+        return change == "broke" if change else self.status.is_unexpected
+
+    def with_findings(self, findings: tuple[Finding, ...]) -> "Result":
+        """`known` if every finding is explained. Otherwise it leads with one that is not."""
+        names = tuple(dict.fromkeys(name for finding in findings for name in finding.defects))
+        result = replace(self, findings=findings, defects=names)
+        if unexplained := [finding for finding in findings if not finding.defects]:
+            leading = next((f for f in unexplained if f.symptom in _STATUSES), unexplained[0])
+            return replace(result, status=status_of(leading), message=str(leading))
+        if findings:
+            message = f"{', '.join(names)}: {findings[0]}"
+            return replace(result, status=Status.KNOWN, message=message)
+        return result
 
     @classmethod
     def of(cls, case: Case, check: str, status: Status, **details: Any) -> "Result":

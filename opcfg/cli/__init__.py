@@ -1,14 +1,24 @@
 """The `opcfg` command. Each command imports what it needs when it runs, so `--help` is quick."""
 
-import os
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
-from opcfg.cli import browse, check, explore, investigate, model, model_check, repair, sweep
+from opcfg.cli import (
+    browse,
+    check,
+    explore,
+    investigate,
+    model,
+    model_check,
+    options,
+    output,
+    repair,
+    sweep,
+)
 from opcfg.cli.threads import threaded
-from opcfg.spec.errors import OpcfgError
 
 app = typer.Typer(
     help="Checks MXNet's operators against NumPy. "
@@ -35,13 +45,36 @@ model.app.command("repair")(threaded(repair.repair))
 app.add_typer(model.app, name="model")
 
 
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        from importlib.metadata import version
+
+        print(f"opcfg {version('opcfg')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print opcfg's version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
-    # A plain `kill` then cleans up and reports, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A plain `kill` or a lost terminal then cleans up and reports, as Ctrl-C does.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
+    output.guard_streams()
+    status: str | int | None = 0
     try:
-        app(prog_name="opcfg")
-    except OpcfgError as error:
-        print(f"opcfg: {error}", file=sys.stderr)
-        sys.exit(2)
-    except BrokenPipeError:
-        os._exit(128 + signal.SIGPIPE)
+        with output.going_on():
+            app(prog_name="opcfg")
+    except SystemExit as ending:
+        status = ending.code
+    print(end="", flush=True)
+    for problem in output.problems:
+        print(f"opcfg: {problem}", file=sys.stderr)
+    sys.exit(2 if output.problems and status != options.INTERRUPTED else status)

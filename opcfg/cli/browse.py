@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from opcfg.cli import options
+from opcfg.cli import options, output
 from opcfg.spec import files
 from opcfg.spec.errors import OpcfgError, did_you_mean
 
@@ -18,6 +18,8 @@ def list_cases(
     """Print case ids, one a line."""
     for case in options.selected(select, config, full, dtype):
         print(case.id)
+        if output.is_lost():
+            break
 
 
 def show(
@@ -77,7 +79,8 @@ def defects(
     ]
     shown = present(selected, workers)
     if json:
-        files.write_json(json, {"defects": list(map(text.as_json, shown))}, indent=1)
+        with output.going_on():
+            files.write_json(json, {"defects": list(map(text.as_json, shown))}, indent=1)
     for defect in shown:
         print(text.describe(defect), end="\n\n")
     counts = f": {text.counts_text(shown)}" * bool(shown)

@@ -1,15 +1,22 @@
 """`opcfg run`, and `diff` and `merge` for its reports."""
 
+import hashlib
+import shlex
+import sys
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from opcfg.cli import options
-from opcfg.spec import files
+from opcfg.cli import options, output
+from opcfg.spec import Case, files
+from opcfg.spec.errors import OpcfgError
 
 if TYPE_CHECKING:
+    from opcfg.report.journal import Journal
     from opcfg.report.report import Report
+    from opcfg.runner.jobs import Job
 
 
 def run(
@@ -22,37 +29,112 @@ def run(
     timeout: options.Timeout = 30,
     config: options.Configs = None,
     no_known: options.NoKnown = False,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="REPORT", help="Fail only on what is new since this.")
+    ] = None,
+    expect_fixed: Annotated[
+        list[str] | None, options.repeatable("--expect-fixed", "Count this defect as a failure")
+    ] = None,
     shard: options.Shard = "1/1",
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Finish the run that was to write the --json file.")
+    ] = False,
     json: options.Json = None,
     html: options.Html = None,
 ) -> None:
     """Run checks, and say which results are right."""
-    from opcfg.api import run_jobs
+    from opcfg.api import run_gate
+    from opcfg.report.baseline import Baseline, load_baseline
     from opcfg.report.terminal import rerun_options
-    from opcfg.runner.jobs import in_shard, plan
+    from opcfg.runner.gate import Gate
+    from opcfg.runner.jobs import plan
 
-    files.require_outputs([json, html], config or ())
-    part = options.parse_shard(shard)
-    jobs = in_shard(plan(options.selected(select, config, full, dtype), check or (), seed), *part)
+    configs = config or []
+    files.require_outputs([json, html], [*configs, baseline])
+    part, before = options.parse_shard(shard), baseline and load_baseline(baseline)
+    cases = list(options.selected(select, config, full, dtype))
+    jobs = plan(cases, check or (), seed)
+    gate = Gate(jobs, not no_known, expect_fixed or (), part)
+    selection = {
+        "select": select or [],
+        "checks": check or [],
+        "dtypes": dtype or [],
+        "full": full,
+        "configs": list(map(str, configs)),
+        "known": gate.known,
+        "expect_fixed": gate.expect_fixed,
+        "timeout": timeout,
+        "shard": list(part),
+        "planned": len(gate.keys),
+        "digest": digest(
+            [(job.case.id, job.check) for job in jobs],
+            [path.read_bytes() for path in configs],
+            gate.known,
+            gate.expect_fixed,
+        ),
+    }
+    journal = _journal(json, selection, resume)
     with options.progress() as advance:
-        report = run_jobs(jobs, seed, workers, timeout, not no_known, lambda _: advance(len(jobs)))
-    conclude(report, rerun_options(config or (), seed, no_known), json, html)
+        report = run_gate(gate, seed, workers, timeout, lambda _: advance(len(gate.keys)), journal)
+    notes = _without_checks(cases, jobs, check) if select or config else []
+    notes += [journal.problem] if journal and journal.problem else []
+    again = tuple(rerun_options(configs, seed, no_known, gate.expect_fixed, baseline))
+    report = replace(report, selection=selection, rerun_options=again, notes=tuple(notes))
+    if before:
+        report = Baseline(before, report.environment, gate.known).applied(report)
+    conclude(report, json, html, journal=journal)
+
+
+def digest(*work: object) -> str:
+    """The same for each shard of a run, wherever its configs lie."""
+    return hashlib.sha256(repr(work).encode()).hexdigest()[:16]
+
+
+def _journal(json: Path | None, selection: dict[str, Any], resume: bool) -> "Journal | None":
+    from opcfg.report.journal import Journal
+
+    if not (json and files.is_replaceable(json)):
+        if resume:
+            raise OpcfgError("--resume needs the --json FILE of the run that it finishes")
+        return None
+    journal = Journal(json.resolve() if json.is_symlink() else json, selection)
+    if resume and journal.path.exists():
+        journal.resume()
+        count = f"{len(journal.earlier):,} of {selection['planned']:,}"
+        print(f"opcfg: resuming after {count} results", file=sys.stderr)
+    elif resume:
+        print(f"opcfg: there is no {journal.path}, so the run starts anew", file=sys.stderr)
+    return journal
+
+
+def _without_checks(cases: list[Case], jobs: list["Job"], checks: list[str] | None) -> list[str]:
+    busy = {job.case.entry for job in jobs}
+    idle = [entry for entry in dict.fromkeys(case.entry for case in cases) if entry not in busy]
+    names = ", ".join(idle[:10]) + f" and {len(idle) - 10:,} more" * (len(idle) > 10)
+    why = f"no selected case has the check {' or '.join(checks or ['to run'])}"
+    return [f"Nothing was checked for {names}: {why}."] * bool(idle)
 
 
 def conclude(
     report: "Report",
-    again: list[str],
     json: Path | None,
     html: Path | None,
     with_scripts: bool = False,
+    journal: "Journal | None" = None,
 ) -> None:
-    from opcfg.report.terminal import summary_lines
+    from opcfg.report.terminal import mistakes, summary_lines
 
-    try:
-        if json or html:
-            options.write_reports({**report._content(), "rerun_options": again}, "run", json, html)
-    finally:
-        print(*summary_lines(report, again, with_scripts), sep="\n")
+    if json or html:
+        content = {**report._content(), "rerun_options": report.rerun_options}
+        options.write_reports(content, "run", json, html)
+    resume = ""
+    if journal and not (report.interrupted or output.problems):
+        journal.remove()
+    elif journal and journal.path.exists():
+        words = [word for word in sys.argv[1:] if word != "--resume"]
+        resume = f"`{shlex.join(['opcfg', *words, '--resume'])}` finishes the run."
+    print(*summary_lines(report, with_scripts, resume), sep="\n")
+    output.problems += mistakes(report)
     raise typer.Exit(options.INTERRUPTED if report.interrupted else int(bool(report.unexpected)))
 
 
@@ -68,12 +150,14 @@ def merge(
 
     files.require_outputs([json, html], reports)
     report = merged({path: Report.load(path) for path in reports})
-    conclude(report, rerun_options((), report.environment.get("seed", 0), False), json, html)
+    # A report that was saved from Python has only its seed.
+    again = report.rerun_options or rerun_options((), report.environment.get("seed", 0), False)
+    conclude(replace(report, rerun_options=tuple(again)), json, html)
 
 
 def diff(before: Path, after: Path, json: options.Json = None) -> None:
-    """Show what broke, was fixed or drifted between two reports. Exit status 1 if any broke."""
-    from opcfg.report.comparison import changes, diff_lines
+    """Show what changed between two reports. Exit status 1 if a result broke or is missing."""
+    from opcfg.report.comparison import changes, diff_lines, is_worse
     from opcfg.report.report import Report
 
     files.require_outputs([json], [before, after])
@@ -82,4 +166,4 @@ def diff(before: Path, after: Path, json: options.Json = None) -> None:
     print(*diff_lines(old, new, found), sep="\n")
     if json:
         files.write_json(json, found)
-    raise typer.Exit(int(bool(found["broke"])))
+    raise typer.Exit(int(is_worse(new, found)))

@@ -1,12 +1,13 @@
 """`opcfg explore`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from opcfg.cli import options
-from opcfg.cli.check import conclude
+from opcfg.cli import options, output
+from opcfg.cli.check import conclude, digest
 from opcfg.spec import files
 from opcfg.spec.errors import OpcfgError
 
@@ -53,8 +54,12 @@ def explore(
     with options.progress() as advance:
         report = explore_graphs(tasks, seed, workers, timeout, lambda _: advance(total))
     if out:
-        _write_causes(report, out)
-    conclude(report, rerun_options((), seed, no_known), json, html, with_scripts=bool(ids))
+        with output.going_on():
+            _write_causes(report, out)
+    asked = {"select": ids or [], "graphs": graphs, "minutes": minutes, "known": not no_known}
+    selection = {**asked, "timeout": timeout, "shard": list(part), "digest": digest(asked)}
+    again = tuple(rerun_options((), seed, no_known))
+    conclude(replace(report, selection=selection, rerun_options=again), json, html, bool(ids))
 
 
 def _write_causes(report: "Report", folder: Path) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from opcfg.cli import output
 from opcfg.spec.errors import OpcfgError
 from opcfg.spec.int8 import CHOICES
 
@@ -32,7 +33,7 @@ Granularities = Annotated[
 ]
 Select = Annotated[
     list[str] | None,
-    typer.Argument(help="Operator or entry names, case ids, or globs over ids. Default: all."),
+    typer.Argument(help="Operators, entries, case ids, their prefixes or globs. Default: all."),
 ]
 Checks = Annotated[
     list[str] | None, typer.Option("--check", metavar="NAME", help="Only this check. Repeatable.")
@@ -86,22 +87,23 @@ def selected(
     dtypes: list[str] | None = None,
 ) -> "Iterator[Case]":
     """Without a selection, config files stand for their own entries."""
-    from opcfg.config import own_entries
+    from opcfg.config import default_selection
 
     registry = registry_of(configs)
-    own = [f"{name}/*" for name in own_entries(registry)] if configs else []
-    return registry.cases(*select or own, full=full, dtypes=dtypes or ())
+    return registry.cases(*select or default_selection(registry), full=full, dtypes=dtypes or ())
 
 
 def write_reports(content: dict[str, Any], kind: str, json: Path | None, html: Path | None) -> None:
     from opcfg.spec import files
 
     if json:
-        files.write_json(json, content)
+        with output.going_on():
+            files.write_json(json, content)
     if html:
         from opcfg.report.html import page
 
-        files.write_text(html, page(kind, content))
+        with output.going_on():
+            files.write_text(html, page(kind, content))
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +21,16 @@ _SURROGATES = re.compile(r"(?<!\\)\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0
 
 @dataclass(frozen=True)
 class Item:
-    """Text, a list of items, or a dict of them. `size` and `height` count through aliases."""
+    """Text, a list of items, or a dict of them. `size` and `height` count through aliases.
+
+    is_bare: it is text without quotes.
+    """
 
     value: Any
     place: str
     size: int = 1
     height: int = 0
+    is_bare: bool = False
 
     def error(self, problem: str) -> OpcfgError:
         return OpcfgError(f"{self.place}: {problem}")
@@ -80,7 +84,9 @@ class _Reader:
             return self.anchors[str(event.anchor)]
         if event.tag:
             raise here.error(f"tags such as {event.tag} are not read")
-        if not isinstance(event, yaml.ScalarEvent):
+        if isinstance(event, yaml.ScalarEvent):
+            here = replace(here, is_bare=not event.style)
+        else:
             here = self._collection(here, isinstance(event, yaml.MappingStartEvent), depth)
         if event.anchor:
             self.anchors[event.anchor] = here
@@ -136,7 +142,7 @@ def _mapping(items: list[Item]) -> dict[str, Item]:
             raise key.error("a key must be text")
         if key.value in mapping:
             raise key.error(f"the key {key.value!r} appears twice")
-        mapping[key.value] = Item(item.value, key.place, item.size, item.height)
+        mapping[key.value] = replace(item, place=key.place)
     merged = mapping.pop("<<", None)
     if merged and not isinstance(merged.value, dict):
         raise merged.error("<< takes one mapping")

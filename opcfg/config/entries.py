@@ -1,61 +1,97 @@
-"""Makes entries from a YAML or JSON file."""
+"""Makes entries and known failures from a YAML or JSON file."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
 from opcfg import spec
 from opcfg.config.document import Item, read_document
-from opcfg.config.values import argument, fields, typed
-from opcfg.spec import ANYTHING, DROP, UNFUSED, Op, Registry, SpecError, Subgraph, link, tolerance
+from opcfg.config.values import argument, arguments, fields, typed
+from opcfg.spec import (
+    ANYTHING,
+    DROP,
+    UNFUSED,
+    KnownFailure,
+    Op,
+    SpecError,
+    Subgraph,
+    link,
+    tolerance,
+)
 from opcfg.spec.errors import did_you_mean
-from opcfg.spec.expand import declared_cases
 from opcfg.spec.files import require_format
 from opcfg.spec.op import Fused
+from opcfg.spec.registry import Places
 
 _CLASSES = ("exact", "pointwise", "unit_scale", "accumulating", "conditioned")
 
 
-def load_data(path: Path, registry: Registry) -> Registry:
+def read_data(path: Path) -> dict[Op | KnownFailure, Places]:
     document = read_document(path)
-    top = fields(document, ["format", "entries"])
+    top = fields(document, ["format", "entries", "known_failures"])
     if "format" in top:
         require_format(top["format"].place, argument(top["format"]))
-    declared = fields(top.get("entries", Item("", document.place)))
-    if not declared:
+    declared: dict[Op | KnownFailure, Places] = {}
+    for key, read in (("entries", _entry), ("known_failures", _known_failure)):
+        for name, item in fields(top.get(key, Item("", document.place))).items():
+            declared[read(name, item)] = _places(item)
+    # The last known failure may have been fixed, and that is no reason to drop the file.
+    if not declared and "known_failures" not in top:
         raise document.error("a config needs `entries`, a mapping from names to entries")
-    ops = [_entry(name, item) for name, item in declared.items()]
-    try:
-        registry = registry.extended(*ops)
-        # Expansion is lazy, and later it would no longer know the file.
-        for op in (op for op in ops if not op.abstract):
-            if not sum(1 for _ in declared_cases(registry._entry(op.name))):
-                raise SpecError.at(op.name, None, "it has no case that its base's only_if accepts")
-    except SpecError as error:
-        entry = declared.get(error.entry or "", document)
-        raise (_find(entry, error.argument) or entry).error(str(error)) from None
-    return registry
+    return declared
+
+
+def _places(item: Item) -> Places:
+    members = fields(item)
+    places = {("", ""): item.place} | {("", key): m.place for key, m in members.items()}
+    groups = [("", members[key]) for key in ("nodes", "args") if key in members]
+    for key in members.keys() & {"variations", "illegal"}:
+        groups += fields(members[key]).items()
+    for variation, group in groups:
+        if variation:
+            places[variation, ""] = group.place
+            places.setdefault(("", variation), group.place)
+        for key, member in fields(group).items() if group.value != "DROP" else ():
+            places |= {(variation, name.strip()): member.place for name in [key, *key.split(",")]}
+    return places
+
+
+def _known_failure(name: str, item: Item) -> KnownFailure:
+    members = fields(item, ["select", "checks", "symptom", "reason"])
+    for key in (key for key in ("select", "symptom", "reason") if key not in members):
+        raise item.error(f"known failure {name!r} needs `{key}`")
+    given: dict[str, Any] = {key: _listed(_name, value) for key, value in members.items()}
+    return KnownFailure(name, **{**given, "reason": _name(members["reason"]).strip()})
 
 
 def _entry(name: str, item: Item) -> Op:
     members = fields(item, _FIELDS)
     given = {key: _FIELDS[key](value) for key, value in members.items()}
     if "nodes" in given and "args" in members:
-        given["nodes"] = _in_order_of_links(given["nodes"], fields(members["args"]))
+        given["nodes"] = _in_order_of_links(given["nodes"], members["args"])
     return Op(name, **given)
 
 
-def _in_order_of_links(nodes: dict[str, str], args: dict[str, Item]) -> dict[str, str]:
+def _in_order_of_links(nodes: dict[str, str], item: Item) -> dict[str, str]:
     """Tools sort the keys of a mapping, so a node may be listed before one that it reads."""
-    ordered: dict[str, str] = {}
+    args, names = fields(item), list(nodes)
     reads = {
         node: {source for key in args if key.startswith(f"{node}.") for source in _links(args[key])}
         for node in nodes
     }
-    while waiting := [node for node in nodes if node not in ordered]:
-        ready = next((node for node in waiting if reads[node].isdisjoint(waiting)), waiting[0])
-        ordered[ready] = nodes[ready]
+    sorter = TopologicalSorter({node: reads[node] & nodes.keys() for node in nodes})
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        raise item.error(f"links form a cycle: {' -> '.join(error.args[1])}") from None
+    # The last node gives the outputs, so the file's order stands wherever it can.
+    ordered: dict[str, str] = {}
+    ready: list[str] = []
+    while ready := sorted([*ready[1:], *sorter.get_ready()], key=names.index):
+        ordered[ready[0]] = nodes[ready[0]]
+        sorter.done(ready[0])
     return ordered
 
 
@@ -65,14 +101,6 @@ def _links(item: Item) -> Iterator[str]:
     elif not isinstance(item.value, str):
         for member in item.value.values() if isinstance(item.value, dict) else item.value:
             yield from _links(member)
-
-
-def _find(item: Item, key: str | None) -> Item | None:
-    """The first member with that key, at any depth."""
-    members: dict[str, Item] = item.value if isinstance(item.value, dict) else {}
-    own = (member for name, member in members.items() if key in (name, *name.split(",")))
-    deeper = (_find(member, key) for member in members.values())
-    return next(own, None) or next(filter(None, deeper), None)
 
 
 def _each(read: Callable[[Item], Any], item: Item) -> dict[str, Any]:
@@ -89,7 +117,7 @@ def _name(item: Item) -> str:
 
 
 def _change(item: Item) -> Any:
-    return DROP if item.value == "DROP" else _each(argument, item)
+    return DROP if item.value == "DROP" else arguments(item)
 
 
 def _accuracy(item: Item) -> Any:
@@ -138,7 +166,7 @@ _FLAGS = ("pairwise", "mixed", "differentiable", "sparse", "fresh", "abstract", 
 _FIELDS: dict[str, Callable[[Item], Any]] = {
     "based_on": _name,
     "operator": _name,
-    "args": partial(_each, argument),
+    "args": arguments,
     "variations": partial(_each, _change),
     "illegal": partial(_each, _change),
     "accuracy": _accuracy,

@@ -1,28 +1,47 @@
 """Loads a user's entries from a Python file."""
 
+import ast
 import runpy
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from opcfg.spec import Op, OpcfgError, Registry
+from opcfg.spec import KnownFailure, Op, OpcfgError, Registry
+from opcfg.spec.registry import Places
+
+_MAKERS = ("Op", "KnownFailure")
 
 
-def load_python(path: Path, registry: Registry) -> Registry:
-    """The file's `registry`, or else `registry` with the entries that it names at top level."""
+def read_python(path: Path) -> tuple[Registry | None, dict[Op | KnownFailure, Places]]:
+    """The file's `registry` if it has one, and what that or its other variables hold."""
     names = _run(path)
-    if isinstance(names.get("registry"), Registry):
-        own: Registry = names["registry"]
-        return own
+    registry = names["registry"] if isinstance(names.get("registry"), Registry) else None
     values = (v if isinstance(v, list | tuple) else [v] for v in names.values())
-    ops = dict.fromkeys(op for group in values for op in group if isinstance(op, Op))
-    if not ops:
+    declared = [each for group in values for each in group if isinstance(each, Op | KnownFailure)]
+    if registry:
+        known = [each for each in declared if isinstance(each, KnownFailure)]
+        declared = [*registry._ops.values(), *registry._known.values(), *known]
+    elif not declared:
         raise OpcfgError(f"{path}: it has no `registry`, and no variable holds an Op")
-    try:
-        return registry.extended(*ops)
-    except OpcfgError as error:
-        raise OpcfgError(f"{path}: {error}") from error
+    written = dict(_calls(path))
+    return registry, {each: written.get(each.name, {("", ""): f"{path}:1"}) for each in declared}
+
+
+def _calls(path: Path) -> Iterator[tuple[object, Places]]:
+    """Each `Op("name", ...)` and `KnownFailure("name", ...)`, with its keywords and keys."""
+    for call in ast.walk(ast.parse(path.read_bytes())):
+        match call:
+            case ast.Call(func, [ast.Constant(name), *_]) if ast.unparse(func).endswith(_MAKERS):
+                places = {("", ""): f"{path}:{call.lineno}"}
+                for node in ast.walk(call):
+                    if isinstance(node, ast.keyword) and node.arg:
+                        places.setdefault(("", node.arg), f"{path}:{node.lineno}")
+                    for key in node.keys if isinstance(node, ast.Dict) else ():
+                        if isinstance(key, ast.Constant):
+                            places.setdefault(("", str(key.value)), f"{path}:{key.lineno}")
+                yield name, places
 
 
 def _run(path: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The arguments of a data file: constants, tensors, links and alternatives."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 from opcfg.config.document import Item
@@ -25,6 +26,7 @@ _TENSORS: dict[str, tuple[Callable[..., Tensor], dict[str, Any]]] = {
     "indices": (indices, {"low": int, "high": int}),
     "constant": (constant, {}),
 }
+_SWITCHES = {"yes": True, "no": False, "on": True, "off": False}
 _KINDS = ("each", "rows", "link", "axis", "body", *_TENSORS)
 
 
@@ -45,15 +47,33 @@ def typed(item: Item, kind: Any) -> Any:
     """The value, which must be of that type."""
     value = item.value if kind is str else argument(item)
     if kind is bool and isinstance(value, str):
-        value = {"yes": True, "no": False, "on": True, "off": False}.get(value.lower())
+        value = _SWITCHES.get(value.lower())
     if not isinstance(value, kind):
         words = {str: "a name", bool: "true or false", int: "a whole number", tuple: "a list"}
         raise item.error(f"expected {words.get(kind, 'a number')}")
     return value
 
 
+def arguments(item: Item) -> dict[str, Any]:
+    """`cudnn_tune` is the one attribute of MXNet's for which `off` is a name, and not false."""
+    return {
+        key: argument(_quoted(member) if "cudnn_tune" in key else member)
+        for key, member in fields(item).items()
+    }
+
+
+def _quoted(item: Item) -> Item:
+    if isinstance(item.value, dict):
+        return replace(item, value={key: _quoted(member) for key, member in item.value.items()})
+    if isinstance(item.value, list):
+        return replace(item, value=list(map(_quoted, item.value)))
+    return replace(item, is_bare=False) if item.value == "off" else item
+
+
 def argument(item: Item) -> Any:
     """A plain list is one value. Only a mapping can be anything but a constant."""
+    if item.is_bare and item.value.lower() in _SWITCHES:
+        return _SWITCHES[item.value.lower()]
     if isinstance(item.value, str):
         return {"DROP": DROP, "~": None, "": None}.get(item.value, parse_literal(item.value))
     if isinstance(item.value, list):

@@ -20,6 +20,17 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Extent:
+    """How far an array is wrong, which tells a fault that has grown from one that has not.
+
+    error: max |got - right| / max |right|, capped at 1 so that all garbage is alike.
+    """
+
+    elements: int
+    error: float
+
+
+@dataclass(frozen=True)
 class Comparison:
     """`symptom` is None if all is well. `ratio` is the worst error over the allowed error."""
 
@@ -27,6 +38,7 @@ class Comparison:
     message: str = ""
     ratio: float | None = None
     evidence: Evidence | None = None
+    extent: Extent | None = None
 
 
 def compare_all(got: Sequence[Array], expected: Sequence[Expected]) -> list[Comparison]:
@@ -66,7 +78,14 @@ def compare(got: Array, expected: Expected, name: str = "output") -> Comparison:
     )
     symptom = _symptom(values[wrong], expected.values[wrong], expected.dtype)
     evidence = Evidence(tuple(map(int, worst)), expected.values[worst].item(), float(allowed))
-    return Comparison(symptom, message, ratio, evidence)
+    return Comparison(symptom, message, ratio, evidence, _extent(values, expected.values, wrong))
+
+
+def _extent(got: Array, right: Array, wrong: Array) -> Extent:
+    with np.errstate(all="ignore"):
+        scale = np.abs(1.0 * right[np.isfinite(right)]).max(initial=0)
+        error = np.abs(1.0 * got[wrong] - right[wrong]).max() / scale
+    return Extent(int(wrong.sum()), float(np.fmin(error, 1)))
 
 
 def error_ratios(got: Array, expected: Expected) -> Array:

@@ -12,7 +12,8 @@ from opcfg.checks.result import Result, Status
 from opcfg.report import model, model_check
 from opcfg.report.causes import causes
 from opcfg.report.drawing import drawing
-from opcfg.report.terminal import build_text, rerun_command
+from opcfg.report.report import Report
+from opcfg.report.terminal import baseline_lines, build_text, fixed_line, notes, rerun_command
 
 _FAILURES_SHOWN = 50
 _BEST_DB = 50
@@ -77,19 +78,28 @@ def _results(content: Content, failures: Sequence[Content]) -> dict[str, Any]:
 
 
 def _run(content: Content) -> dict[str, Any]:
-    failures = [result for result in content["results"] if result["status"].is_unexpected]
+    results = tuple(Result(**{**result, "findings": ()}) for result in content["results"])
+    options = tuple(content.get("rerun_options", ()))
+    report = Report(content["environment"], results, False, {}, options, content.get("notes", ()))
+    failures = [
+        {**vars(result), "message": result.observed.get("why") or result.message}
+        for result in report.unexpected
+    ]
     verdict = f"{len(failures):,} of {len(content['results']):,} results are unexpected"
     found = causes(Result(**failure) for failure in failures)
     examples = [{**vars(cause.example), "count": cause.count} for cause in found]
     others = [failure for failure in failures if "shrunk" not in failure["observed"]]
-    options = content["rerun_options"]
     shown = [
         {**r, "rerun": rerun_command(r["id"], r["check"], r["observed"], options)}
         for r in examples + others
     ]
+    is_checked = any(result.status is not Status.UNSUPPORTED for result in results)
+    good = "Nothing unexpected" if is_checked else "Nothing was checked"
+    fixed = list(filter(None, map(fixed_line, results)))
     return {
         **_results(content, shown),
-        "verdict": verdict if failures else "Nothing unexpected",
+        "verdict": verdict if failures else "Unfinished" if content["interrupted"] else good,
+        "notes": [*baseline_lines(report), *notes(report), *fixed[:_FAILURES_SHOWN]],
     }
 
 

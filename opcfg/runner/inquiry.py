@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from opcfg.checks.audit import Plant
-from opcfg.checks.result import Result, Status
+from opcfg.checks.result import Result
 from opcfg.defects.explain import Excuse, Remedy
-from opcfg.numerics.symptoms import Symptom
 from opcfg.runner.attempt import Attempt, Hearing
 from opcfg.runner.survival import hear
 from opcfg.runner.worker import Worker
@@ -14,7 +13,6 @@ from opcfg.trial.finding import Finding
 
 Names = tuple[str, ...]
 Remedies = tuple[Remedy, ...]
-_STATUSES = {Symptom.CRASH: Status.CRASHED, Symptom.HANG: Status.TIMEOUT}
 
 
 class Inquiry:
@@ -32,22 +30,11 @@ class Inquiry:
         self._cured: dict[Remedies, Hearing] = {}
 
     def result(self, hearing: Hearing, remedies: Remedies = ()) -> Result:
-        """`known` if every finding is explained. Otherwise it leads with one that is not."""
         findings = tuple(
             replace(finding, defects=self._explanation(finding, excuses, remedies))
             for finding, excuses in hearing.findings
         )
-        names = tuple(dict.fromkeys(name for finding in findings for name in finding.defects))
-        result = replace(hearing.result, findings=findings, defects=names)
-        if unexplained := [finding for finding in findings if not finding.defects]:
-            leading = next((f for f in unexplained if f.symptom in _STATUSES), unexplained[0])
-            status = _STATUSES.get(Symptom(leading.symptom), Status.FAILED)
-            return replace(result, status=status, message=str(leading))
-        if findings:
-            return replace(
-                result, status=Status.KNOWN, message=f"{', '.join(names)}: {findings[0]}"
-            )
-        return result
+        return hearing.result.with_findings(findings)
 
     def _explanation(
         self, finding: Finding, excuses: Sequence[Excuse], remedies: Remedies

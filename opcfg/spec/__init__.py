@@ -11,6 +11,7 @@ from opcfg.spec.accuracy import (
 from opcfg.spec.args import DROP, derived, each, from_values, link, rows
 from opcfg.spec.case import Case
 from opcfg.spec.errors import OpcfgError, SpecError
+from opcfg.spec.known import KnownFailure
 from opcfg.spec.op import ANYTHING, UNFUSED, Op, Subgraph, fused
 from opcfg.spec.registry import Registry
 from opcfg.spec.tensor import Axis, Tensor, constant, indices, normal, positive, uniform
@@ -26,6 +27,7 @@ __all__ = [
     "UNIT_SCALE",
     "Axis",
     "Case",
+    "KnownFailure",
     "Op",
     "OpcfgError",
     "Registry",

@@ -20,6 +20,7 @@ from opcfg.spec.args import (
 )
 from opcfg.spec.errors import SpecError, did_you_mean
 from opcfg.spec.int8 import Int8
+from opcfg.spec.known import KnownFailure
 from opcfg.spec.op import Draws, NoGradient, Subgraph
 from opcfg.spec.tensor import Tensor
 
@@ -135,6 +136,8 @@ class Case:
     changes: the names of the general inputs that made it from a declared case.
     is_near_miss: it was made blindly from a pattern, so it may not be a valid graph.
     twin: the id of the case whose data it gets, if not its own.
+    known_failures: those that a config declares for it.
+    places: "file:line" by argument, and under "" for the entry, if it comes from a config.
     """
 
     id: str
@@ -153,6 +156,8 @@ class Case:
     changes: tuple[str, ...] = ()
     is_near_miss: bool = False
     twin: str = ""
+    known_failures: tuple[KnownFailure, ...] = field(default=(), compare=False)
+    places: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     def __repr__(self) -> str:
         return f"Case({self.id!r})"

@@ -2,11 +2,13 @@
 
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from opcfg.spec.errors import OpcfgError
 
@@ -30,6 +32,11 @@ def read_json(path: str | PathLike[str], kind: str, key: str, limit: int) -> dic
         content = json.loads(read_bytes(path, limit), object_pairs_hook=_without_duplicates)
     except RecursionError:
         raise OpcfgError(f"{path}: it is nested too deeply to be a {kind}") from None
+    except UnicodeDecodeError:
+        raise OpcfgError(f"{path}: it is not a {kind}, which is JSON text") from None
+    except json.JSONDecodeError as error:
+        problem = f"it is damaged, or not a {kind} ({error})"
+        raise OpcfgError(f"{path}: {problem}") from None
     except ValueError as error:
         raise OpcfgError(f"{path}: {error}") from None
     if not isinstance(content, dict) or key not in content:
@@ -61,7 +68,13 @@ def require_outputs(paths: Iterable[Path | None], inputs: Iterable[Path | None] 
 
 def require_writable(path: str | PathLike[str], inputs: Iterable[Path] = ()) -> None:
     """Refuses a bad path before a run, and not after it."""
-    target = Path(path)
+    try:
+        _require_writable(Path(path), inputs)
+    except (OSError, RuntimeError) as error:  # such as a name too long, or a loop of links
+        raise OpcfgError(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def _require_writable(target: Path, inputs: Iterable[Path]) -> None:
     folder = target.resolve().parent
     if target.resolve() in (source.resolve() for source in inputs):
         raise OpcfgError(f"cannot write {target}: it is an input, or another output")
@@ -71,6 +84,17 @@ def require_writable(path: str | PathLike[str], inputs: Iterable[Path] = ()) -> 
         raise OpcfgError(f"cannot write {target}: there is no folder {folder}")
     if not os.access(target if target.exists() else folder, os.W_OK):
         raise OpcfgError(f"cannot write {target}: permission denied")
+    if is_replaceable(target):
+        try:
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            problem = f"it is first drafted in {folder}: {error.strerror}"
+            raise OpcfgError(f"cannot write {target}: {problem}") from None
+
+
+def is_replaceable(path: Path) -> bool:
+    """A pipe or a device is not."""
+    return path.is_file() or not path.exists()
 
 
 def make_folder(path: Path) -> None:
@@ -83,25 +107,43 @@ def make_folder(path: Path) -> None:
 def write_json(
     path: str | PathLike[str], content: Mapping[str, Any], indent: int | None = None
 ) -> None:
-    write_text(
-        path, json.dumps({"format": FORMAT, **content}, allow_nan=False, indent=indent) + "\n"
-    )
+    write_text(path, json_line({"format": FORMAT, **content}, indent))
+
+
+def json_line(content: Mapping[str, Any], indent: int | None = None) -> str:
+    """Strict JSON has no NaN or infinity, so they become null."""
+    text = json.dumps(content, indent=indent)
+    if "NaN" in text or "Infinity" in text:
+        text = json.dumps(json.loads(text, parse_constant=lambda word: None), indent=indent)
+    return text + "\n"
 
 
 def write_text(path: str | PathLike[str], text: str) -> None:
     write_bytes(path, text.encode(errors="replace"))
 
 
+def create_like(path: Path, model: Path) -> BinaryIO:
+    """A new file, with the mode and, if that is allowed, the owner of a `model` that exists."""
+    file = path.open("xb")
+    with suppress(FileNotFoundError, PermissionError):
+        like = model.stat()
+        os.fchmod(file.fileno(), like.st_mode & 0o777)
+        os.fchown(file.fileno(), -1, like.st_gid)
+        os.fchown(file.fileno(), like.st_uid, -1)
+    return file
+
+
 def write_bytes(path: str | PathLike[str], content: bytes) -> None:
     given = Path(path)
     try:
-        if given.exists() and not given.is_file():  # A pipe or a device cannot be replaced.
+        if not is_replaceable(given):
             given.write_bytes(content)
             return
         target = given.resolve()
         draft = target.with_name(f".opcfg-{uuid.uuid4().hex}.tmp")
         try:
-            draft.write_bytes(content)
+            with create_like(draft, target) as file:
+                file.write(content)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -10,25 +11,31 @@ from opcfg.spec import dtypes as dtype_names
 from opcfg.spec.case import Case
 from opcfg.spec.entry import Entry, inherit
 from opcfg.spec.errors import OpcfgError, SpecError, did_you_mean
+from opcfg.spec.known import KnownFailure
 from opcfg.spec.op import Op
 from opcfg.spec.operators import canonical
 from opcfg.spec.variants import all_cases
 
 _WILDCARD = re.compile(r"[*?[]")
+Places = Mapping[tuple[str, str], str]
+"""Where a config states something, as "file:line" by variation and argument. Either may be ""."""
 
 
 class Registry:
     """An immutable set of entries. Mistakes in inheritance are raised when it is made."""
 
-    def __init__(self, ops: Iterable[Op] = ()) -> None:
+    def __init__(self, ops: Iterable[Op | KnownFailure] = ()) -> None:
+        self._known: dict[str, KnownFailure] = {}
+        self._places: dict[Op | KnownFailure, Places] = {}
         self._ops: dict[str, Op] = {}
         self._entries: dict[Op, Entry] = {}
         self._add(ops)
 
-    def extended(self, *ops: Op) -> "Registry":
+    def extended(self, *ops: Op | KnownFailure) -> "Registry":
         """A new registry with these entries as well. They may name this one's as their bases."""
         registry = Registry()
         registry._ops, registry._entries = dict(self._ops), dict(self._entries)
+        registry._known, registry._places = dict(self._known), dict(self._places)
         registry._add(ops)
         return registry
 
@@ -39,8 +46,8 @@ class Registry:
     def cases(self, *select: str, full: bool = False, dtypes: Sequence[str] = ()) -> Iterator[Case]:
         """The cases that match any of `select`, or all cases, one entry at a time.
 
-        A selector is the name of an entry or operator, a glob over ids, or one id. Without
-        `full`, general inputs are sampled; an id finds its case either way.
+        A selector is the name of an entry or operator, a glob over ids, one id, or the leading
+        parts of ids. Without `full`, general inputs are sampled; an id finds its case either way.
         """
         for dtype in dtypes:
             if dtype not in dtype_names.ALL:
@@ -52,10 +59,13 @@ class Registry:
         for name in self.names():
             entry = self._entry(name)
             selectors = ids[name] + [s for s in others if _may_match(s, entry)]
+            known, seen = self._known_in(entry) if selectors else {}, set()
             for case, matched in _select(entry, selectors, full):
                 if not dtypes or case.dtype in dtypes:
                     unmatched -= matched
-                    yield case
+                    if case.id not in seen:
+                        seen.add(case.id)
+                        yield self._with_config(case, entry, known.get(case.id, ()))
         for selector in (selector for selector in select if selector in unmatched):
             among = f" of dtype {' or '.join(dtypes)}" if dtypes else ""
             raise OpcfgError(f"{selector!r} matches no case{among}{self._hint(selector, full)}")
@@ -70,6 +80,30 @@ class Registry:
     def _entry(self, name: str) -> Entry:
         return self._entries[self._ops[name]]
 
+    def _known_in(self, entry: Entry) -> dict[str, tuple[KnownFailure, ...]]:
+        """By case id."""
+        found = defaultdict[str, tuple[KnownFailure, ...]](tuple)
+        for known in self._known.values():
+            selectors = [s for s in known.listed("select") if _may_match(s, entry)]
+            for case_id in {case.id for case, _ in _select(entry, selectors, full=True)}:
+                found[case_id] += (known,)
+        return found
+
+    def _with_config(self, case: Case, entry: Entry, known: tuple[KnownFailure, ...]) -> Case:
+        """The case with what config files add to its entry."""
+        places: dict[str, str] = {}
+        if self._ops[entry.name] in self._places:
+            for node, part in entry.parts.items():
+                places |= {f"{node}.{k}": v for k, v in self._stated(part, "").items()}
+            places |= self._stated(entry, "") | self._stated(entry, case.variation)
+        return replace(case, known_failures=known, places=places) if known or places else case
+
+    def _stated(self, entry: Entry, variation: str) -> dict[str, str]:
+        """The places of arguments. A child's replace its base's."""
+        ops = [self._ops[n] for n in [*entry.lineage[::-1], entry.name] if n in self._ops]
+        stated = (item for op in ops for item in self._places.get(op, {}).items())
+        return {argument: place for (within, argument), place in stated if within == variation}
+
     def _hint(self, selector: str, full: bool) -> str:
         name, slash, _ = selector.partition("/")
         if _WILDCARD.search(selector):
@@ -78,14 +112,19 @@ class Registry:
             return did_you_mean(selector, (case.id for case in self.cases(name)))
         return "" if name in self.names() else did_you_mean(name, self.names())
 
-    def _add(self, ops: Iterable[Op]) -> None:
-        ops = list(ops)
-        for op in ops:
+    def _add(self, declared: Iterable[Op | KnownFailure]) -> None:
+        ops = []
+        for op in declared:
+            if isinstance(op, KnownFailure):
+                if self._known.setdefault(op.name, op) is not op:
+                    raise SpecError.at(op.name, None, "two known failures have this name")
+                continue
             if not isinstance(op, Op):
                 raise SpecError(f"a registry holds Op entries, not {op!r}")
             if op.name in self._ops:
                 raise SpecError.at(op.name, None, "declared twice; give one another name")
             self._ops[op.name] = op
+            ops.append(op)
         for op in ops:
             self._resolve(op)
 
@@ -131,7 +170,7 @@ def _may_match(selector: str, entry: Entry) -> bool:
 
 
 def _select(entry: Entry, selectors: list[str], full: bool) -> Iterator[tuple[Case, set[str]]]:
-    """The entry's cases that match, each with the selectors that it matches."""
+    """The entry's cases that match, each with selectors that it matches. One may come twice."""
     if not selectors:
         return
     whole = {s for s in selectors if _names_entry(s, entry) or fnmatchcase(entry.name, s)}
@@ -144,4 +183,11 @@ def _select(entry: Entry, selectors: list[str], full: bool) -> Iterator[tuple[Ca
             yield case, matched
     for case in all_cases(entry, full=True) if ids else ():
         if case.id in ids:
+            ids.discard(case.id)
             yield case, {case.id}
+    for prefix in sorted(ids):  # What is no id stands for those under it.
+        start = prefix.removesuffix("/") + "/"
+        for is_full in dict.fromkeys([full, True]):
+            if under := [c for c in all_cases(entry, is_full) if f"{c.id}/".startswith(start)]:
+                yield from ((case, {prefix}) for case in under)
+                break

@@ -13,6 +13,8 @@ Shape = tuple[int, ...]
 Role = Literal["data", "fixed", "index"]
 STORAGES = ("csr", "row_sparse")
 REALS = (-math.inf, math.inf)
+MAX_ELEMENTS = 2**27
+"""The most elements in a case's inputs. One float64 copy of them takes 1 GiB."""
 
 
 class Axis(int):
@@ -74,6 +76,8 @@ class Tensor:
             isinstance(x, Real) for x in (*self.domain, *self.edges)
         ):
             raise SpecError("a domain is two numbers, and edges are numbers")
+        if not self.domain[0] <= self.domain[1]:
+            raise SpecError(f"a domain goes from low to high, not {self.domain}")
         if self.storage not in (None, *STORAGES):
             raise SpecError(f"unknown storage {self.storage!r}; use {' or '.join(STORAGES)}")
 
@@ -96,11 +100,15 @@ def _shape(sizes: tuple[Any, ...]) -> Shape | None:
 
 def normal(*shape: int | Shape, scale: float = 1.0, **facts: Any) -> Tensor:
     """Normal values around zero. `facts` are fields of `Tensor`."""
+    if not 0 <= scale < math.inf:
+        raise SpecError(f"a scale is a finite number from 0 up, not {scale}")
     return Tensor(_shape(shape), lambda rng, size: rng.normal(0, scale, size), "normal", **facts)
 
 
 def uniform(*shape: int | Shape, low: float = -1.0, high: float = 1.0, **facts: Any) -> Tensor:
     """Values spread evenly between `low` and `high`."""
+    if not 0 <= high - low < math.inf:
+        raise SpecError(f"low and high are finite, with low the smaller, not {low} and {high}")
     text = f"uniform[{low:g}, {high:g}]"
     return Tensor(_shape(shape), lambda rng, size: rng.uniform(low, high, size), text, **facts)
 
@@ -112,6 +120,8 @@ def positive(*shape: int | Shape, **facts: Any) -> Tensor:
 
 def indices(*shape: int | Shape, low: int = 0, high: int, **facts: Any) -> Tensor:
     """Whole numbers from `low` up to but excluding `high`: indices, lengths, labels or masks."""
+    if low >= high and 0 not in (_shape(shape) or ()):
+        raise SpecError(f"no index is at least low={low} and below high={high}")
     return Tensor(
         _shape(shape),
         lambda rng, size: rng.integers(low, high, size),

@@ -4,7 +4,7 @@ import enum
 import re
 from dataclasses import dataclass, field
 
-from opcfg.numerics.compare import Evidence
+from opcfg.numerics.compare import Evidence, Extent
 from opcfg.numerics.symptoms import Symptom
 from opcfg.trial.progress import PREPARING, Place
 
@@ -51,6 +51,7 @@ class Finding:
     value: Value = field(default=ACTION, compare=False)
     evidence: Evidence | None = field(default=None, compare=False)
     error: str = field(default="", compare=False)
+    extent: Extent | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f"{self.stage}: {self.message}" if self.stage else self.message

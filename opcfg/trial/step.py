@@ -35,6 +35,7 @@ class Step:
                 value=value,
                 evidence=comparison.evidence,
                 error=failure.error if failure else "",
+                extent=comparison.extent,
             )
             for value, comparison in self.assessment.comparisons
             if comparison.symptom

@@ -106,7 +106,7 @@ def test_bad_input_gets_a_message_and_status_2(args, message):
         ("x = (", "c.py:1: '(' was never closed"),
         ("import opcfg\nopcfg.normal(-1)", "c.py:2: a shape holds"),
         ("x = 1", "no variable holds an Op"),
-        ("from opcfg import Op\nx = Op('exp')", "c.py: entry 'exp': declared twice"),
+        ("from opcfg import Op\nx = Op('exp')", "c.py:2: entry 'exp': declared twice"),
     ],
 )
 def test_a_bad_config_is_named_with_its_line(tmp_path, text, message):

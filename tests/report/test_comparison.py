@@ -25,7 +25,7 @@ def test_the_stored_report_opens_whole(tmp_path):
     [
         (0, {"error_ratio": 0.1}, []),
         (0, {"error_ratio": 0.9}, ["drifted"]),
-        (0, {"status": Status.UNSUPPORTED}, ["drifted"]),
+        (0, {"status": Status.UNSUPPORTED}, ["broke"]),
         (0, {"status": Status.KNOWN}, ["broke"]),
         (1, {"status": Status.CRASHED}, ["broke"]),
         (1, {"status": Status.PASSED}, ["fixed"]),
