@@ -1,6 +1,7 @@
 """Moves arrays in and out of MXNet as raw bytes, so that no kernel under test touches them."""
 
 import ctypes
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -57,12 +58,45 @@ def to_numpy(array: Any) -> Array:
     code = ctypes.c_int()
     with shape_semantics(numpy=True):
         array.wait_to_read()
-        if array.stype != "default":
-            array = array.tostype("default")
         call("MXNDArrayGetDType", array.handle, ctypes.byref(code))
+        if stored := stored_form(array):
+            return _dense(array, stored, DTYPES[code.value])
         values = np.empty(array.shape, numpy_dtype(DTYPES[code.value]))
         _copy("MXNDArraySyncCopyToCPU", array, values)
     return values
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """The structure of a sparse array. `count` is that of its stored values, or of its rows."""
+
+    storage: str
+    shape: tuple[int, ...]
+    count: int
+    indices: Array
+    indptr: Array | None
+
+
+def stored_form(array: Any) -> Stored | None:
+    """None for a dense array."""
+    if array.stype == "default":
+        return None
+    with shape_semantics(numpy=True):
+        indptr = to_numpy(array.indptr) if array.stype == "csr" else None
+        return Stored(array.stype, array.shape, len(array.data), to_numpy(array.indices), indptr)
+
+
+def _dense(array: Any, stored: Stored, dtype: str) -> Array:
+    """As MXNet's own cast reads it, but that would write anywhere for a malformed array."""
+    dense = np.zeros(stored.shape, numpy_dtype(dtype))
+    count = min(stored.count, len(stored.indices))
+    places = [stored.indices[:count]]
+    if stored.indptr is not None:
+        places.insert(0, np.searchsorted(stored.indptr, np.arange(count), "right") - 1)
+    fits = np.all([(p >= 0) & (p < n) for p, n in zip(places, stored.shape, strict=False)], 0)
+    if count:
+        dense[tuple(place[fits] for place in places)] = to_numpy(array.data)[:count][fits]
+    return dense
 
 
 def address(array: Any) -> int | None:

@@ -69,6 +69,9 @@ _NO_KERNEL = re.compile(
 _REQUEST_REFUSALS = re.compile(
     r"Check failed: req(\[.+\])? [!=]= k(WriteTo|WriteInplace|AddTo)|req=\d is not supported"
 )
+_GRADIENT_REFUSALS = re.compile(
+    r"is non-differentiable|it is not in a computational graph|There are no inputs in computation"
+)
 _INT8_REFUSALS = re.compile(
     "|".join(
         [
@@ -103,6 +106,15 @@ def refusals() -> str:
     return "|".join([*patterns, *_FEATURE_REFUSALS.values(), *others])
 
 
+def refuses_gradient(message: str) -> bool:
+    return _GRADIENT_REFUSALS.search(message) is not None
+
+
+def refuses_storage(message: str) -> bool:
+    """Whether there is no kernel for these storage types, or none that adds to a sparse array."""
+    return bool(re.search(r"not implemented: .+ storage types|temp\.IsDefaultData", message))
+
+
 def lacks_kernel(message: str) -> bool:
     """Whether the operator would raise this for any input."""
     return _NO_KERNEL.search(message) is not None
@@ -114,6 +126,8 @@ def why_unsupported(moment: Moment, message: str, edges: Iterable[str] = ()) -> 
     `edges` holds the dtypes of the values that pass between nodes.
     """
     graph = moment.graph
+    if refuses_gradient(message) and not all(node.facts.differentiable for node in graph.nodes):
+        return f"MXNet refuses to differentiate it ({message})"
     used = {*edges, *(values.dtype.name for values in graph.data.values())}
     used |= {str(node.attrs.get("dtype")) for node in graph.nodes}
     others = " with ".join(sorted(used - {"float32", "None"}))

@@ -43,10 +43,11 @@ class Caller(ABC):
         with autograd.record(train_mode=training):
             return self.call(arrays, training)
 
-    def backward(self, outputs: Sequence[Any], heads: Sequence[Array], training: bool) -> None:
+    def backward(
+        self, outputs: Sequence[Any], heads: Sequence[Any], training: bool, keep: bool = False
+    ) -> None:
         """Back-propagates from as many leading outputs as there are `heads`."""
-        gradients = [laid_out(head, self.memory) for head in heads]
-        load_mxnet().autograd.backward(list(outputs[: len(heads)]), gradients, train_mode=training)
+        load_mxnet().autograd.backward(list(outputs[: len(heads)]), list(heads), keep, training)
 
     def run(self, data: Mapping[str, Array]) -> list[Array]:
         return [to_numpy(output) for output in self.call(self.arrays(data))]
@@ -121,5 +122,7 @@ class Bound(Caller):
         self._executor = bind(self.symbol, arrays, buffers, request)
         return forward(self._executor, training)
 
-    def backward(self, outputs: Sequence[Any], heads: Sequence[Array], training: bool) -> None:
-        self._executor.backward([laid_out(head, self.memory) for head in heads])
+    def backward(
+        self, outputs: Sequence[Any], heads: Sequence[Any], training: bool, keep: bool = False
+    ) -> None:
+        self._executor.backward(list(heads))

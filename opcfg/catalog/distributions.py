@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import scipy
 
+from opcfg.catalog.laws import levels
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import Between
 
 DRAWS = 2**14
-FALSE_ALARM = 1e-10
-"""The chance that a right sampler's draws leave their band."""
 _LEVELS = 512
 _TAIL = 1e-15
 _COUNTS = np.arange(400)
@@ -21,16 +20,14 @@ Quantiles = Callable[..., Array]
 
 
 def band(quantiles: Quantiles, *parameters: Any) -> Between:
-    """Bounds on each of `DRAWS` sorted draws, by the Dvoretzky-Kiefer-Wolfowitz inequality.
+    """Bounds on each of `DRAWS` sorted draws.
 
     Each element of the parameters gets a row of draws.
     """
-    slack = np.sqrt(np.log(2 / FALSE_ALARM) / (2 * DRAWS))
-    levels = np.linspace(0, 1, _LEVELS + 1).clip(_TAIL, 1 - _TAIL)
-    table = quantiles(levels, *(np.asarray(value, float)[..., None] for value in parameters))
-    ranks = np.arange(DRAWS)
-    low = np.floor(((ranks + 1) / DRAWS - slack) * _LEVELS).clip(0).astype(int)
-    high = np.ceil((ranks / DRAWS + slack) * _LEVELS).clip(0, _LEVELS).astype(int)
+    grid = np.linspace(0, 1, _LEVELS + 1).clip(_TAIL, 1 - _TAIL)
+    table = quantiles(grid, *(np.asarray(value, float)[..., None] for value in parameters))
+    least, most = levels(DRAWS)
+    low, high = np.floor(least * _LEVELS).astype(int), np.ceil(most * _LEVELS).astype(int)
     return Between(table[..., low], table[..., high])
 
 
@@ -87,3 +84,20 @@ QUANTILES: dict[str, Quantiles] = {
     ),
     "bernoulli": lambda q, p: 1.0 * (q > 1 - p),
 }
+
+LEVELS: dict[str, Callable[..., Array]] = {
+    "uniform": lambda x, low, high: (x - low) / (high - low),
+    "normal": lambda x, mean, deviation: scipy.special.ndtr((x - mean) / deviation),
+    "gamma": lambda x, shape, scale: scipy.special.gammainc(shape, x / scale),
+    "scaled_exponential": lambda x, scale: -np.expm1(-x / scale),
+    "rayleigh": lambda x, scale: -np.expm1(-((x / scale) ** 2) / 2),
+    "weibull": lambda x, a: -np.expm1(-(x**a)),
+    "pareto": lambda x, a: 1 - (x + 1) ** -a,
+    "power": lambda x, a: x**a,
+    "gumbel": lambda x, loc, scale: np.exp(-np.exp((loc - x) / scale)),
+    "logistic": lambda x, loc, scale: scipy.special.expit((x - loc) / scale),
+    "laplace": lambda x, loc, scale: (
+        0.5 - np.sign(x - loc) * np.expm1(-np.abs(x - loc) / scale) / 2
+    ),
+}
+"""The distribution functions, which undo `QUANTILES`."""

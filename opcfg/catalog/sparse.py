@@ -5,8 +5,13 @@ import numpy as np
 from opcfg.catalog.indexing import places
 from opcfg.catalog.templates import WIDE, at_least_1d
 from opcfg.numerics.arrays import Array
-from opcfg.spec import DROP, EXACT, Op, constant, dtypes, each, normal
+from opcfg.spec import DROP, EXACT, Op, Tensor, constant, dtypes, each, normal, rows
 from opcfg.spec.op import NO_BACKWARD
+
+
+def nothing(*shape: int, storage: str) -> Tensor:
+    """A sparse array that stores no value, for which kernels have a path of their own."""
+    return constant(np.zeros(shape), storage=storage)
 
 
 def retain(data: Array, indices: Array) -> Array:
@@ -49,6 +54,25 @@ sampling = Op(
 )
 
 ENTRIES = [
+    *(
+        Op(
+            f"{name}.storages",
+            based_on=name,
+            fresh=True,
+            args={
+                "lhs,rhs": rows(
+                    mixed=(normal(5, WIDE, storage="csr"), normal(5, WIDE, storage="row_sparse")),
+                    csr=(normal(5, WIDE, storage="csr"), nothing(5, WIDE, storage="csr")),
+                    rows=(
+                        nothing(5, WIDE, storage="row_sparse"),
+                        normal(5, WIDE, storage="row_sparse"),
+                    ),
+                )
+            },
+            dtypes=["float32"],
+        )
+        for name in ("elemwise_add", "elemwise_sub", "elemwise_mul")
+    ),
     Op(
         "cast_storage",
         based_on=stored,

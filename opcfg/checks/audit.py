@@ -1,15 +1,17 @@
 """Asks whether the verdicts can be trusted: plants faults in what MXNet really gave."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from opcfg.backend.kernels import Trace
 from opcfg.checks.faults import FAULTS, Spoiling, Swapping, applies
 from opcfg.checks.perform import Plan
 from opcfg.graph.program import Program
 from opcfg.numerics import fills
+from opcfg.trial.draws import given_draw
 from opcfg.trial.execute import Observation, ends_program, execute
 from opcfg.trial.progress import Place
+from opcfg.trial.scope import Scope
 from opcfg.trial.step import Runner, Step, steps_of
 
 
@@ -84,7 +86,10 @@ class Planter:
             earlier: tuple[Observation, ...] = ()
             for step in self.clean(number, program):
                 if seen := fault.spoil(step.scope) if step.place in places else None:
-                    step = Step(step.place, replace(step.scope, seen=seen, earlier=earlier))
+                    moment, oracle = step.scope.moment, self._plan.subject.oracle
+                    answers = oracle.answers(moment.graph, moment.data)
+                    answers = given_draw(answers, moment, (*earlier, seen))
+                    step = Step(step.place, Scope(moment, seen, earlier, answers))
                 yield step
                 earlier += (step.scope.seen,)
                 if seen and seen.failure and ends_program(step.scope.moment.action):

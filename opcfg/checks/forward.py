@@ -10,7 +10,7 @@ from opcfg.backend import probes
 from opcfg.backend.signatures import Unsupported, signature
 from opcfg.checks.subject import Subject
 from opcfg.graph.graph import Graph
-from opcfg.graph.program import Call, Program
+from opcfg.graph.program import Call, Program, Sample
 from opcfg.spec.args import Link
 from opcfg.spec.operators import is_opaque
 
@@ -21,6 +21,8 @@ def programs(subject: Subject) -> Iterator[Program]:
     yield subject.program(*subject.fusion, Call(), *training)
     if subject.exact_graph:
         yield subject.program(*subject.fusion, Call(label="exact data"), graph=subject.exact_graph)
+    if (draws := subject.graph.nodes[-1].facts.draws) and draws.calls > 1:
+        yield subject.program(Sample(training=True, count=draws.calls, label="many calls"))
     if len(subject.graph.nodes) > 1 and not subject.case.subgraph:
         yield subject.program(Call(label="a node at a time"), graph=_with_every_edge(subject))
 

@@ -27,6 +27,10 @@ def applies(case: Case) -> bool:
     )
 
 
+def is_asked_for(case: Case) -> bool:
+    return applies(case)
+
+
 def variables(graph: Graph) -> tuple[str, ...]:
     """The inputs that have a gradient: floats, but not indices, states or sparse arrays."""
     states = {*graph.storages, *(source for node in graph.nodes for source in node.updated)}

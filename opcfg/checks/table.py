@@ -70,7 +70,7 @@ CHECKS = {
         lambda case: not case.subgraph,
         conclude=forward.conclude_precision,
     ),
-    "gradient": Check(gradient.programs, gradient.applies),
+    "gradient": Check(gradient.programs, gradient.is_asked_for),
     "inference": Check(inference.programs, _has_inference, lambda case: not case.native),
     "schema": Check(schema.programs, _is_plain),
     "state": Check(

@@ -24,6 +24,7 @@ from opcfg.graph.graph import UNDRAWN, Graph, Node
 from opcfg.numerics.answers import Answers
 from opcfg.numerics.arrays import Array, narrow, widen
 from opcfg.numerics.reference import Whole, as_list, outputs_of, undefined_where
+from opcfg.numerics.second_order import head_name
 from opcfg.spec.args import DROP, Link
 from opcfg.trial.finding import Part, Value
 from opcfg.trial.scope import Leeway, Scope
@@ -60,6 +61,8 @@ def reaches(effect: Effect, scene: Scene, value: Value) -> bool:
         return value.part is Part.OUTPUT and graph.producer(graph.output(int(value.name))) is node
     if not (isinstance(effect, GradientEffect) and value.part is Part.GRADIENT):
         return False
+    if value.name == head_name(0):
+        return "head" in effect.of.split()
     arguments = effect.of.split() or node.inputs
     inputs = {name: node.inputs[name] for name in arguments if name in node.inputs}
     # Only the last node gets the head gradient itself.
@@ -73,6 +76,8 @@ def _names(scene: Scene, value: Value, got: Array, expected: Array | None) -> di
         link = scene.graph.output(int(value.name))
         assert isinstance(link, Link)
         return {"got": widen(got), "expected": expected, "port": link.port}
+    if value.name == head_name(0):
+        return {"got": widen(got), "argument": "head", "member": 0}
     for argument, sources in scene.node.inputs.items():
         listed = sources if isinstance(sources, tuple) else (sources,)
         if value.name in listed:

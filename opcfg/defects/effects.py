@@ -11,6 +11,7 @@ from typing import Any
 from opcfg.graph.program import (
     Action,
     Backward,
+    BackwardTwice,
     Call,
     Infer,
     Quantize,
@@ -29,6 +30,7 @@ Actions = tuple[type[Action], ...]
 FORWARD: Actions = (Call, WriteInto, Quantize, TapConversions, Redraw, RunOther)
 """The actions that run an operator's forward kernel. Calibration does."""
 BACKWARD: Actions = (Backward,)
+SECOND_ORDER: Actions = (BackwardTwice,)
 INFERENCE: Actions = (Infer, *FORWARD)
 """The actions that infer shapes and dtypes."""
 ANYWHERE: Actions = (Action,)
@@ -78,6 +80,7 @@ class Rewires(Effect):
 class GradientEffect(Effect):
     """`of` names the inputs whose gradients it touches, separated by spaces. The default is all.
 
+    In the second order, "head" names the first head gradient, which the default leaves out.
     Formulas may take `argument`, the input's name, and `member`, its place in a variadic one.
     """
 

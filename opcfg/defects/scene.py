@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.graph.graph import Graph, Node, Source
-from opcfg.graph.program import Backward, Call, Moment
+from opcfg.graph.program import Backward, BackwardTwice, Call, Moment
 from opcfg.numerics.answers import Answers
 from opcfg.numerics.arrays import Array, widen
 from opcfg.numerics.int8 import Range
@@ -24,7 +24,8 @@ class Scene:
     - `node`, `graph` and `moment`, and `scene` for the methods here;
     - `training` and `release`, as a reference does;
     - `right`: gives the reference's result, with any arguments that it is passed changed;
-    - `head`, the first head gradient, and `head_gradients`, all of them.
+    - `head`, the first head gradient, and `head_gradients`, all of them;
+    - `outer`, in the second order, the weights of the first variable's gradient.
 
     `kernels` holds "onednn" and "native", as far as either may have run, and `ranges` what the
     quantizer has calibrated.
@@ -74,7 +75,10 @@ class Scene:
     def heads(self) -> dict[str, Any]:
         action = self.moment.action
         heads = tuple(map(widen, action.heads)) if isinstance(action, Backward) else ()
-        return {"head": heads[0], "head_gradients": heads} if heads else {}
+        found = {"head": heads[0], "head_gradients": heads} if heads else {}
+        if isinstance(action, BackwardTwice):
+            found["outer"] = widen(next(iter(action.weights.values())))
+        return found
 
     def holds(self, condition: Callable[..., object] | None) -> bool:
         if condition is None:

@@ -106,6 +106,7 @@ class Call(Action):
 
     data: in place of the graph's own values.
     wanted: it is recorded, for the gradients of these variables under `request`.
+    storages: that of each gradient buffer that is sparse.
     reuses_arrays: it gets the very arrays of the call before, and not fresh copies.
     watches_inputs: the inputs are read back, and may change only as the graph declares.
     rounds: it is made this often, and the result that strays most is judged.
@@ -118,6 +119,7 @@ class Call(Action):
     training: bool = False
     wanted: tuple[str, ...] = ()
     request: str = "write"
+    storages: Mapping[str, str] = field(default_factory=dict)
     reuses_arrays: bool = False
     watches_inputs: bool = False
     rounds: int = 1
@@ -126,14 +128,39 @@ class Call(Action):
 
 
 @dataclass(frozen=True, eq=False)
+class Sample(Call):
+    """So many calls of a random graph, whose draws are judged together."""
+
+    _: KW_ONLY
+    count: int
+
+
+@dataclass(frozen=True, eq=False)
 class Backward(Action):
     """Back-propagates the call before it, from as many leading outputs as there are `heads`.
 
     With `watches_inputs` it is the inputs that are judged, and not the gradients.
+
+    keeps_graph: another backward pass follows for the same call.
+    sparse_heads: each head gradient has the storage of its output.
     """
 
     heads: tuple[Array, ...]
     watches_inputs: bool = False
+    _: KW_ONLY
+    keeps_graph: bool = False
+    sparse_heads: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class BackwardTwice(Backward):
+    """Records the backward pass, and back-propagates its gradients under `weights`.
+
+    That gives the variables and the head gradients their gradients, in buffers that hold 0.
+    """
+
+    _: KW_ONLY
+    weights: Data
 
 
 @dataclass(frozen=True, eq=False)
@@ -232,6 +259,13 @@ class Moment:
         return self.calls[-1] if isinstance(self.action, Call | Backward) else _PLAIN
 
     @property
+    def repeats_backward(self) -> bool:
+        """Whether this is a backward pass that follows another for the same call."""
+        actions = self.program.actions
+        pairs = zip(actions[1:], actions, strict=False)
+        return any(now is self.action and isinstance(last, Backward) for now, last in pairs)
+
+    @property
     def data(self) -> Data | None:
         """What this action gives in place of the graph's own values."""
         return self.action.data if isinstance(self.action, TapConversions) else self.call.data
@@ -261,6 +295,7 @@ class Moment:
             "training": call.training,
             "callers": call.callers > 1,
             call.request: call.wanted,
+            "sparse": call.storages,
             "in_place": isinstance(self.action, WriteInto) and self.action.onto,
         }
         name = type(self.action).__name__.lower()

@@ -46,7 +46,14 @@ class Derivatives:
     def __init__(self, graph: Graph, known: Known, heads: Sequence[Array], training: bool) -> None:
         dtypes = {*(x.dtype for x in known.values()), *(head.dtype.name for head in heads)}
         self._precision = precision_of(max(filter(is_float, dtypes), key=epsilon))
-        self._heads: list[Array] | None = list(map(widen, heads))
+        # A head of 0 marks an undefined output. For any other, 0 times an infinite slope is open.
+        negligible = self._precision.underflow * self._precision.unit
+        self._heads: list[Array] | None = [
+            np.where((widen(head) == 0) & np.isfinite(y.allowed), negligible, widen(head))
+            if head.shape == y.values.shape
+            else widen(head)
+            for head, y in zip(heads, graph_outputs(graph, known), strict=False)
+        ]
         self._stopped = {Link(n.name) for n in graph.nodes if n.facts.objective is no_gradient}
         if (last := graph.nodes[-1]).facts.objective not in (None, no_gradient):
             facts = replace(last.facts, reference=last.facts.objective)
@@ -61,6 +68,12 @@ class Derivatives:
             with np.errstate(all="ignore"):
                 self._found[name] = self._derivative(name)
         return self._found[name]
+
+    def taped(self, name: str) -> Traced:
+        """Without probing, so NaN where the tape has no answer."""
+        with np.errstate(all="ignore"):
+            taped = self._taped
+        return taped[name] if taped else Traced(self._data[name] * np.nan, 0, self._precision)
 
     def _weights(self, outputs: Sequence[Any]) -> list[Array]:
         return [np.ones(y.shape) for y in outputs] if self._heads is None else self._heads
@@ -101,8 +114,7 @@ class Derivatives:
         }
 
     def _derivative(self, name: str) -> Derivative:
-        point, taped = self._data[name], self._taped
-        gradient = taped[name] if taped else Traced(point * np.nan, 0, self._precision)
+        point, taped, gradient = self._data[name], self._taped, self.taped(name)
         is_open = ~np.isfinite(gradient.value + gradient.error)
         values = np.where(is_open, 0.0, gradient.value)
         errors = np.where(is_open, np.inf, gradient.error)

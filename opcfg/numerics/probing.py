@@ -14,7 +14,7 @@ Function = Callable[[Values], list[Array]]
 
 _NUDGE = 2.0**-30
 """The relative change that measures conditioning: far above float64's noise, and still linear."""
-_STEP = 2.0**-23
+STEP = 2.0**-23
 """Of a finite difference. It balances float64's noise against curvature."""
 _STEEP = 1000
 """A slope above this is taken for a jump or a pole, where there is no derivative."""
@@ -78,7 +78,7 @@ def slope_along(
 
     The differences to the left and to the right bracket the derivative, and each choice at a kink.
     """
-    step = _STEP * max(float(np.abs(point * direction).max()), (typical(point) or 1.0) / 16)
+    step = STEP * max(float(np.abs(point * direction).max()), (typical(point) or 1.0) / 16)
     after, before = outputs(point + step * direction), outputs(point - step * direction)
     defined = np.isfinite(centre)
     moved = defined & ((after != centre) | (before != centre))
@@ -91,7 +91,7 @@ def slope_along(
     magnitude = float(np.abs(left + right).sum()) / 2
     rounding = (np.abs(centre) + typical(centre))[moved] @ np.abs(head[moved])
     noise = relative_error(precision_of("float64"), 0) * (rounding + typical(point) * magnitude)
-    width = np.abs(left - right).sum() / 2 + noise / step + _STEP * magnitude
+    width = np.abs(left - right).sum() / 2 + noise / step + STEP * magnitude
     return Slope(direction, float(np.sum(left + right)) / 2, float(width), magnitude)
 
 

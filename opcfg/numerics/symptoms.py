@@ -18,6 +18,9 @@ class Symptom(str, enum.Enum):
     GRADIENT = "gradient"
     OVERWRITTEN = "overwritten"
     UNWRITTEN = "unwritten"
+    # Of a sparse array
+    STORAGE = "storage"
+    MALFORMED = "malformed"
     # Of an input
     MUTATION = "mutation"
     UPDATE = "update"
@@ -29,6 +32,7 @@ class Symptom(str, enum.Enum):
     # Of a sampler
     UNSEEDED = "unseeded"
     REPEATS = "repeats"
+    DISTRIBUTION = "distribution"
     # Of the action as a whole
     ACCEPTED = "accepted"
     EXCEPTION = "exception"

@@ -24,6 +24,7 @@ def is_quantizable(case: Case) -> bool:
     return (
         case.dtype == "float32"
         and not case.illegal
+        and not any(tensor.storage for tensor in case.tensors())
         and any(canonical(operator) in QUANTIZABLE for operator in case.ops)
         and all(t.shape is None or math.prod(t.shape) > 1 for t in _operands(case))
         # Without nodes of its own, a subgraph entry has its base's graph.

@@ -6,14 +6,22 @@ from dataclasses import replace
 
 from opcfg.backend import limits
 from opcfg.backend.signatures import Unsupported
-from opcfg.graph.program import MARK, Backward, Call, RunOther, WriteInto
+from opcfg.graph.program import MARK, Backward, BackwardTwice, Call, RunOther, WriteInto
 from opcfg.numerics.arrays import Array, widen
 from opcfg.numerics.compare import Comparison, compare, compare_form
 from opcfg.numerics.expected import Expected, in_canonical_form
 from opcfg.numerics.reference import ReferenceFailed
 from opcfg.numerics.symptoms import Symptom
 from opcfg.spec.args import Link
-from opcfg.trial import fused_graph, gradients, int8_conversions, int8_graph, int8_outputs
+from opcfg.trial import (
+    draws,
+    fused_graph,
+    gradients,
+    int8_conversions,
+    int8_graph,
+    int8_outputs,
+    storage,
+)
 from opcfg.trial.execute import DRAWS
 from opcfg.trial.finding import ACTION, Failure, Part, Value
 from opcfg.trial.outputs import compare_outputs, require_count
@@ -39,6 +47,8 @@ def assess(scope: Scope) -> Assessment:
 
 _OF_OTHER_MODULES = (
     gradients.assess_gradients,
+    draws.assess_draws,
+    storage.assess_storage,
     fused_graph.assess_nodes,
     fused_graph.assess_primitives,
     int8_graph.assess_graph,
@@ -73,10 +83,20 @@ def _failure(scope: Scope, failure: Failure, found: Assessment) -> None:
     ):
         found.observed["refuses_add"] = True
         return
+    elif isinstance(action, BackwardTwice) and limits.refuses_gradient(text):
+        found.observed["second_order"] = "refused"
+        return
+    elif isinstance(action, Backward) and _has_sparse(scope) and limits.refuses_storage(text):
+        found.observed["refuses_storage"] = action.label
+        return
     elif reason := limits.why_unsupported(moment, text, _edge_dtypes(scope)):
         raise Unsupported(reason)
     note = "; legal input raises that too" * (moment.program.illegal and not failure.is_fatal)
     found.note(ACTION, Comparison(failure.symptom, failure.message + note))
+
+
+def _has_sparse(scope: Scope) -> bool:
+    return bool(scope.moment.call.storages or scope.answers.graph.storages)
 
 
 def _edge_dtypes(scope: Scope) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -16,6 +16,7 @@ from opcfg.graph.graph import Graph, Source
 from opcfg.graph.program import (
     HELD,
     Backward,
+    BackwardTwice,
     Call,
     CallThrough,
     Data,
@@ -30,6 +31,7 @@ from opcfg.graph.program import (
     Redraw,
     Reload,
     RunOther,
+    Sample,
     TapConversions,
     WriteInto,
 )
@@ -42,6 +44,7 @@ from opcfg.trial.quantized import Quantized, parameter_names
 from opcfg.trial.script_parts import HELPERS, with_helpers
 from opcfg.trial.source import EntryCode
 from opcfg.trial.step import Step
+from opcfg.trial.storage import documented_storage
 
 _PREAMBLE = """\
 import ctypes, os, sys, types
@@ -158,12 +161,21 @@ def _action(moment: Moment, quantized: Quantized | None, finding: Finding | None
             how = f"{setting.dtype!r}, {setting.mode!r}, {setting.granularity!r}, {excluded}"
             yield f"ranges = {_numbers(repr(table))}  # by {setting.calibrator}"
             yield f"net, params = quantize(net, params, ranges, {how})"
+        case Sample():
+            yield from (*_inputs(graph, graph.data, memory), "block = Block(net)")
+            yield f"with mx.autograd.{'train' if action.training else 'predict'}_mode():"
+            yield f"    *samples, outputs = [block(x) for _ in range({action.count})]"
         case Call():
             yield from _call(moment, action, finding)
         case Backward(heads):
             yield f"heads = [{', '.join(_laid_out(head, memory) for head in heads)}]"
-            mode = f"train_mode={moment.call.training}"
-            if moment.interface == "executor":
+            if action.sparse_heads:
+                yield "heads = [head.tostype(y.stype) for head, y in zip(heads, outputs)]"
+            mode = f"train_mode={moment.call.training}" + ", retain_graph=True" * action.keeps_graph
+            if isinstance(action, BackwardTwice):
+                yield from _inputs(graph, action.weights, "", "weights")
+                yield f"grads = backward_twice(outputs, heads, x, grads, weights, {mode})"
+            elif moment.interface == "executor":
                 yield "executor.backward(heads)"
             else:
                 yield f"mx.autograd.backward(outputs[:{len(heads)}], heads, {mode})"
@@ -180,6 +192,7 @@ def _action(moment: Moment, quantized: Quantized | None, finding: Finding | None
         case Redraw():
             yield from _inputs(graph, graph.data, memory)
             yield "draw = lambda: Block(net)(x)[0].asnumpy().tobytes()"
+            yield from ["mx.autograd.set_training(True)"] * graph.has_training_mode
             seed = f"mx.random.seed({moment.program.seed})"
             yield f"draws = [{seed} or [draw() for _ in range({DRAWS})] for _ in range(2)]"
         case RunOther(other, subgraph):
@@ -211,7 +224,7 @@ def _call(moment: Moment, call: Call, finding: Finding | None) -> Iterator[str]:
         yield f"block = Block({', '.join(['net', *(f'{flag}=True' for flag in flags)])})"
     if call.wanted or moment.interface == "executor":
         held = {name: np.full_like(data[name], HELD) for name in call.wanted}
-        yield from _inputs(graph, held, "", "grads") if held else ["grads = {}"]
+        yield from _inputs(graph, held, "", "grads", call.storages) if held else ["grads = {}"]
     if call.wanted and moment.interface != "executor":
         marked = f"[x[name] for name in grads], [*grads.values()], {call.request!r}"
         yield f"mx.autograd.mark_variables({marked})"
@@ -250,10 +263,17 @@ def _invoked(graph: Graph) -> str:
     return f"invoke({lowered.signature.name!r}, [{inputs}], {lowered.attrs}, outputs)"
 
 
-def _inputs(graph: Graph, data: Data, memory: str, name: str = "x") -> Iterator[str]:
+def _inputs(
+    graph: Graph,
+    data: Data,
+    memory: str,
+    name: str = "x",
+    storages: Mapping[str, str] | None = None,
+) -> Iterator[str]:
+    storages = graph.storages if storages is None else storages
     yield f"{name} = {{"
     for variable, values in data.items():
-        stored = f".tostype({graph.storages[variable]!r})" if variable in graph.storages else ""
+        stored = f".tostype({storages[variable]!r})" if variable in storages else ""
         yield f"    {variable!r}: {_laid_out(values, memory)}{stored},"
     yield "}"
 
@@ -297,6 +317,14 @@ def _verdict(step: Step, finding: Finding, code: EntryCode) -> Iterable[str]:
             return ['raise AssertionError(f"illegal input was accepted: {outputs}")']
         case Symptom.UNSEEDED | Symptom.REPEATS:
             return ["assert draws[0] == draws[1] and len(set(draws[0])) > 1"]
+        case Symptom.STORAGE:
+            return [f"assert outputs[0].stype == {documented_storage(scope)!r}, outputs[0].stype"]
+        case Symptom.MALFORMED:
+            part, name = str(value.name).split(" ", 1)
+            arrays = {"output": f"outputs[{name}]", "gradient": f"grads[{name!r}]"}
+            return [f"assert is_well_formed({arrays.get(part, f'x[{name!r}]')})"]
+        case Symptom.DISTRIBUTION:
+            return [*_sorted_draws(scope.moment, str(value.name), code), *_asserted(finding)]
         case Symptom.NOT_EXECUTED:
             ran = [primitive.kind for primitive in scope.seen.primitives]
             kinds = '[after.split(",")[1] for after in log.split(",exec,")[1:]]'
@@ -325,8 +353,18 @@ def _tells(attribute: str) -> bool:
     return attribute.startswith(("with_", "quantized", "min_calib"))
 
 
+def _sorted_draws(moment: Moment, law: str, code: EntryCode) -> Iterator[str]:
+    node = moment.graph.nodes[-1]
+    given = {**node.attrs, "training": moment.call.training, "release": node.release}
+    calls = "[*samples, outputs]" if isinstance(moment.action, Sample) else "[outputs]"
+    yield from code.draws
+    yield f"args = {{**{given}, **{{n: values(x[v]) for n, v in {dict(node.inputs)}.items()}}}}"
+    yield f"draws = [by_name(recover, args, outputs=[*map(values, ys)]) for ys in {calls}]"
+    yield f"got = np.sort(by_name(laws, args, draws=np.array(draws))[{law!r}][0], None)"
+
+
 def _compared(finding: Finding, code: EntryCode) -> Iterator[str]:
-    name, evidence = finding.value.name, finding.evidence
+    name = finding.value.name
     if finding.value.part is Part.OUTPUT and code.canonical:
         yield "# The operator is free to choose signs or an order, so this fixes them."
         yield from code.canonical
@@ -340,6 +378,11 @@ def _compared(finding: Finding, code: EntryCode) -> Iterator[str]:
             Part.CONVERSION: f"taps[{name!r}][0]",
         }
         yield f"got = values({array[finding.value.part]})"
+    yield from _asserted(finding)
+
+
+def _asserted(finding: Finding) -> Iterator[str]:
+    name, evidence = finding.value.name, finding.evidence
     yield 'print("got", got)'
     if evidence is None:
         yield f"assert all(np.isfinite(values(y)).all() for y in taps[{name!r}])"

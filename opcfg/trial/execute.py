@@ -1,6 +1,6 @@
 """Executes a program in this process, and says what MXNet did. Nothing here judges."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.backend import subgraphs, symbols
-from opcfg.backend.arrays import address, to_mxnet, to_numpy
+from opcfg.backend.arrays import Stored, address, laid_out, stored_form, to_mxnet, to_numpy
 from opcfg.backend.instantiate import set_up
 from opcfg.backend.invoke import invoke_graph
 from opcfg.backend.kernels import Primitive, Trace
@@ -23,6 +23,7 @@ from opcfg.graph.program import (
     HELD,
     Action,
     Backward,
+    BackwardTwice,
     Call,
     CallThrough,
     Data,
@@ -35,15 +36,17 @@ from opcfg.graph.program import (
     Redraw,
     Reload,
     RunOther,
+    Sample,
     TapConversions,
     WriteInto,
 )
 from opcfg.graph.symbol_json import graph_of
 from opcfg.numerics.arrays import Array, narrow, widen
+from opcfg.numerics.second_order import head_name
 from opcfg.spec.errors import OpcfgError
 from opcfg.spec.tensor import Shape
 from opcfg.trial import progress
-from opcfg.trial.finding import Failure, raised
+from opcfg.trial.finding import Failure, Part, Value, raised
 from opcfg.trial.quantized import Quantized, quantize_graph
 
 DRAWS = 32
@@ -58,6 +61,8 @@ class Observation:
     forms: the inferred shape and dtype of each output; None where MXNet cannot tell.
     conversions: by node, its inputs and its outputs.
     draws: two sequences of results from the same seed.
+    samples: the outputs of each earlier call of a `Sample`.
+    stored: the structure of each output, gradient or input that is sparse.
     aliases: outputs that share memory with an input or an earlier output.
     """
 
@@ -69,6 +74,8 @@ class Observation:
     forms: list[tuple[Shape | None, str]] | None = None
     conversions: Mapping[str, tuple[list[Array], list[Array]]] = field(default_factory=dict)
     draws: tuple[list[bytes], list[bytes]] | None = None
+    samples: Sequence[list[Array]] = ()
+    stored: Mapping[Value, Stored] = field(default_factory=dict)
     aliases: list[list[str]] = field(default_factory=list)
     fused: Graph | None = None
     quantized: Quantized | None = None
@@ -130,6 +137,8 @@ class _Machine:
 
     def _do(self, action: Action) -> Observation:
         match action:
+            case Sample():
+                return self._sample(action)
             case Call():
                 return self._call(action)
             case Backward():
@@ -198,15 +207,28 @@ class _Machine:
             return Observation(outputs=worst_outputs(models, given, call, numpy_shapes))
         if not (call.reuses_arrays and self.arrays):
             self.arrays = self.model.arrays(given)
-        self.buffers = {name: to_mxnet(np.full_like(given[name], HELD)) for name in call.wanted}
+        self.buffers = {
+            name: to_mxnet(np.full_like(given[name], HELD), call.storages.get(name))
+            for name in call.wanted
+        }
         if call.wanted:
             self.outputs = self.model.record(self.arrays, self.buffers, call.request, call.training)
         else:
             self.outputs = self.model.call(self.arrays, call.training)
         outputs = list(map(to_numpy, self.outputs))
+        stored = _stored(Part.OUTPUT, dict(enumerate(self.outputs)))
         if not call.watches_inputs:
-            return Observation(outputs=outputs)
-        return Observation(outputs=outputs, inputs=_read(self.arrays), aliases=self._aliases())
+            return Observation(outputs=outputs, stored=stored)
+        inputs, stored = _read(self.arrays), stored | _stored(Part.INPUT, self.arrays)
+        return Observation(outputs=outputs, inputs=inputs, stored=stored, aliases=self._aliases())
+
+    def _sample(self, sample: Sample) -> Observation:
+        arrays = self.model.arrays(self._given(sample.data))
+        *samples, last = (
+            list(map(to_numpy, self.model.call(arrays, sample.training)))
+            for _ in range(sample.count)
+        )
+        return Observation(outputs=last, samples=samples)
 
     def _is_sparse(self) -> bool:
         """Sparse arrays have no one block of memory to share or to write into."""
@@ -225,12 +247,31 @@ class _Machine:
         if [y.shape for y in outputs] != [head.shape for head in action.heads]:
             return Observation(skipped="the outputs do not have the shapes of the head gradients")
         heads = [
-            narrow(widen(head), y.dtype.name) for head, y in zip(action.heads, outputs, strict=True)
+            laid_out(narrow(widen(head), y.dtype.name), self.program.memory)
+            for head, y in zip(action.heads, outputs, strict=True)
         ]
-        self.model.backward(self.outputs, heads, self.training)
+        if action.sparse_heads:
+            heads = [head.tostype(y.stype) for head, y in zip(heads, self.outputs, strict=False)]
+        if isinstance(action, BackwardTwice):
+            return self._backward_twice(heads, action.weights)
+        self.model.backward(self.outputs, heads, self.training, action.keeps_graph)
         if action.watches_inputs:
             return Observation(inputs=_read(self.arrays))
-        return Observation(gradients=_read(self.buffers))
+        stored = _stored(Part.GRADIENT, self.buffers)
+        return Observation(gradients=_read(self.buffers), stored=stored)
+
+    def _backward_twice(self, heads: list[Any], weights: Data) -> Observation:
+        autograd, variables = load_mxnet().autograd, [self.arrays[name] for name in weights]
+        of_heads = {head_name(port): head.zeros_like() for port, head in enumerate(heads)}
+        autograd.mark_variables(heads, [*of_heads.values()])
+        for buffer in self.buffers.values():
+            buffer[:] = 0
+        with autograd.record(train_mode=self.training):
+            gradients = autograd.grad(
+                self.outputs[: len(heads)], variables, heads, True, True, self.training
+            )
+        self.model.backward(gradients, [*map(to_mxnet, weights.values())], self.training)
+        return Observation(gradients=_read(self.buffers | of_heads))
 
     def _write_into(self, action: WriteInto) -> Observation:
         if self._is_sparse():
@@ -267,9 +308,16 @@ class _Machine:
         self._reseed()
         drawn: list[bytes] = []
         while len(set(drawn)) < 2 and len(drawn) < DRAWS:
-            drawn.append(self.model.run(self.graph.data)[0].tobytes())
+            arrays = self.model.arrays(self.graph.data)
+            first, *_ = self.model.call(arrays, self.graph.has_training_mode)
+            drawn.append(to_numpy(first).tobytes())
         return drawn
 
 
 def _read(arrays: Mapping[str, Any]) -> dict[str, Array]:
     return {name: to_numpy(array) for name, array in arrays.items()}
+
+
+def _stored(part: Part, arrays: Mapping[Any, Any]) -> dict[Value, Stored]:
+    forms = {Value(part, name): stored_form(array) for name, array in arrays.items()}
+    return {value: form for value, form in forms.items() if form}

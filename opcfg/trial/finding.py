@@ -14,6 +14,8 @@ class Part(str, enum.Enum):
     INFERRED = "inferred"
     GRADIENT = "gradient"
     INPUT = "input"
+    STORAGE = "storage"
+    DRAW = "draw"
     CONVERSION = "conversion"
     GRAPH = "graph"
     ACTION = "action"

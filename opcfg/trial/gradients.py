@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.graph.program import HELD, Backward
+from opcfg.graph.program import HELD, Backward, BackwardTwice
 from opcfg.numerics.arrays import Array, narrow, typical, widen
 from opcfg.numerics.compare import Comparison, Evidence, compare
 from opcfg.numerics.derivatives import Derivative
 from opcfg.numerics.expected import Expected, in_canonical_form
 from opcfg.numerics.probing import Slope, relative_error
+from opcfg.numerics.second_order import second_derivatives
 from opcfg.numerics.symptoms import Symptom
 from opcfg.numerics.tracing.array import Traced
 from opcfg.trial.finding import Part, Value
@@ -21,6 +22,8 @@ def assess_gradients(scope: Scope, found: Assessment) -> None:
     action, adds = scope.moment.action, scope.moment.call.request == "add"
     if not (isinstance(action, Backward) and scope.seen.gradients):
         return
+    if isinstance(action, BackwardTwice):
+        found.observed["second_order"] = "checked"
     for name, got in scope.seen.gradients.items():
         value, right = Value(Part.GRADIENT, name), derivative_of(scope, name)
         leeway = scope.leeway(value, got, None)
@@ -40,7 +43,7 @@ def assess_gradients(scope: Scope, found: Assessment) -> None:
         is_unprobed = got.size and np.isinf(right.gradient.error).all()
         if leeway.gradient is None and (is_unprobed or right.has_jumps):
             found.uncompared.add(value)
-        if is_unprobed:
+        if is_unprobed and not isinstance(action, BackwardTwice):
             found.observed.setdefault("unprobed", []).append(name)
 
 
@@ -48,7 +51,13 @@ def derivative_of(scope: Scope, name: str) -> Derivative:
     """Where MXNet chose the other sign for an output, its head gradient counts with that sign."""
     action, training = scope.moment.action, scope.moment.call.training
     assert isinstance(action, Backward)
-    heads, outputs = list(action.heads), scope.earlier[-1].outputs or []
+    if isinstance(action, BackwardTwice):
+        return scope.answers.kept(
+            action,
+            lambda: second_derivatives(scope.answers, action.heads, action.weights, training),
+        )[name]
+    heads = list(action.heads)
+    outputs = next((seen.outputs for seen in reversed(scope.earlier) if seen.outputs), [])
     forms = in_canonical_form(scope.answers.graph, outputs, scope.answers.outputs(training))
     if forms is not outputs:
         heads = [

@@ -103,6 +103,36 @@ def worst_of(rounds, net, x, callers):
             results.append(list(pool.map(call, blocks, [shared, *others]))[0])
     return max(results, key=lambda result: result[0])[1]
 ''',
+    "backward_twice": '''
+def backward_twice(outputs, heads, x, grads, weights, train_mode):
+    """The gradients of sum(weights * gradients), for the variables and the head gradients."""
+    for head in heads:
+        head.attach_grad()
+    for grad in grads.values():
+        grad[:] = 0
+    with mx.autograd.record(train_mode):
+        first = mx.autograd.grad(outputs[: len(heads)], [x[name] for name in weights], heads,
+                                 create_graph=True, train_mode=train_mode)
+    mx.autograd.backward(first, [*weights.values()], train_mode=train_mode)
+    return {**grads, **{f"head {port}": head.grad for port, head in enumerate(heads)}}
+''',
+    "is_well_formed": '''
+def is_well_formed(x):
+    """Whether a sparse array has an index for each value, in range, sorted and unique."""
+    indices, size = x.indices.asnumpy(), x.shape[x.stype == "csr"]
+    ends = x.indptr.asnumpy() if x.stype == "csr" else np.array([0, len(indices)])
+    rows = [indices[start:end] for start, end in zip(ends, ends[1:])]
+    return (len(rows) == (x.shape[0] if x.stype == "csr" else 1) and ends[0] == 0
+            and ends[-1] == len(indices) == len(x.data) and (np.diff(ends) >= 0).all()
+            and all((np.diff([-1, *row, size]) > 0).all() for row in rows))
+''',
+    "by_name": '''
+def by_name(function, args, **more):
+    """Calls the function with those of the arguments that it takes."""
+    import inspect
+    takes, args = inspect.getfullargspec(function), {**args, **more}
+    return function(**{k: v for k, v in args.items() if takes.varkw or k in takes.args})
+''',
     "blocked": '''
 def blocked(x):
     """Images as a convolution leaves them: the same values, in oneDNN's own layout."""

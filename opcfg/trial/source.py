@@ -2,7 +2,7 @@
 
 import ast
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,21 +15,23 @@ _Function = ast.FunctionDef | ast.Lambda
 
 @dataclass(frozen=True)
 class EntryCode:
-    """Statements that call a case's `setup` functions, and that define its `canonical`.
+    """Statements that call a case's `setup` functions, and define its `canonical` and `draws`.
 
     They are read before the case goes to a worker, since a pickled function forgets its file.
     """
 
     setup: list[str]
     canonical: list[str]
+    draws: Sequence[str] = ()
 
     @classmethod
     def of(cls, case: Case) -> "EntryCode":
         setups = dict.fromkeys(node.facts.setup for node in case.nodes if node.facts.setup)
-        canonical = case.nodes[-1].facts.canonical
+        canonical, draws = case.nodes[-1].facts.canonical, case.nodes[-1].facts.draws
         return cls(
             [line for setup in setups for line in (*_source_of(setup, "setup"), "setup(mx)")],
             _source_of(canonical, "canonical") if canonical else [],
+            _source_of(draws.recover, "recover") + _source_of(draws.laws, "laws") if draws else [],
         )
 
 

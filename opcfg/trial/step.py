@@ -7,6 +7,7 @@ from functools import cached_property
 from opcfg.graph.program import Program
 from opcfg.numerics.answers import Oracle
 from opcfg.trial.assess import assess
+from opcfg.trial.draws import given_draw
 from opcfg.trial.execute import Observation
 from opcfg.trial.finding import Finding
 from opcfg.trial.progress import Place
@@ -51,6 +52,6 @@ def steps_of(
 ) -> Iterator[Step]:
     earlier: tuple[Observation, ...] = ()
     for index, (moment, seen) in enumerate(zip(program.moments, observations, strict=False)):
-        answers = oracle.answers(moment.graph, moment.data)
+        answers = given_draw(oracle.answers(moment.graph, moment.data), moment, (*earlier, seen))
         yield Step((number, index), Scope(moment, seen, earlier, answers))
         earlier += (seen,)

@@ -2,8 +2,12 @@
 
 import numpy as np
 
-from opcfg.defects.effects import Computes
-from opcfg.defects.record import EDGE, Defect
+from opcfg.defects.effects import Computes, Shows
+from opcfg.defects.record import EDGE, SERIOUS, Defect
+from opcfg.graph.program import Backward
+from opcfg.numerics.symptoms import Symptom
+
+_BY_CSR_PRODUCT = "abs relu square"
 
 DEFECTS = [
     Defect(
@@ -23,6 +27,27 @@ DEFECTS = [
             sample = dict(num_args=2, num_hops=1, num_neighbor=2, max_num_vertices=2)
             _, edges, _ = call("_contrib_dgl_csr_neighbor_uniform_sample", graph, seeds, **sample)
             close(edges, [[0, 1], [2, 0]])
+        """,
+    ),
+    Defect(
+        "csr-result-malformed",
+        "The sum, difference or product of two CSR arrays is no valid CSR array: its columns are "
+        "not sorted, and `data` and `indices` end in uninitialised memory. So slices of its "
+        "columns are wrong. Some gradients under a CSR head gradient are such products.",
+        severity=SERIOUS,
+        operators=f"elemwise_mul elemwise_add elemwise_sub _grad_add {_BY_CSR_PRODUCT}",
+        source="src/operator/tensor/elemwise_binary_op-inl.h: CsrCsrOp",
+        when=lambda node, graph: all(
+            graph.storages.get(source) == "csr" for source in node.sources
+        ),
+        effect=Shows(
+            Symptom.MALFORMED,
+            when=lambda node, moment: len(node.inputs) == 2 or isinstance(moment.action, Backward),
+        ),
+        workaround='Make the result dense, and then call `tostype("csr")`.',
+        script="""
+            a, b = (array([row]).tostype("csr") for row in ([2, 3, 4, 0], [0, 5, 6, 7]))
+            assert call("elemwise_mul", a, b).indices.asnumpy().tolist() == [1, 2]
         """,
     ),
 ]
