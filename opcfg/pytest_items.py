@@ -57,7 +57,12 @@ class Session:
                 *option.opcfg, full=option.opcfg_full, dtypes=option.opcfg_dtype
             )
             jobs = plan(cases, option.opcfg_check, option.opcfg_seed)
-        gate = self._gate = Gate(jobs, not option.opcfg_no_known, option.opcfg_expect_fixed)
+        gate = self._gate = Gate(
+            jobs,
+            not option.opcfg_no_known,
+            option.opcfg_expect_fixed,
+            require_onednn=option.opcfg_require_onednn,
+        )
         tasks: dict[str, Task[Result]] = {
             f"{job.check}:{job.case.id}": partial(gate.results, batch=[job]) for job in jobs
         }
@@ -123,6 +128,7 @@ class Session:
                 (),
                 option.opcfg_baseline,
             )
+            again += ["--require-onednn"] * option.opcfg_require_onednn
             shrunk = [terminal.describe_cause(cause, again, True) for cause in causes([result])]
             pytest.fail("".join(shrunk) or terminal.describe(result, again), pytrace=False)
         if result.status is Status.UNSUPPORTED:

@@ -24,6 +24,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--opcfg-no-known", action="store_true", help="Fail on registered defects.")
     group.addoption("--opcfg-baseline", metavar="REPORT", help="Fail only on what is new since.")
     group.addoption("--opcfg-expect-fixed", metavar="NAME", help="Fail on this defect.", **many)
+    group.addoption("--opcfg-require-onednn", action="store_true", help="Fail without oneDNN.")
     group.addoption("--opcfg-seed", type=int, default=0, metavar="N", help="Seeds the data.")
     group.addoption("--opcfg-timeout", type=float, default=30, metavar="S", help="For each action.")
 

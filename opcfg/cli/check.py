@@ -35,6 +35,10 @@ def run(
     expect_fixed: Annotated[
         list[str] | None, options.repeatable("--expect-fixed", "Count this defect as a failure")
     ] = None,
+    require_onednn: Annotated[
+        bool,
+        typer.Option("--require-onednn", help="Fail what needs oneDNN if it is absent or off."),
+    ] = False,
     shard: options.Shard = "1/1",
     resume: Annotated[
         bool, typer.Option("--resume", help="Finish the run that was to write the --json file.")
@@ -54,7 +58,7 @@ def run(
     part, before = options.parse_shard(shard), baseline and load_baseline(baseline)
     cases = list(options.selected(select, config, full, dtype))
     jobs = plan(cases, check or (), seed)
-    gate = Gate(jobs, not no_known, expect_fixed or (), part)
+    gate = Gate(jobs, not no_known, expect_fixed or (), part, require_onednn)
     selection = {
         "select": select or [],
         "checks": check or [],
@@ -71,6 +75,7 @@ def run(
             [path.read_bytes() for path in configs],
             gate.known,
             gate.expect_fixed,
+            require_onednn,
         ),
     }
     journal = _journal(json, selection, resume)
@@ -79,6 +84,7 @@ def run(
     notes = _without_checks(cases, jobs, check) if select or config else []
     notes += [journal.problem] if journal and journal.problem else []
     again = tuple(rerun_options(configs, seed, no_known, gate.expect_fixed, baseline))
+    again += ("--require-onednn",) * require_onednn
     report = replace(report, selection=selection, rerun_options=again, notes=tuple(notes))
     if before:
         report = Baseline(before, report.environment, gate.known).applied(report)

@@ -41,7 +41,9 @@ class Gate:
         known: bool = True,
         expect_fixed: Iterable[str] = (),
         shard: tuple[int, int] = (1, 1),
+        require_onednn: bool = False,
     ) -> None:
+        self.require_onednn = require_onednn
         self.known, self.expect_fixed = known, _resolved(expect_fixed, jobs)
         self.jobs = in_shard(jobs, *shard)
         # A defect's script guards its fix, even if no selected case meets it.
@@ -65,7 +67,9 @@ class Gate:
         for result in self._judge.results(worker, batch):
             job = jobs[result.id, result.check]
             result = self._guarded(self._excused(result, job.case))
-            if job.case.places and _may_be_mistaken(result):
+            if self.require_onednn and result.observed.get("lacks") == "ONEDNN":
+                yield _required(result)
+            elif job.case.places and _may_be_mistaken(result):
                 suspects.append((job, result))
             else:
                 yield result
@@ -122,6 +126,12 @@ class Gate:
 
 def _key(job: Job) -> Key:
     return job.case.id, job.check
+
+
+def _required(result: Result) -> Result:
+    message = f"oneDNN is required, but {result.message}"
+    finding = Finding(Symptom.NOT_EXECUTED, message, fingerprint="no oneDNN")
+    return replace(result, status=Status.FAILED, message=message, findings=(finding,))
 
 
 def _resolved(names: Iterable[str], jobs: Sequence[Job]) -> list[str]:

@@ -1,6 +1,8 @@
+from collections import namedtuple
+
 import numpy as np
 import pytest
-from support import IS_MXNET1
+from support import IS_MXNET1, verdict
 
 import opcfg
 from opcfg import OpcfgError
@@ -138,3 +140,34 @@ def test_mistakes_in_a_table_are_named(table, message):
 @pytest.mark.parametrize("name", ["Concat", "_npi_sum", "_npx_reshape", "_contrib_quantize_v2"])
 def test_symbol_functions_resolve(name):
     assert callable(get_op_sym_fn(name))
+
+
+def test_a_table_made_with_the_classes_and_habits_of_mxnets_own_module_loads(worker):
+    tensor_arg = namedtuple("TensorArg", ["gen_tensor"])
+    based_arg = namedtuple("CfgBasedArg", ["gen_arg"])
+    matrix, image = default_tensor(2, "float32"), default_tensor(4, "float32")
+    table = {
+        "FullyConnected": {
+            "data,no_bias": [(matrix, True)],
+            "weight": [tensor_arg(common_weight_tensor)],
+            "num_hidden": [based_arg(lambda cfg: cfg["data"].shape[0] - 5)],
+        },
+        # These leave out defaults, or give what only master takes.
+        "take": {"a,indices": [(matrix, default_tensor(1, "float32").abs().astype("int32"))]},
+        "stack": {"0,1": [(matrix, matrix)]},
+        "LRN": {"data,nsize": [(matrix, 3)]},
+        "_contrib_AdaptiveAvgPooling2D": {"data,kernel,output_size": [(image, (2, 2), (4, 4))]},
+        "Activation": {"data": [matrix], "act_type": ["relu", "mish"]},
+        "masked_softmax": {"data,mask": [(matrix, (matrix > 0).astype("bool"))]},
+    }
+    cases = [case for case in load_table(table).cases() if not case.changes]
+    results = [verdict(worker, case, known=True) for case in cases]
+    others = {r.id: (r.status, r.message) for r in results if r.status != "passed"}
+    lacking = {
+        "Activation.scenario1/base": (
+            "unsupported",
+            "this build's Activation has no act_type=mish",
+        ),
+        "masked_softmax/base": ("unsupported", "MXNet 1.9.1 has no operator masked_softmax"),
+    }
+    assert (len(results), others) == (8, lacking if IS_MXNET1 else {})
