@@ -34,10 +34,11 @@ def negative(data: Tensor | str) -> tuple[str, dict[str, Any]]:
     return "negative", {"data": link(data) if isinstance(data, str) else data}
 
 
-def convolution(*shape: int) -> tuple[str, dict[str, Any]]:
+def convolution(*shape: int, data: Tensor | Link | None = None) -> tuple[str, dict[str, Any]]:
     width = shape[1]
     weights = {"weight": fixed(width, width, 1, 1), "no_bias": True}
-    return "Convolution", {"data": fixed(*shape), **weights, "kernel": (1, 1), "num_filter": width}
+    layer = {"kernel": (1, 1), "num_filter": width}
+    return "Convolution", {"data": data or fixed(*shape), **weights, **layer}
 
 
 def counter(value: int) -> Tensor:
@@ -50,6 +51,29 @@ ENTRIES = [
         "graph.inner-sum",
         sum=("elemwise_add", {"lhs": fixed(3), "rhs": fixed(3)}),
         last=negative("sum"),
+    ),
+    *chain(
+        "graph.sum-with-parameter",
+        first=negative(fixed(3)),
+        sum=("elemwise_add", {"lhs": link("first"), "rhs": fixed(3)}),
+        last=negative("sum"),
+    ),
+    *chain(
+        "graph.added-in-place",
+        conv=convolution(1, 2, 2, 2),
+        turned=("Activation", {"data": link("conv"), "act_type": "tanh"}),
+        sum=("_grad_add", {"lhs": link("conv"), "rhs": link("turned")}),
+    ),
+    *chain(
+        "graph.signed-then-unsigned",
+        first=convolution(2, 8, 3, 3, data=normal(2, 8, 3, 3)),
+        gate=("sigmoid", {"data": link("first")}),
+        last=convolution(2, 8, 3, 3, data=link("gate")),
+    ),
+    *chain(
+        "graph.root-of-relu",
+        relu=("Activation", {"data": fixed(8), "act_type": "relu"}),
+        root=("sqrt", {"data": link("relu")}),
     ),
     *chain("graph.output-twice", "last", "last", last=negative(fixed(3))),
     *chain(

@@ -69,10 +69,14 @@ def make_grid(data: Array, transform_type: str = "affine", target_shape: Sizes =
     half = along((np.array(size[::-1]) - 1) / 2, 0, 3)
     even = np.asarray(np.indices(size)[::-1], float, like=data) / half - 1
     if transform_type == "warp":
-        return even + data / half
-    return np.einsum(
-        "nij,jhw->nihw", data.reshape(-1, 2, 3), np.concatenate([even, np.ones((1, *size))])
-    )
+        return _undefined_on_one_pixel(even + data / half, size)
+    points = np.concatenate([even, np.ones((1, *size))])
+    return _undefined_on_one_pixel(np.einsum("nij,jhw->nihw", data.reshape(-1, 2, 3), points), size)
+
+
+def _undefined_on_one_pixel(grid: Array, size: Sizes) -> Array:
+    """One pixel cannot be at both -1 and 1."""
+    return finite_only(grid) if 1 in size else grid
 
 
 def sample(data: Array, grid: Array) -> Array:

@@ -1,8 +1,7 @@
 """The integer model: a float graph's references, on values rounded as its int8 form holds them."""
 
-import enum
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 
@@ -23,12 +22,25 @@ _MIXING = STEPS["int8"] / 127 - 1
 _PRECISION = precision_of("float32")
 
 
-class Sums(enum.Enum):
-    """How a kernel adds its products. Only a CPU without VNNI needs the last two."""
+@dataclass(frozen=True)
+class Sums:
+    """How the kernels add their products. A CPU with VNNI adds them all in int32.
 
-    EXACT = "in int32"
-    HALVED = "on weights of half the scale, so that int16 holds a pair"
-    SATURATING = "in pairs that int16 clips"
+    halved: the layers, by the sign of their input, whose weights have half the scale, so that int16
+        holds a pair of products.
+    saturates: int16 clips each pair.
+    """
+
+    halved: Literal["none", "all", "signed"] = "none"
+    saturates: bool = False
+
+
+def ways_to_add(graph: Graph, may_saturate: bool) -> list[Sums]:
+    """oneDNN chooses for each layer, so several layers may add in different ways."""
+    ways = [Sums(), Sums("all"), Sums(saturates=True)]
+    if len(graph.find(*saturation.FACTORS)) > 1:
+        ways += [Sums("signed"), Sums("signed", saturates=True)]
+    return [sums for sums in ways if may_saturate or not sums.saturates]
 
 
 class IntegerModel:
@@ -42,9 +54,10 @@ class IntegerModel:
         known: dict[Source, Expected] = {k: Expected.exactly(x) for k, x in graph.data.items()}
         with np.errstate(all="ignore"):
             for node in graph.nodes:
-                taken = {s: self._taken(node, s, known[s]) for s in node.sources}
+                is_halved = self._is_halved(node, known)
+                taken = {s: self._taken(node, s, known[s], is_halved) for s in node.sources}
                 outputs = expect_node(graph, node, node.facts.reference, known | taken, False)
-                if sums is Sums.SATURATING and node.operator in saturation.FACTORS:
+                if sums.saturates and node.operator in saturation.FACTORS:
                     outputs[0] = self._saturated(node, taken, outputs[0])
                 outputs[0] = self._given(node, outputs[0])
                 known |= {Link(node.name, port): y for port, y in enumerate(outputs)}
@@ -61,7 +74,17 @@ class IntegerModel:
         users = map(self._kernel_for, self._graph.users(node) if is_identity else ())
         return next(filter(None, users), None)
 
-    def _taken(self, node: Node, source: Source, value: Expected) -> Expected:
+    def _is_signed(self, source: Source, values: Array) -> bool:
+        """An earlier kernel's result is uint8 if it can be, with steps of half the size."""
+        conversion = self._layout.conversions.get(source)
+        return not conversion.is_unsigned if conversion else bool((values < 0).any())
+
+    def _is_halved(self, node: Node, known: Known) -> bool:
+        if self._sums.halved == "signed" and node.operator == "Convolution":
+            return self._is_signed(node.input("data"), known[node.input("data")].values)
+        return self._sums.halved == "all"
+
+    def _taken(self, node: Node, source: Source, value: Expected, is_halved: bool) -> Expected:
         """An input, as the node's kernel has it."""
         kernel, producer = self._kernel_for(node), self._graph.producer(source)
         if kernel is None or (producer and producer.name in kernel.members):
@@ -74,7 +97,7 @@ class IntegerModel:
         elif source in self._layout.conversions:
             x = self._converted(source, x, self._layout.conversions[source])
         elif source == node.inputs.get("weight"):
-            scale = self._weight_scale(node, kernel, value.values)
+            scale = self._weight_scale(node, kernel, value.values) / (1 + is_halved)
             x, self._steps[source] = _integers(x, scale) / scale, 1 / scale
         elif source not in self._steps:
             return value
@@ -106,18 +129,16 @@ class IntegerModel:
                 factor = np.abs(gamma) / np.sqrt(given["moving_var"] + norm.attrs.get("eps", 1e-3))
         tops = factor * np.abs(weight).reshape(len(weight), -1).max(1)
         scale = factor * STEPS["int8"] / (tops if kernel.is_calibrated_layer else tops.max())
-        return scale.reshape(-1, *[1] * (weight.ndim - 1)) / (1 + (self._sums is Sums.HALVED))
+        return scale.reshape(-1, *[1] * (weight.ndim - 1))
 
     def _saturated(self, node: Node, taken: Known, value: Expected) -> Expected:
         first, second = map(node.input, saturation.FACTORS[node.operator])
         if not (self._kernel_for(node) and first in self._steps and second in self._steps):
             return value
         data, step = taken[first].values, self._steps[first]
-        if first in self._layout.conversions:
-            is_signed = not self._layout.conversions[first].is_unsigned
-        else:  # An earlier kernel's result is uint8 if it can be, with steps of half the size.
-            is_signed = bool((data < 0).any())
-            step = step if is_signed else step / 2
+        is_signed = self._is_signed(first, data)
+        if not (is_signed or first in self._layout.conversions):
+            step = step / 2
         other = taken[second].values / self._steps[second]
         lost = np.nan_to_num(saturation.losses(node, data / step, other, is_signed))
         unit = step * _along_filters(node, self._steps[second], value.values.ndim)

@@ -12,7 +12,7 @@ from opcfg.numerics.arrays import Array, widen
 from opcfg.numerics.reference import evaluate
 from opcfg.numerics.statistics import pair_statistics
 from opcfg.numerics.symptoms import Symptom
-from opcfg.trial.int8_model import IntegerModel, Sums
+from opcfg.trial.int8_model import IntegerModel, Sums, ways_to_add
 from opcfg.trial.outputs import compare_outputs
 from opcfg.trial.quantized import Quantized, clipped_share
 from opcfg.trial.scope import Assessment, Scope
@@ -23,7 +23,7 @@ def assess_outputs(
 ) -> None:
     graph, plain = scope.answers.graph, [right.values for right in scope.answers.outputs()]
     tried = {}
-    for sums in (s for s in Sums if s is not Sums.SATURATING or cpu_saturates()):
+    for sums in ways_to_add(graph, cpu_saturates()):
         model = scope.answers.kept((quantized, sums), partial(IntegerModel, graph, quantized, sums))
         comparisons = tried[sums] = list(compare_outputs(scope, outputs, model.outputs, found))
         if not any(outcome.symptom for _, outcome in comparisons):
@@ -36,8 +36,8 @@ def assess_outputs(
     found.observed["clipped_share"] = clipped_share(quantized, [scope.moment.data or graph.data])
     if found.wrong:
         return
-    if sums is Sums.SATURATING:
-        found.observed["saturated"] = [c.message for _, c in tried[Sums.EXACT] if c.symptom]
+    if sums.saturates:
+        found.observed["saturated"] = [c.message for _, c in tried[Sums()] if c.symptom]
 
     def clip(source: Source, values: Array) -> Array:
         return np.clip(values, *model.limits[source]) if source in model.limits else values

@@ -20,7 +20,7 @@ from opcfg.defects.effects import (
     Within,
 )
 from opcfg.defects.formulas import ULP32, as_float32, filled_like, of_pair, summed_to
-from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V2, Defect
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import in_float32
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, has_gradient, runs_backward, writes
@@ -448,5 +448,31 @@ DEFECTS = [
         cure=Rewrite(_in_result_dtype),
         workaround="Cast both operands to one dtype.",
         script='close(gradients("_npi_arctan2", [1], bfloat16([1]))[1], [-0.5])',
+    ),
+    Defect(
+        "grad-add-relies-on-its-operand",
+        "In a graph, `_grad_add(a, b)` of two results is left to the kernel that makes `b`, which "
+        "is asked to add to `a`. One that ignores the request, as BatchNorm does, drops `a`.",
+        severity=EDGE,
+        operators="_grad_add",
+        builds=(V1,),
+        when=lambda graph, node, moment: (
+            moment.interface != "imperative" and all(map(graph.producer, node.sources))
+        ),
+        effect=Garbage(),
+        source="src/executor/inplace_addto_detect_pass.cc: DetectInplaceAddTo",
+        cure=Rewrite(lambda lhs, rhs: op("elemwise_add", lhs, rhs)),
+        workaround="Use `elemwise_add`.",
+        debatable="The operator is meant for MXNet's own backward graphs.",
+        script="""
+            a = mx.sym.Convolution(mx.sym.var("x"), kernel=(1, 1), num_filter=1, name="conv")
+            b = mx.sym.BatchNorm(a, *map(mx.sym.var, "gbmv"))
+            def total(net):
+                shapes = {"x": (1, 1, 1, 1), "conv_weight": (1, 1, 1, 1)}
+                x = {name: mx.nd.ones(shapes.get(name, 1)) for name in net.list_inputs()}
+                bind = getattr(net, "bind", None) or net._bind
+                return bind(mx.cpu(), x, None, "null", x).forward()[0].asnumpy()
+            close(total(mx.sym._internal._grad_add(a, b)), total(mx.sym.elemwise_add(a, b)))
+        """,
     ),
 ]

@@ -24,9 +24,10 @@ def _sums_of_variables(graph: Graph) -> list[Node]:
     ]
 
 
-def _adds_variable_to_result(moment: Moment, node: Node) -> bool:
+def _adds_variable_to_result(moment: Moment, graph: Graph, node: Node) -> bool:
     is_one_of_each = [isinstance(source, str) for source in node.sources] in ([0, 1], [1, 0])
-    return node.operator == "elemwise_add" and is_one_of_each and moment.interface != "imperative"
+    is_in_graph = moment.interface != "imperative" or bool(graph.users(node))
+    return node.operator == "elemwise_add" and is_one_of_each and is_in_graph
 
 
 def _apart(graph: Graph, node: Node) -> Graph:
@@ -98,7 +99,7 @@ def _body_takes_all(scene: Scene, graph: Graph, node: Node) -> Graph:
 DEFECTS = [
     Defect(
         "shared-gradient-spoils-add",
-        "Under `grad_req='add'`, in a hybridized `a + b` where `a` is an input or a parameter, `b` "
+        "Under `grad_req='add'`, in `a + b` where `a` is an input or a parameter, `b` "
         "gets what the buffer of `a` held as well. That leaks into all the gradients before it.",
         severity=SERIOUS,
         operators="_foreach elemwise_add",

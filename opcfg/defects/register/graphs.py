@@ -3,7 +3,13 @@
 import re
 
 from opcfg.backend.signatures import signature
-from opcfg.defects.conditions import has_dynamic_shapes, is_dynamic, is_frozen
+from opcfg.defects.conditions import (
+    has_dynamic_shapes,
+    is_dynamic,
+    is_fed_by_node,
+    is_frozen,
+    operand,
+)
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     ANYWHERE,
@@ -20,7 +26,7 @@ from opcfg.defects.record import ANY_OPERATOR, EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import times_one
 from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Moment, Reload
-from opcfg.graph.terms import op, rerouted, same, with_outputs
+from opcfg.graph.terms import Term, op, rerouted, same, with_outputs
 from opcfg.numerics.symptoms import Symptom
 from opcfg.spec.args import Link
 from opcfg.spec.operators import canonical_names, needs_onednn
@@ -104,6 +110,12 @@ def _is_measured(graph: Graph, node: Node) -> bool:
     return bool(users) and all(name.endswith(("_like", "_array")) for name in users)
 
 
+def _root_away_from_zero(node: Node) -> Term:
+    (name,), (x,) = node.inputs, node.sources
+    is_zero = op("BlockGrad", op("_equal_scalar", x, scalar=0))
+    return op("elemwise_sub", same(node, **{name: op("elemwise_add", is_zero, x)}), is_zero)
+
+
 DEFECTS = [
     Defect(
         "zero-gradient-reads-freed-input",
@@ -175,12 +187,17 @@ DEFECTS = [
     ),
     Defect(
         "static-sum-with-frozen-operand",
-        "With `static_alloc`, the second operand of `a + b` gets no gradient if the first needs "
-        "none. Its buffer keeps what it held.",
+        "With `static_alloc`, one operand of `a + b` gets no gradient if the other needs none. "
+        "Its buffer keeps what it held.",
         severity=SERIOUS,
         operators="elemwise_add",
         builds=(V1,),
-        when=lambda scene, moment: moment.block.static_alloc and is_frozen(scene, "lhs"),
+        when=lambda scene, moment: (
+            moment.block.static_alloc
+            and (
+                is_frozen(scene, "lhs") or (is_frozen(scene, "rhs") and is_fed_by_node(scene.node))
+            )
+        ),
         effect=Garbage(at=BACKWARD),
         source="src/imperative/cached_op.cc: CachedOp::StaticBackward",
         cure=Rewrite(lambda node: same(node, **node.bind(times_one))),
@@ -455,5 +472,26 @@ DEFECTS = [
                 mx.library.load(folder + "/lib.so")
             adds_gradients("pass_on", [2])
         ''',
+    ),
+    Defect(
+        "root-of-constant-zero",
+        "The gradient through `sqrt(relu(x))` is NaN wherever x < 0, though the result is constant "
+        "there. Backward multiplies the root's infinite slope by ReLU's 0.",
+        severity=EDGE,
+        operators="sqrt _npi_sqrt cbrt _npi_cbrt",
+        when=lambda scene, node: is_fed_by_node(node) and (operand(scene) == 0).any(),
+        effect=Garbage(at=BACKWARD),
+        source="src/operator/mshadow_op.h: relu_grad, square_root_grad",
+        cure=Rewrite(_root_away_from_zero),
+        workaround="Add a small number before taking the root.",
+        debatable="0 * inf is NaN in IEEE arithmetic. PyTorch's ReLU selects, and gives 0.",
+        script="""
+            x = array([-1])
+            x.attach_grad()
+            with mx.autograd.record():
+                y = mx.nd.sqrt(mx.nd.relu(x))
+            y.backward()
+            close(x.grad, [0])
+        """,
     ),
 ]

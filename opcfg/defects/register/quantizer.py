@@ -302,6 +302,28 @@ DEFECTS = [
         script=quantizes_rightly(f"mx.sym.clip({_DENSE}, 0, 6)", f"data=(4, 8), {_UNCALIBRATED}"),
     ),
     Defect(
+        "int8-conv-gelu-is-relu",
+        "A GELU that is fused into a calibrated convolution acts as a ReLU, since it is applied "
+        "to values that are already scaled to int8's range.",
+        severity=SERIOUS,
+        operators="LeakyReLU",
+        int8=True,
+        builds=(V1,),
+        when=lambda graph, node, moment, act_type: (
+            act_type == "gelu"
+            and not is_dynamic(moment)
+            and (layer := activated_layer(graph, node))
+            and layer.operator == "Convolution"
+        ),
+        effect=Computes(lambda data: np.maximum(data, 0)),
+        source=_CONV_KERNEL_1,
+        cure=LEAVE_IN_FLOAT,
+        workaround="Exclude the layer.",
+        script=quantizes_rightly(
+            f'mx.sym.LeakyReLU({_CONV}, act_type="gelu")', "data=(2, 1, 5, 4), scales=(0.1,)"
+        ),
+    ),
+    Defect(
         "int8-conv-drops-clip",
         "A `clip` that is fused into a convolution is left to the calibrated range. Without "
         "calibration nothing is clipped.",

@@ -1,5 +1,6 @@
 """The rules for comparing, choosing and rounding, where an error may leave a result undecided."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -47,7 +48,7 @@ def _compare(function: np.ufunc, *operands: Any) -> Any:
     return _condition(function(a.value, b.value), is_undecided, a)
 
 
-def _logic(function: np.ufunc, *operands: Any) -> Any:
+def _logic(function: Callable[..., Any], *operands: Any) -> Any:
     given = lifted(operands)
     value = function(*plain(given))
     # The result is in doubt if it changes when all the undecided operands are false, or true.
@@ -63,6 +64,13 @@ for _name in ("less", "less_equal", "greater", "greater_equal", "equal", "not_eq
     RULES[_name] = partial(_compare, getattr(np, _name))
 for _name in ("bitwise_and", "bitwise_or", "invert", "logical_and", "logical_or", "logical_not"):
     RULES[_name] = partial(_logic, getattr(np, _name))
+
+
+def _quantified(function: Callable[..., Any], x: Traced, *axis: Any, **options: Any) -> Any:
+    return _logic(lambda values: function(values, *axis, **options), x)
+
+
+RULES.update(all=partial(_quantified, np.all), any=partial(_quantified, np.any))
 
 
 def shared(gradient: Traced, is_chosen: Array, is_tied: Array) -> Traced:

@@ -19,7 +19,7 @@ def _looks(function: Any, *args: Any, **options: Any) -> Any:
 
 
 for _names in (
-    "all any argmax argmin argsort count_nonzero isfinite isinf isnan nonzero signbit",
+    "argmax argmin argsort count_nonzero isfinite isinf isnan nonzero signbit",
     "ndim result_type shape size",
 ):
     RULES.update({name: partial(_looks, getattr(np, name)) for name in _names.split()})

@@ -107,3 +107,9 @@ def test_whole_numbers_are_exact_only_while_the_format_holds_their_sum():
 def test_no_float_leaves_the_trace_unnoticed(escape):
     with pytest.raises((Untraceable, TypeError)):
         escape(taped([[1.0]]))
+
+
+def test_all_and_any_are_undecided_only_if_a_doubtful_zero_decides_them():
+    x = Traced([[1e-9, 1], [1e-9, 0]], [[1e-6, 0], [1e-6, 0]], SINGLE)
+    assert np.all(x, 1).error.tolist() == [1, 0]
+    assert np.any(x, 1).error.tolist() == [0, 1]
