@@ -46,7 +46,8 @@ def _each_output_alone(subject: Subject) -> Iterator[Program]:
     """A kernel is told not to write the outputs that nothing takes."""
     graph, count = subject.graph, len(subject.expected())
     last = graph.nodes[-1]
-    if count > 1 and not (graph.outputs or last.facts.canonical or last.facts.in_place):
+    needs_all = last.facts.canonical or last.facts.draws or last.facts.in_place
+    if count > 1 and not (graph.outputs or needs_all):
         for port in range(min(count, _OUTPUTS)):
             alone = replace(graph, outputs=(Link(last.name, port),))
             yield subject.program(*subject.fusion, Call(label=f"only output {port}"), graph=alone)

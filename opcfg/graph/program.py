@@ -256,6 +256,8 @@ class Moment:
     @property
     def call(self) -> Call:
         """The forward pass that this action is or belongs to; a plain one for all others."""
+        if isinstance(self.action, Redraw) and self.graph.has_training_mode:
+            return Call(training=True)
         return self.calls[-1] if isinstance(self.action, Call | Backward) else _PLAIN
 
     @property

@@ -192,4 +192,6 @@ def _draws(scope: Scope, found: Assessment) -> None:
         first, second = scope.seen.draws
         found.require(ACTION, first == second, Symptom.UNSEEDED, "the same seed gave other values")
         repeats = f"{DRAWS} calls drew the same values"
-        found.require(ACTION, len(set(first)) > 1, Symptom.REPEATS, repeats)
+        # The laws of an entry's draws say how they vary, which may be not at all.
+        varies = len(set(first)) > 1 or scope.answers.graph.nodes[-1].facts.draws
+        found.require(ACTION, varies, Symptom.REPEATS, repeats)
