@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from opcfg.backend.build import installed
+from opcfg.backend.callbacks import python_cause
 from opcfg.backend.probes import cpu_has_bfloat16
 from opcfg.graph.program import Moment
 
@@ -62,6 +63,7 @@ _MIXED_REFUSALS = re.compile(r"Type inconsistent|Incompatible attr in node op at
 _NEEDS_ONEDNN = re.compile(
     r"quantized\w+ is not implemented for CPU|only supported by MKL BLAS"
     r"|built without (oneDNN|MKLDNN)|relies on MKL-DNN"
+    r"|container is empty requested=\w+QuantizeElemwiseAddParam"  # Only oneDNN's code parses it.
 )
 _NO_KERNEL = re.compile(
     r"not implemented for CPU|only (implemented in|available for) GPU|built without"
@@ -86,7 +88,9 @@ _INT8_REFUSALS = re.compile(
 
 
 def error_text(error: BaseException) -> str:
-    """MXNet's message on one line, without its C++ stack trace."""
+    """MXNet's message on one line, without its C++ stack trace; or a CustomOp's traceback."""
+    if cause := python_cause(error):
+        return f"{type(error).__name__}: {cause}"
     lines = [line.strip() for line in str(error).splitlines()]
     noise = ("Traceback", "File ", "[bt]", "Stack trace")
     text = " ".join(line for line in lines if line and not line.startswith(noise))

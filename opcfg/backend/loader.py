@@ -69,11 +69,6 @@ def major_version() -> int:
     return 1 if load_mxnet().__version__.startswith("1.") else 2
 
 
-def is_mxnet1() -> bool:
-    """About to go: ask `opcfg.backend.build.installed()` instead."""
-    return major_version() == 1
-
-
 def seed_mxnet(seed: int) -> None:
     load_mxnet().random.seed(seed)
 

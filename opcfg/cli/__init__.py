@@ -10,6 +10,7 @@ from opcfg.cli import (
     browse,
     check,
     explore,
+    export,
     investigate,
     model,
     model_check,
@@ -32,6 +33,7 @@ app.command("list")(browse.list_cases)
 app.command("show")(browse.show)
 app.command("run")(threaded(check.run))
 app.command("explore")(threaded(explore.explore))
+app.command("export")(export.export)
 app.command("defects")(browse.defects)
 app.command("coverage")(browse.coverage)
 app.command("diff")(check.diff)

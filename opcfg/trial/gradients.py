@@ -67,8 +67,9 @@ def derivative_of(scope: Scope, name: str) -> Derivative:
     return scope.answers.derivatives(heads, training).of(name)
 
 
-def _compare(name: str, got: Array, right: Derivative, leeway: Leeway) -> Comparison:
-    label, offset = f"gradient of {name}", HELD * np.asarray(leeway.held, float)
+def bounds_of(right: Derivative, dtype: str, leeway: Leeway) -> tuple[Expected, dict[str, Slope]]:
+    """What a buffer must hold: each element, and some sums with their whole allowance."""
+    offset = HELD * np.asarray(leeway.held, float)
     with np.errstate(all="ignore"):
         new: Any = _stated(right.gradient, leeway.gradient)
         if is_scaled := np.any(np.not_equal(leeway.new, 1)):
@@ -77,17 +78,33 @@ def _compare(name: str, got: Array, right: Derivative, leeway: Leeway) -> Compar
         error = np.fmin(total.error, np.inf)  # NaN becomes infinite.
         lost = total.precision.of_rounding(total.magnitude) + total.precision.underflow
         allowed = np.asarray((0 if total.is_whole else error + lost) + leeway.slack)
-        if right.is_partial and leeway.gradient is None:
-            allowed = np.where(np.isfinite(widen(got)), allowed, np.inf)
-        outcome = compare(got, Expected(total.value, got.dtype.name, allowed), label)
-        if outcome.symptom and outcome.evidence:
-            return replace(outcome, symptom=Symptom.GRADIENT)
-        if outcome.symptom or leeway.gradient is not None or is_scaled or not right.sums:
-            return outcome
+        elements = Expected(total.value, dtype, allowed)
+        if leeway.gradient is not None or is_scaled or not right.sums:
+            return elements, {}
         # The buffer's own roundings, and a defect's slack, add up along a direction.
         extra = leeway.slack + np.abs(offset) * relative_error(total.precision, total.terms)
-        sums = (_compare_sum(label + key, got, offset, extra, s) for key, s in right.sums.items())
-        return next((wrong for wrong in sums if wrong.symptom), outcome)
+        return elements, {
+            key: replace(
+                slope,
+                value=slope.value + float(np.sum(offset * slope.direction)),
+                width=slope.width + float(np.sum(extra * np.abs(slope.direction))),
+            )
+            for key, slope in right.sums.items()
+        }
+
+
+def _compare(name: str, got: Array, right: Derivative, leeway: Leeway) -> Comparison:
+    label = f"gradient of {name}"
+    elements, sums = bounds_of(right, got.dtype.name, leeway)
+    if right.is_partial and leeway.gradient is None:
+        allowed = np.where(np.isfinite(widen(got)), elements.allowed, np.inf)
+        elements = replace(elements, allowed=allowed)
+    with np.errstate(all="ignore"):
+        outcome = compare(got, elements, label)
+        if outcome.symptom:
+            return replace(outcome, symptom=Symptom.GRADIENT) if outcome.evidence else outcome
+        summed = (_compare_sum(label + key, got, slope) for key, slope in sums.items())
+        return next((wrong for wrong in summed if wrong.symptom), outcome)
 
 
 def _stated(gradient: Traced, wrong: Array | None) -> Traced:
@@ -102,10 +119,9 @@ def _stated(gradient: Traced, wrong: Array | None) -> Traced:
     return Traced(stated.value, error, gradient.precision, gradient.terms)
 
 
-def _compare_sum(label: str, got: Array, offset: Array, extra: Array, slope: Slope) -> Comparison:
+def _compare_sum(label: str, got: Array, slope: Slope) -> Comparison:
     value = float(np.sum(widen(got) * slope.direction))
-    right = slope.value + float(np.sum(offset * slope.direction))
-    allowed = slope.width + float(np.sum(extra * np.abs(slope.direction)))
+    right, allowed = slope.value, slope.width
     if abs(value - right) <= allowed or np.isinf(allowed):
         return Comparison()
     message = f"{label}: expected {right:.6g}, got {value:.6g}, allowed error {allowed:.3g}"

@@ -1,0 +1,1 @@
+"""Writes checks as pytest files that need only MXNet and NumPy."""
