@@ -28,8 +28,8 @@ def test_the_examples_on_a_page_run(page, tmp_path):
 
 
 def test_the_example_config_runs(tmp_path):
-    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/configs.md").read_text(), re.DOTALL)
-    (tmp_path / "example.yaml").write_text(example)
+    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/configs.md").read_text(), re.DOTALL)
+    (tmp_path / "example.yaml").write_text("".join(examples))
     ran = cli("run", "--config", tmp_path / "example.yaml", "--check", "forward")
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert "passed" in ran.stdout

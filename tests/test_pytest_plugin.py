@@ -1,3 +1,4 @@
+import json
 from xml.etree import ElementTree
 
 import pytest
@@ -87,3 +88,28 @@ def test_unused_the_plugin_imports_nothing_heavy(pytester):
         """
     )
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_a_baseline_known_failures_and_a_guarded_fix(pytester):
+    findings = [
+        {"symptom": "value", "fingerprint": f"value:{action}:output 0"}
+        for action in ("call", "call,training")
+    ]
+    failed = {"check": "forward", "status": "failed", "findings": findings}
+    results = [{"id": case, **failed} for case in ("mine/base", "dot/plain")]
+    pytester.makefile(".json", b=json.dumps({"format": 1, "results": results}))
+    pytester.makepyfile(
+        c="""
+        import opcfg, planted
+        entries = [planted.entry(name, "double") for name in ("mine", "other")]
+        gone = opcfg.KnownFailure("gone", select="dot", symptom="crash", reason="r")
+        """
+    )
+    args = [word for name in ("mine/base", "other/base", "dot/plain") for word in ("--opcfg", name)]
+    args += ["--opcfg-check", "forward", "--opcfg-config", "c.py", "--opcfg-baseline", "b.json"]
+    ran = pytester.runpytest_inprocess(*args, "--opcfg-expect-fixed", "clip-ignores-add")
+    ran.assert_outcomes(passed=1, xfailed=1, failed=2)
+    ran.stdout.fnmatch_lines(
+        ["FIXED dot/plain (forward)*", "Known failure gone no longer happens*"]
+    )
+    ran.stdout.fnmatch_lines(["FAILED *forward:other/base*", "FAILED *defect/clip-ignores-add*"])

@@ -70,13 +70,19 @@ def main() -> None:
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
     output.guard_streams()
+    sys.exit(status_of(sys.argv[1:]))
+
+
+def status_of(words: list[str]) -> str | int | None:
+    """Runs a command."""
     status: str | int | None = 0
     try:
         with output.going_on():
-            app(prog_name="opcfg")
+            app(words, prog_name="opcfg")
     except SystemExit as ending:
         status = ending.code
     print(end="", flush=True)
-    for problem in output.problems:
+    problems, output.problems = output.problems, []
+    for problem in problems:
         print(f"opcfg: {problem}", file=sys.stderr)
-    sys.exit(2 if output.problems and status != options.INTERRUPTED else status)
+    return 2 if problems and status != options.INTERRUPTED else status

@@ -27,7 +27,7 @@ def repro(
     from opcfg.runner.worker import Worker
     from opcfg.search.shrink import find_failure, script_of, shows_fault, shrink
 
-    case = options.registry_of(config).case(case_id)
+    (case,) = options.vetted([options.registry_of(config).case(case_id)], timeout)
     with Worker(timeout) as worker:
         failing = shrink(worker, *find_failure(worker, plan([case], check or (), seed)), budget)
         script = script_of(worker, failing)
@@ -63,7 +63,7 @@ def audit(
         require_choice("fault", name, FAULTS)
     if json:
         files.require_writable(json, inputs=config or ())
-    cases = options.selected(select, config, full, dtype)
+    cases = options.vetted(options.selected(select, config, full, dtype), timeout)
     jobs = in_shard(plan(cases, check or (), seed), *part)
     faults = list(dict.fromkeys(fault or FAULTS))
     injections = options.gather(measure.audit(jobs, faults, workers, timeout), len(jobs))
@@ -93,7 +93,7 @@ def mantissa(
     if json:
         files.require_writable(json, inputs=config or ())
     widths = sorted(set(bits or (23, 15, 10, 7, 3, 2)), reverse=True)
-    cases = options.registry_of(config).cases(*select)
+    cases = options.vetted(options.registry_of(config).cases(*select), timeout)
     declared = [c for c in cases if c.id in select or (c.relatives and not c.native)]
     jobs = [Job(case, "forward", seed) for case in declared if not case.illegal]
     losses = options.gather(measure.mantissa_losses(jobs, widths, workers, timeout), len(jobs))

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -91,6 +91,15 @@ def selected(
 
     registry = registry_of(configs)
     return registry.cases(*select or default_selection(registry), full=full, dtypes=dtypes or ())
+
+
+def vetted(cases: "Iterable[Case]", timeout: float) -> "list[Case]":
+    """The cases, unless a config has a mistake in them that takes MXNet to tell."""
+    from opcfg.runner.vetting import require_no_mistakes
+
+    cases = list(cases)
+    require_no_mistakes(cases, timeout)
+    return cases
 
 
 def write_reports(content: dict[str, Any], kind: str, json: Path | None, html: Path | None) -> None:

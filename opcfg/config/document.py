@@ -49,8 +49,14 @@ def read_document(path: Path) -> Item:
         return _Reader(path, yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))).read()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        has_tab = "".join(text.split("\n")[line - 1 : line]).lstrip(" ").startswith("\t")
-        problem = "YAML is indented with spaces, not tabs" if has_tab else error.problem
+        written = "".join(text.split("\n")[line - 1 : line]).lstrip(" ")
+        problem = f"{error.problem}, in {written.rstrip()[:60]!r}" if written else error.problem
+        if written.startswith("\t"):
+            problem = "YAML is indented with spaces, not tabs"
+        elif "\N{NO-BREAK SPACE}" in text:
+            problem = (
+                f"{problem}; the file has no-break spaces, which YAML does not take for spaces"
+            )
         raise OpcfgError(f"{path}:{line}: {problem}") from None
     except yaml.reader.ReaderError as error:
         line = text[: error.position].count("\n") + 1

@@ -63,7 +63,9 @@ def _known_failure(name: str, item: Item) -> KnownFailure:
     for key in (key for key in ("select", "symptom", "reason") if key not in members):
         raise item.error(f"known failure {name!r} needs `{key}`")
     given: dict[str, Any] = {key: _listed(_name, value) for key, value in members.items()}
-    return KnownFailure(name, **{**given, "reason": _name(members["reason"]).strip()})
+    reason = members["reason"]
+    given["reason"] = "" if argument(reason) is None else _name(reason).strip()
+    return KnownFailure(name, **given)
 
 
 def _entry(name: str, item: Item) -> Op:

@@ -9,6 +9,7 @@ from opcfg.spec import DROP, Axis, Tensor, constant, indices, link, normal, posi
 from opcfg.spec.args import Alternatives, Body
 from opcfg.spec.errors import SpecError, did_you_mean
 from opcfg.spec.literals import parse_literal
+from opcfg.spec.operators import canonical_names
 
 _FACTS = {
     "dtype": str,
@@ -105,11 +106,16 @@ _AXIS_SIZES = (("size", ""), ("least", "0"))
 
 
 def _term(item: Item) -> Any:
-    if isinstance(item.value, str):
+    if isinstance(item.value, str) and item.value:
         return item.value
     if not (isinstance(item.value, list) and item.value[1:]):
         raise item.error("expected a variable's name, or a list of an operator and its operands")
-    return typed(item.value[0], str), *map(_term, item.value[1:])
+    operator = typed(item.value[0], str)
+    if operator not in canonical_names():
+        raise item.error(
+            f"unknown operator {operator!r}{did_you_mean(operator, canonical_names())}"
+        )
+    return operator, *map(_term, item.value[1:])
 
 
 def _alternatives(item: Item) -> Alternatives:

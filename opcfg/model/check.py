@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from opcfg.api import run_jobs
-from opcfg.backend import probes
 from opcfg.checks.result import Result, Status
 from opcfg.defects.register import REGISTER
 from opcfg.graph.graph import Node
@@ -26,6 +25,7 @@ from opcfg.model.whole import Fault, Whole
 from opcfg.numerics.compare import Comparison
 from opcfg.numerics.symptoms import Symptom
 from opcfg.report.report import Report
+from opcfg.runner.environment import environment_of
 from opcfg.runner.jobs import Job, batches
 from opcfg.runner.verdicts import Judge
 
@@ -46,7 +46,7 @@ def check(
     results, environment, is_interrupted = list[Result](), dict[str, Any](seed=0), False
     try:
         with session.worker.waiting_at_most(_TIMEOUT):
-            environment |= session.worker.value_of(probes.environment)
+            environment |= environment_of(session.worker)
             checker = _Checker(session, results)
             checker.check_layers(workers, on_result)
             checker.check_wholes()

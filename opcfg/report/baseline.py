@@ -7,10 +7,13 @@ from typing import Any
 
 from opcfg.checks.result import Result, Status
 from opcfg.defects.register import BY_NAME
+from opcfg.numerics.symptoms import Symptom
 from opcfg.report.report import Report
 from opcfg.spec.errors import OpcfgError
 from opcfg.trial.finding import Finding
 
+ENDINGS = (Symptom.EXCEPTION, Symptom.CRASH, Symptom.HANG)
+"""These hide whatever else is wrong."""
 # By these factors a finding's wrong elements and its error must grow to count as worse.
 _ON_SAME_DATA, _ON_OTHER_DATA = (2, 2), (10, 100)
 _FEW_ELEMENTS = 2
@@ -44,6 +47,13 @@ class Baseline:
         if keys and keys.isdisjoint(self._results):
             notes.append("The baseline has none of these checks, so nothing was compared with it.")
         results = tuple(map(self.judged, report.results))
+        fixed = (r for r in results if r.observed.get("since_baseline") == "fixed")
+        were = {name for r in fixed for name in _registered(self._results[r.id, r.check])}
+        were -= {name for result in results for name in result.defects}
+        were -= set(report.selection.get("expect_fixed", ()))
+        if were and self._known and self._has_same("seed"):
+            options = " ".join(f"--expect-fixed {name}" for name in sorted(were))
+            notes.append(f"`{options}` guards {'those fixes' if len(were) > 1 else 'that fix'}.")
         return replace(report, results=results, notes=(*report.notes, *notes))
 
     def judged(self, new: Result) -> Result:
@@ -80,7 +90,7 @@ class Baseline:
         gone = _gone(old, new)
         if gone:
             names = ", ".join(dict.fromkeys(name for finding in gone for name in finding.defects))
-            return ": ".join(filter(None, [names, str(gone[0])]))
+            return ": ".join(filter(None, [names, str(gone[0]) or str(gone[0].symptom)]))
         is_mended = new.status is Status.PASSED and old.status is not Status.PASSED
         return (old.message or str(old.status)) * (
             is_mended and old.status is not Status.UNSUPPORTED
@@ -95,7 +105,10 @@ class Baseline:
             # may uncover another defect, though, and on other data one may show in other cases.
             seen = _registered(old) if is_same_data else self._defects
             back = [name for name in _registered(finding) if name not in seen]
-            is_back = back and not alike and not _gone(old, new)
+            gone = [
+                f for f in _gone(old, new) if f.symptom in ENDINGS or finding.symptom not in ENDINGS
+            ]
+            is_back = back and not alike and not gone
             return f"{', '.join(back)} did not show here before: {finding}" if is_back else ""
         if not alike:
             return f"new: {finding}"
@@ -160,6 +173,6 @@ def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator
 _TITLES = {
     "mxnet": "MXNet",
     "checksum": "the library's checksum",
-    "isa": "the CPU",
+    "isa": "the ISA",
     "seed": "the seed",
 }

@@ -61,12 +61,13 @@ def is_worse(after: Report, found: Changes) -> bool:
 
 
 def _state(result: Result | None) -> dict[str, Any] | None:
-    return {"status": result.status, "error_ratio": result.error_ratio} if result else None
+    told = ("status", "error_ratio", "kernel")
+    return {name: getattr(result, name) for name in told} if result else None
 
 
 def _state_text(state: dict[str, Any] | None) -> str:
     if state and state["status"] is Status.PASSED and state["error_ratio"] is not None:
-        return f"passed at {state['error_ratio']:.2g} of the bound"
+        return f"passed at {state['error_ratio']:.2g} of the bound ({state['kernel']})"
     return str(state["status"]) if state else "not run"
 
 

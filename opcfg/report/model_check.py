@@ -8,7 +8,7 @@ from typing import Any
 from opcfg.checks.result import Status
 from opcfg.defects.register import BY_NAME
 from opcfg.report.report import Report
-from opcfg.report.terminal import build_text
+from opcfg.report.terminal import build_text, overridden_lines
 
 _SHOWN = 20
 Found = Mapping[str, Any]
@@ -59,6 +59,7 @@ def needs_repair(content: Found) -> bool:
 
 def check_notes(content: Found) -> Iterator[str]:
     environment = content["environment"]
+    yield from overridden_lines(environment)
     if params := environment.get("params"):
         yield f"Parameters: {params}"
     if environment.get("legacy_shapes"):

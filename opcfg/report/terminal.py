@@ -1,5 +1,6 @@
 """A run as text."""
 
+import re
 import shlex
 import textwrap
 from collections import Counter, defaultdict
@@ -11,14 +12,14 @@ from opcfg.defects.record import SERIOUS, Defect
 from opcfg.defects.register import BY_NAME
 from opcfg.defects.text import counts_text, worst_first
 from opcfg.graph.threads import chosen
-from opcfg.numerics.symptoms import Symptom
+from opcfg.report.baseline import ENDINGS
 from opcfg.report.causes import Cause, causes, is_shrunk
 from opcfg.report.report import Report
 
 _LEADING = 10
 _SHOWN = 20
-_WIDTH = 120
-_LOUD = (Symptom.EXCEPTION, Symptom.CRASH, Symptom.HANG)
+_WIDTH = 200
+_ONLY_OF_RUN = ("--no-known", "--require-onednn")
 
 
 def rerun_options(
@@ -147,7 +148,9 @@ def _unchecked_lines(results: Sequence[Result]) -> Iterator[str]:
         yield f"Nothing could run: {results[0].message}"
     by_entry = defaultdict(list)
     for result in results:
-        by_entry[result.id.partition("/")[0]].append(result)
+        by_entry[result.id if result.check == "script" else result.id.partition("/")[0]].append(
+            result
+        )
     for entry, own in by_entry.items():
         if all(result.status is Status.UNSUPPORTED for result in own):
             (reason, _), *_ = Counter(result.message for result in own).most_common()
@@ -173,7 +176,7 @@ def _defects_met(report: Report) -> list[Defect]:
     counts, silent = Counter[str](), set[str]()
     for result in (result for result in report.results if result.status is Status.KNOWN):
         counts.update(BY_NAME[name].name for name in result.defects if name in BY_NAME)
-        silent.update(n for f in result.findings if f.symptom not in _LOUD for n in f.defects)
+        silent.update(n for f in result.findings if f.symptom not in ENDINGS for n in f.defects)
     return worst_first(
         BY_NAME[name] for name in sorted(counts, key=lambda n: (n not in silent, -counts[n]))
     )
@@ -182,10 +185,10 @@ def _defects_met(report: Report) -> list[Defect]:
 def _known_lines(met: Sequence[Defect]) -> Iterator[str]:
     shown = ([defect for defect in met if defect.severity is SERIOUS] or met)[:_LEADING]
     if shown:
-        first = "the first of them:" if len(shown) < len(met) else "they are:"
-        yield f"Known defects met: {len(met)} ({counts_text(met)}). On this build and CPU, {first}"
+        more = f" The worst {len(shown)}:" * (len(shown) < len(met))
+        yield f"Known defects met: {len(met)} ({counts_text(met)}), on this build and CPU.{more}"
     for defect in shown:
-        sentence = defect.summary.split(". ")[0].removesuffix(".")
+        sentence = re.split(r"(?<=.{30})[.:;](?: |$)", defect.summary)[0].removesuffix(".")
         yield "  " + textwrap.shorten(f"{defect.name}: {sentence}", _WIDTH, placeholder=" ...")
 
 
@@ -196,7 +199,7 @@ def _next_step(report: Report, met: Sequence[Defect]) -> str:
         if result.findings and result.check != "script" and "ran_before" not in result.observed:
             options = _without(report.rerun_options, "--baseline", "--expect-fixed")
             words = ["opcfg", "repro", result.id, "--check", result.check]
-            command = shlex.join(words + [word for word in options if word != "--no-known"])
+            command = shlex.join(words + [word for word in options if word not in _ONLY_OF_RUN])
             return f"`{command}` shrinks the first failure to a script."
     if report.unexpected or "--baseline" in report.rerun_options:
         return ""

@@ -30,6 +30,8 @@ from opcfg.trial.finding import Failure, Finding
 
 Key = tuple[str, str]
 """A result's id and check."""
+_ABSENT = ("LookupError", "AttributeError", "ModuleNotFoundError")
+"""What a script raises for an operator or a function that this release does not have."""
 
 
 class Gate:
@@ -85,6 +87,9 @@ class Gate:
         script = partial(run_script, standalone(defect.script, defect.environment))
         outcome = worker.call(script, defect.environment)
         failure = failure_of(outcome) if isinstance(outcome, Died | Hung) else outcome
+        if failure and failure.error.startswith(_ABSENT) and not defect.is_shown_by(failure):
+            yield replace(result, status=Status.UNSUPPORTED, message=f"its script raises {failure}")
+            return
         if failure is None or _is_clean_refusal(defect, failure):
             yield replace(result, message=f"it now raises {failure}" if failure else "")
             return

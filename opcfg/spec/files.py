@@ -46,7 +46,10 @@ def read_json(path: str | PathLike[str], kind: str, key: str, limit: int) -> dic
 
 def require_format(path: str | PathLike[str], found: object) -> None:
     if found != FORMAT:
-        raise OpcfgError(f"{path}: format {found!r} is unknown; upgrade opcfg")
+        cure = (
+            "upgrade opcfg" if isinstance(found, int) else f"this opcfg reads the number {FORMAT}"
+        )
+        raise OpcfgError(f"{path}: format {found!r} is unknown; {cure}")
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -5,10 +5,13 @@ import shlex
 import subprocess
 import sys
 from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 from support import cli, python
 
+STORED = Path(__file__).parents[1] / "report/report_format_1.json"
 WRONG = """
 import numpy as np
 from opcfg import Op
@@ -23,16 +26,16 @@ def test_listing_and_showing_import_no_mxnet():
         assert " mxnet" not in ran.stderr
 
 
-def test_show_tells_where_arguments_come_from():
-    shown = cli("show", "Pooling.avg/global").stdout
+def test_show_tells_where_arguments_come_from(command):
+    shown = command("show", "Pooling.avg/global").stdout
     assert "based on: Pooling.sum <- Pooling" in shown
     assert "pool_type = 'avg'  [from Pooling.avg]" in shown
     assert "global_pool = True  [from Pooling]" in shown
 
 
-def test_show_tells_whether_a_reference_is_traced():
-    assert "softmax: traced" in cli("show", "softmax/last").stdout
-    assert "_linalg_inverse: probed" in cli("show", "_linalg_inverse").stdout
+def test_show_tells_whether_a_reference_is_traced(command):
+    assert "softmax: traced" in command("show", "softmax/last").stdout
+    assert "_linalg_inverse: probed" in command("show", "_linalg_inverse").stdout
 
 
 def test_show_prints_a_pattern_before_and_after():
@@ -66,13 +69,42 @@ def test_a_failure_shows_the_worst_element_and_a_command_that_reruns_it(tmp_path
     assert (again.returncode, again.stdout) == (1, ran.stdout)
 
 
-def test_known_defects_fail_only_on_request():
-    assert cli("run", "clip/around").returncode == 0
-    assert cli("run", "clip/around", "--no-known").returncode == 1
+def test_defects_lists_those_of_an_operator_as_the_contract_says(command, tmp_path):
+    ran = command("defects", "clip", "--workers", 1, "--json", tmp_path / "d.json")
+    assert "\nclip-ignores-add (edge" in "\n" + ran.stdout
+    listed = json.loads((tmp_path / "d.json").read_text())["defects"]
+    (found,) = (defect for defect in listed if defect["name"] == "clip-ignores-add")
+    assert (found["severity"], "clip" in found["operators"]) == ("edge", True)
+    assert {type(defect[key]) for defect in listed for key in ("summary", "workaround")} == {str}
 
 
-def test_defects_lists_those_of_an_operator():
-    assert "\nclip-ignores-add (edge" in cli("defects", "clip").stdout
+def test_a_mistake_in_a_config_is_told_once_and_costs_no_result(command, tmp_path):
+    (tmp_path / "c.yaml").write_text("entries:\n a:\n  based_on: Pooling\n  args: {padd: 1}")
+    select = ["a/line", "dot/plain", "--workers", 1]
+    ran = command("run", *select, "--config", tmp_path / "c.yaml", "--json", tmp_path / "r.json")
+    assert (ran.returncode, ran.stderr.count("c.yaml:4: "), "FAILED" in ran.stdout) == (2, 1, False)
+    assert '"passed"' in (tmp_path / "r.json").read_text()
+    assert "c.yaml:4: " in command("repro", "a/line", "--config", tmp_path / "c.yaml").stderr
+
+
+def test_the_version(command):
+    assert command("--version").stdout == f"opcfg {version('opcfg')}\n"
+
+
+def test_an_output_that_fails_costs_no_other(command, tmp_path):
+    ran = command("merge", STORED, "--json", "/dev/full", "--html", tmp_path / "r.html")
+    assert (ran.returncode, "No space left" in ran.stderr) == (2, True)
+    assert "1 passed" in ran.stdout
+    assert "1 passed" in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.parametrize(("ending", "status"), [("| true", 0), (">/dev/full", 2)])
+def test_standard_output_may_be_closed_or_full(tmp_path, ending, status):
+    words = [sys.executable, "-m", "opcfg", "diff", str(STORED), str(STORED), "--json", "d.json"]
+    line = ["bash", "-o", "pipefail", "-c", f"{shlex.join(words)} {ending}"]
+    ran = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
+    assert (ran.returncode, "Traceback" in ran.stderr) == (status, False)
+    assert json.loads((tmp_path / "d.json").read_text())["broke"] == []
 
 
 @pytest.mark.parametrize(
@@ -88,13 +120,17 @@ def test_defects_lists_those_of_an_operator():
         (["run", "dot", "--timeout", "nan"], "timeout"),
         (["run", "dot", "--json", "no/folder/r.json"], "there is no folder"),
         (["run", "--config", "missing.py"], "missing.py: no such file"),
+        (["run", "dot", "--resume"], "--resume needs the --json FILE"),
+        (["run", "dot", "--expect-fixed", "selu-gradeint"], "did you mean 'selu-gradient'"),
+        (["run", "dot", "--baseline", "missing.json"], "missing.json: No such file"),
+        (["run", "dot", "--baseline", "b.json", "--json", "b.json"], "it is an input"),
         (["repro", "dot/plain"], "has no failure to reproduce"),
         (["repro", "dot"], "is not the id of one case"),
         (["defects", "selu-gradeint"], "did you mean 'selu-gradient'"),
     ],
 )
-def test_bad_input_gets_a_message_and_status_2(args, message):
-    ran = cli(*args)
+def test_bad_input_gets_a_message_and_status_2(command, args, message):
+    ran = command(*args)
     assert ran.returncode == 2
     assert message in ran.stderr
     assert "Traceback" not in ran.stderr
@@ -109,9 +145,9 @@ def test_bad_input_gets_a_message_and_status_2(args, message):
         ("from opcfg import Op\nx = Op('exp')", "c.py:2: entry 'exp': declared twice"),
     ],
 )
-def test_a_bad_config_is_named_with_its_line(tmp_path, text, message):
+def test_a_bad_config_is_named_with_its_line(command, tmp_path, text, message):
     (tmp_path / "c.py").write_text(text)
-    ran = cli("list", "--config", "c.py", cwd=tmp_path)
+    ran = command("list", "--config", tmp_path / "c.py")
     assert ran.returncode == 2
     assert message in ran.stderr
 

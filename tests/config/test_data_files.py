@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support import cli
 
 import opcfg
+from opcfg.config import default_selection
 from opcfg.config.document import MAX_BYTES
 
 SAMPLE = Path(__file__).with_name("config_format_1.yaml")
@@ -59,6 +60,14 @@ def test_json_with_tabs_is_the_same(tmp_path):
 
 
 ENTRY = "entries:\n  a:\n    based_on: exp\n"
+GRAPH = "entries:\n  a:\n    nodes: {x: exp, y: exp}\n"
+KNOWN = """known_failures:
+  ours:
+    select: exp/matrix
+    checks: [gradient]
+    symptom: value
+    reason: why
+"""
 BOMB = "".join(f"k{n}: &k{n} [{', '.join([f'*k{n - 1}' if n else '1'] * 9)}]\n" for n in range(12))
 
 
@@ -73,6 +82,17 @@ BOMB = "".join(f"k{n}: &k{n} [{', '.join([f'*k{n - 1}' if n else '1'] * 9)}]\n" 
         (ENTRY + "    args:\n      x: {each: []}\n", 5, "alternatives is empty"),
         (ENTRY + "    args:\n      x,y: {rows: [[1]]}\n", 5, "needs 2 values"),
         (ENTRY + "    args:\n      data: {normal: [-1]}\n", 5, "whole numbers"),
+        (ENTRY + "    args:\n      data: {uniform: [3], low: 2, high: 1}\n", 5, "low the smaller"),
+        (ENTRY + "    args:\n      data: {indices: [3], high: 0}\n", 5, "no index is"),
+        (ENTRY + "    args:\n      data: {normal: [99999, 99999]}\n", 5, "past the limit"),
+        (GRAPH + "    args: {x.data: {link: y}, y.data: {link: x}}\n", 4, "form a cycle"),
+        (KNOWN.replace("exp/", "exq/"), 3, "matches no case"),
+        (KNOWN.replace("gradient", "gradeint"), 4, "did you mean 'gradient'"),
+        (KNOWN.replace("value", "wrong"), 5, "unknown symptom"),
+        (KNOWN.replace("value", "declaration"), 5, "unknown symptom"),
+        (KNOWN.replace(" why", ""), 6, "reason is empty"),
+        (KNOWN.replace("    reason: why", ""), 2, "needs `reason`"),
+        (KNOWN.replace("ours", "clip-ignores-add"), 2, "a registered defect has this name"),
         (ENTRY + "    args: {k: (3, 3}\n", 4, "no closing bracket"),
         (ENTRY + "    args: !!python/object/apply:print [1]\n", 4, "are not read"),
         (ENTRY + "\targs: {}\n", 4, "not tabs"),
@@ -155,3 +175,23 @@ def test_json_with_sorted_keys_and_escapes_means_the_same(tmp_path):
     (tmp_path / "c.json").write_text(json.dumps(content, sort_keys=True))
     (case,) = opcfg.load_config(tmp_path / "c.json").cases("my_pattern/base")
     assert list(case.ops) == ["Convolution", "Activation"]
+
+
+def test_switches_are_true_or_false_unless_they_are_names(tmp_path):
+    args = "    args: {a: yes, b: Off, c: 'no', cudnn_tune: {each: [off]}}"
+    found = opcfg.load_config(written(tmp_path, ENTRY + args)).case("a/matrix").args
+    assert [found[key] for key in ("a", "b", "c", "cudnn_tune")] == [True, False, "no", "off"]
+
+
+def test_only_abstract_entries_select_nothing_and_only_known_failures_everything(tmp_path):
+    with pytest.raises(opcfg.OpcfgError, match=r"c\.yaml:2: every entry is abstract"):
+        default_selection(opcfg.load_config(written(tmp_path, ENTRY + "    abstract: yes")))
+    assert default_selection(opcfg.load_config(written(tmp_path, KNOWN))) == []
+
+
+def test_a_known_failure_is_attached_to_the_cases_that_it_selects(tmp_path):
+    python = "import opcfg\nk = opcfg.KnownFailure('py', select='exp', symptom='hang', reason='r')"
+    registry = opcfg.load_config(written(tmp_path, KNOWN), written(tmp_path, python, "c.py"))
+    names = {c.id: [k.name for k in c.known_failures] for c in registry.cases("exp", "log")}
+    assert (names["exp/matrix"], names["log/matrix"]) == (["ours", "py"], [])
+    assert sum(found == ["ours", "py"] for found in names.values()) == 1

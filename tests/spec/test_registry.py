@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+import opcfg
 from opcfg import (
     DROP,
     Op,
@@ -152,3 +153,15 @@ class TestSelection:
     def test_a_selector_that_matches_nothing_is_an_error(self):
         with pytest.raises(OpcfgError, match=re.escape("'Concta' matches no case; did you mean")):
             self.ids("base", "Concta")
+
+
+def test_a_prefix_selects_what_is_under_it_and_an_id_only_its_case():
+    def ids(*select):
+        return [case.id for case in opcfg.builtin().cases(*select)]
+
+    assert ids("Convolution/image") == ids("Convolution/image/*")
+    assert ids("dot/plain") == ["dot/plain"]
+    assert ids("dot/plain/") == ["dot/plain", *ids("dot/plain/*")]
+    assert sorted(ids("dot/plain", "dot/plain/", "dot")) == sorted(ids("dot"))
+    with pytest.raises(opcfg.OpcfgError, match="matches no case"):
+        ids("Convolution/imag")
