@@ -208,6 +208,8 @@ class Built:
 
 def build(case: Case, *, seed: int = 0) -> Built:
     """Builds the case in this process, with the data that a run with this seed gives it."""
+    if case.front:
+        raise OpcfgError(f"{case.id} calls the Python front end, so it has no SymbolBlock")
     if case.int8:
         raise OpcfgError(f"{case.id}: build the float case, and pass its symbol to `quantize`")
     try:

@@ -14,6 +14,7 @@ from opcfg.catalog import (
     creation,
     densities,
     detectors,
+    frontend,
     fusions,
     graphs,
     image,
@@ -85,6 +86,7 @@ FAMILIES = (
     fusions,
     attention_fusions,
     graphs,
+    frontend,
 )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from opcfg.checks import (
     errors,
     forward,
+    frontend,
     fusion,
     gradient,
     inference,
@@ -97,6 +98,7 @@ CHECKS = {
     "errors": Check(errors.programs, lambda case: True, kind="illegal"),
     "fusion": Check(fusion.programs, lambda case: case.subgraph is not None),
     "int8": Check(int8.programs, lambda case: True, kind="int8"),
+    "frontend": Check(frontend.programs, lambda case: True, kind="frontend"),
 }
 
 
@@ -110,6 +112,7 @@ def require_known(names: Sequence[str]) -> None:
 def checks_for(case: Case, names: Sequence[str] = ()) -> list[str]:
     """Those of `names` that apply to the case; without names, the ones that it gets by default."""
     kind = "illegal" if case.illegal else "int8" if case.int8 else "float"
+    kind = "frontend" if case.front else kind
     return [
         name
         for name, check in CHECKS.items()

@@ -50,6 +50,23 @@ def writes_gradients(*operator, **attrs):
     for got, right in zip(gradients(*operator, before=5, **attrs), gradients(*operator, **attrs)):
         close(got, right, atol=1e-3)
 """,
+    "hybridized": '''
+def hybridized(function, x, reload=False):
+    """`function(F, x)` in a hybridized block, or in what that block's exported file gives back."""
+    import tempfile
+    if mx.__version__ < "2":
+        methods = {"hybrid_forward": lambda self, F, x: function(F, x)}
+    else:
+        methods = {"forward": lambda self, x: function(mx, x)}
+    block = type("Net", (mx.gluon.HybridBlock,), methods)()
+    block.hybridize()
+    y = block(x)
+    if reload:
+        with tempfile.TemporaryDirectory() as folder:
+            block.export(folder + "/net")
+            y = mx.gluon.SymbolBlock.imports(folder + "/net-symbol.json", ["data"])(x)
+    return y.asnumpy()
+''',
     "ramp": """
 def ramp(*shape, dtype="float32"):
     return np.linspace(1, 2, int(np.prod(shape)), dtype=dtype).reshape(shape)

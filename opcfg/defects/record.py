@@ -48,6 +48,7 @@ class Defect:
     cure: the workaround in a form that runs, and `workaround` the same in words.
     debatable: why someone might call this behaviour intended.
     aliases: the names of records that turned out to have this cause.
+    through: the same record with the patterns and effects of front-end calls that meet it.
 
     The pattern names each node for which all of these hold:
 
@@ -82,9 +83,14 @@ class Defect:
     workaround: str = ""
     debatable: str = ""
     aliases: tuple[str, ...] = ()
+    through: tuple["Defect", ...] = ()
 
     @property
     def effects(self) -> tuple[Effect, ...]:
+        return (*self._own_effects, *(e for front in self.through for e in front.effects))
+
+    @property
+    def _own_effects(self) -> tuple[Effect, ...]:
         return self.effect if isinstance(self.effect, tuple) else (self.effect,)
 
     @property
@@ -97,7 +103,7 @@ class Defect:
 
     @cached_property
     def _operators(self) -> frozenset[str]:
-        return frozenset(self.operators.split())
+        return frozenset(name for d in (self, *self.through) for name in d.operators.split())
 
     def is_shown_by(self, failure: Failure) -> bool:
         """Whether the script failed in this defect's way, and not by some accident."""
@@ -107,7 +113,10 @@ class Defect:
     def effects_in(self, scene: Scene) -> Iterator[Effect]:
         """What the defect does to this node at this moment; nothing if the pattern does not fit."""
         moment = scene.moment
-        due = [effect for effect in self.effects if isinstance(moment.action, effect.at)]
+        if scene.node.facts.front and scene.node.operator not in self.operators.split():
+            yield from (effect for front in self.through for effect in front.effects_in(scene))
+            return
+        due = [effect for effect in self._own_effects if isinstance(moment.action, effect.at)]
         if (
             due
             and self.may_name(scene.node.operator)

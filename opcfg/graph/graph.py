@@ -9,6 +9,7 @@ import numpy.typing as npt
 
 from opcfg.spec.args import Link
 from opcfg.spec.case import Facts
+from opcfg.spec.front import Front
 from opcfg.spec.operators import canonical
 from opcfg.spec.tensor import Tensor
 
@@ -155,6 +156,11 @@ class Graph:
             {name: tensor for name, tensor in tensors.items() if name in needed},
             {name: values for name, values in self.data.items() if name in needed},
         )
+
+    @property
+    def front(self) -> Front | None:
+        """The call of the Python front end, if its one node is that."""
+        return self.nodes[0].facts.front if self.nodes else None
 
     @property
     def storages(self) -> dict[str, str]:

@@ -53,7 +53,7 @@ def match_layers(study: Study) -> dict[str, Match | str]:
 def _entries() -> dict[str, list[Entry]]:
     found = defaultdict(list)
     for entry in map(builtin()._entry, builtin().names()):
-        if not (entry.parts or entry.subgraph or entry.facts.draws):
+        if not (entry.parts or entry.subgraph or entry.facts.front or entry.facts.draws):
             found[canonical(entry.facts.operator)].append(entry)
     return found
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.graph.graph import Graph, Node, Source
-from opcfg.numerics import bounds
+from opcfg.numerics import bounds, front_dtypes
 from opcfg.numerics.arrays import Array, epsilon, is_float, narrow, widen
 from opcfg.numerics.reference import (
     Between,
@@ -91,6 +91,8 @@ def expect_updates(graph: Graph, training: bool, known: Known) -> dict[str, Expe
 
 def in_canonical_form(graph: Graph, outputs: list[Array], right: list[Expected]) -> list[Array]:
     """MXNet's outputs with the reference's choice of signs or order, where that is free."""
+    if front_dtypes.apply_to(graph.nodes[-1]):
+        outputs = front_dtypes.in_due_dtypes(graph, outputs, [e.dtype for e in right])
     canonical = graph.nodes[-1].facts.canonical
     if canonical is None or [o.shape for o in outputs] != [e.values.shape for e in right]:
         return outputs
@@ -175,6 +177,8 @@ def _is_index(graph: Graph, source: Source) -> bool:
 
 
 def _output_dtypes(graph: Graph, node: Node, given: Known, count: int) -> list[str]:
+    if front_dtypes.apply_to(node):
+        return front_dtypes.due_dtypes(graph, node)
     if node.facts.returns is None:
         operands = [e.dtype for source, e in given.items() if not _is_index(graph, source)]
         return [next(iter(operands or [e.dtype for e in given.values()]), "float32")] * count

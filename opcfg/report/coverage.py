@@ -1,12 +1,12 @@
 """A build's operators against a registry's entries."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from opcfg.backend.signatures import Signature
 from opcfg.checks.table import CHECKS, checks_for
-from opcfg.report.depth import KINDS, Use, depth_lines, tally, unused_values
+from opcfg.report.depth import KINDS, Tally, Use, depth_lines, tally, unused_values
 from opcfg.spec import DROP, Case, Registry
 from opcfg.spec.op import Missing
 from opcfg.spec.operators import canonical
@@ -21,7 +21,7 @@ def _fused_operators(case: Case) -> Iterator[str]:
 def _uses(registry: Registry) -> dict[str, Use]:
     uses: dict[str, Use] = defaultdict(Use)
     for case in registry.cases():
-        if not all(node.facts.reference for node in case.nodes):
+        if case.front or not all(node.facts.reference for node in case.nodes):
             continue
         checks = checks_for(case)
         for operator in {*case.ops, *_fused_operators(case)}:
@@ -93,6 +93,13 @@ def coverage(
         for kind, items in KINDS.items()
     }
     return found
+
+
+def front_end(functions: Iterable[str], registry: Registry, excluded: Mapping[str, str]) -> Tally:
+    """A build's public functions, as one more kind of depth."""
+    fronts = (registry._entry(name).facts.front for name in registry.names())
+    called = {front.target for front in fronts if front}
+    return tally(((name, name in called) for name in functions), excluded)
 
 
 def is_complete(found: Mapping[str, Any]) -> bool:

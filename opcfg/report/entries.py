@@ -46,6 +46,8 @@ def _heading(title: str, entry: Entry) -> Iterator[str]:
         accuracy = facts.accuracy if isinstance(facts.accuracy, Accuracy) else "by arguments"
         role = f"node {name}" if entry.parts else "operator"
         yield f"{role}: {facts.operator} (reference: {reference}; accuracy: {accuracy})"
+    if entry.facts.front:
+        yield from ("call:", *(f"  {line}" for line in entry.facts.front.source.splitlines()))
     if entry.subgraph:
         yield f"backend {entry.subgraph.backend} must give: {entry.subgraph.into}"
         if entry.subgraph.on_mxnet1:

@@ -67,8 +67,13 @@ def is_in_shard(case_id: str, index: int, count: int) -> bool:
 
 
 def batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
-    """Jobs of one entry and one environment, cut the same way for any number of workers."""
-    for _, of_entry in itertools.groupby(jobs, lambda job: job.case.entry):
+    """Jobs of one entry and one environment, cut the same way for any number of workers.
+
+    Front-end entries have too few cases for a process each, so they count as one.
+    """
+    for _, of_entry in itertools.groupby(
+        jobs, lambda job: job.case.front is None and job.case.entry
+    ):
         by_environment = defaultdict[Environment, list[Job]](list)
         for job in of_entry:
             by_environment[job.environment].append(job)

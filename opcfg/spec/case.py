@@ -19,6 +19,7 @@ from opcfg.spec.args import (
     tensors_in,
 )
 from opcfg.spec.errors import SpecError, did_you_mean
+from opcfg.spec.front import Front
 from opcfg.spec.int8 import Int8
 from opcfg.spec.known import KnownFailure
 from opcfg.spec.op import Draws, NoGradient, Subgraph
@@ -47,6 +48,7 @@ class Facts:
     sparse: bool | Callable[..., str | None] = False
     in_place: Sequence[int] = ()
     setup: Callable[[Any], object] | None = None
+    front: Front | None = None
 
     def accuracy_for(self, args: Mapping[str, Any]) -> Accuracy:
         rule = self.accuracy
@@ -187,6 +189,11 @@ class Case:
             node.facts.accuracy_for(node.args) in (EXACT, POINTWISE, UNIT_SCALE)
             for node in self.nodes
         )
+
+    @property
+    def front(self) -> Front | None:
+        """The call of the Python front end, if the case is one."""
+        return self.nodes[0].facts.front if self.nodes else None
 
     @property
     def is_random(self) -> bool:

@@ -113,6 +113,8 @@ def _for_another(facts: Facts) -> Facts:
 
 
 def _operator(op: Op, parent: Entry) -> str:
+    if op.front:
+        return op.operator or op.name
     known = operators.canonical_names()
     if op.operator is None:
         if op.name not in known and not op.external and (parent.facts.operator or op.abstract):

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from opcfg.spec.accuracy import Accuracy
 from opcfg.spec.args import Link
+from opcfg.spec.front import Front
 
 Args = Mapping[str, Any]
 
@@ -125,6 +126,7 @@ class Op:
         name, tensors as the names of their storage, and gives the first output's, or None for any.
     in_place: for an operator that works only with `out=` some of its inputs, their positions.
     setup: takes the `mxnet` module, and registers or loads an operator of your own.
+    front: the entry is this call of the Python front end, and no registered operator.
     nodes: makes the entry a graph of other entries, whose arguments become "node.argument".
     outputs: the graph's outputs. The default is all those of the last node.
     fresh: take only the facts from the base, and none of its arguments or variations.
@@ -155,6 +157,7 @@ class Op:
     sparse: bool | Callable[..., str | None] | None = None
     in_place: Sequence[int] | None = None
     setup: Callable[[Any], object] | None = None
+    front: Front | None = None
     nodes: Mapping[str, "Op | str"] | None = None
     outputs: Sequence[Link] | None = None
     subgraph: Subgraph | None = None

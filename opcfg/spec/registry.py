@@ -156,6 +156,8 @@ class Registry:
 
 
 def _names_entry(selector: str, entry: Entry) -> bool:
+    if entry.facts.front:
+        return selector in (entry.name, entry.facts.front.target)
     is_plain = not entry.parts and not entry.subgraph
     return canonical(selector) == canonical(entry.name) or (
         is_plain and canonical(selector) == canonical(entry.facts.operator)

@@ -58,6 +58,9 @@ _ONEDNN_DTYPES = ("float32", "bfloat16", "int8", "uint8")
 def all_cases(entry: Entry, full: bool) -> Iterator[Case]:
     """The declared cases, then their variants: all of them, or a sample of each kind."""
     declared = list(declared_cases(entry))
+    if entry.facts.front:
+        yield from _of_front_end(declared, entry)
+        return
     relatives = tuple(case for case in declared[:_RELATIVES] if not case.illegal)
     for case in declared:
         yield from _on_each_kernel(replace(case, relatives=relatives))
@@ -73,6 +76,17 @@ def all_cases(entry: Entry, full: bool) -> Iterator[Case]:
         is_whole = full or variants[0].memory == BLOCKED
         for variant in variants if is_whole else _sample(variants):
             yield from _on_each_kernel(variant)
+
+
+def _of_front_end(declared: Sequence[Case], entry: Entry) -> Iterator[Case]:
+    """Each call in each dtype. Sizes and special values are for the kernels' own entries."""
+    dense = (c for c in declared if not any(tensor.storage for tensor in c.tensors()))
+    legal = [case for case in dense if not case.illegal]
+    yield from legal
+    for case in legal:
+        if any(tensor.dtype is None for tensor in case.tensors()):
+            yield from (case.variant(dtype, dtype=dtype) for dtype in entry.facts.dtypes[1:])
+            yield from _mixed(case, entry.facts.dtypes) if entry.facts.mixed else ()
 
 
 def _sample(cases: Sequence[Case]) -> Iterator[Case]:

@@ -38,6 +38,7 @@ from opcfg.graph.program import (
 from opcfg.numerics.arrays import Array, widen
 from opcfg.numerics.symptoms import Symptom
 from opcfg.spec.op import Subgraph
+from opcfg.trial import front_source
 from opcfg.trial.execute import DRAWS
 from opcfg.trial.finding import Finding, Part
 from opcfg.trial.quantized import Quantized, parameter_names
@@ -85,7 +86,11 @@ def write_script(title: str, step: Step, finding: Finding, code: EntryCode) -> s
     if finding.symptom is Symptom.NOT_EXECUTED:
         variables = (*environment.variables, *log_settings(True).items())
         environment = replace(environment, variables=variables)
-    return f"{comment}{preamble(environment)}{with_helpers(body, HELPERS)}"
+    return f"{comment}{preamble(environment)}{with_helpers(body, helpers_for(program))}"
+
+
+def helpers_for(program: Program) -> dict[str, str]:
+    return HELPERS | front_source.HELPERS if program.graph.front else HELPERS
 
 
 def preparation(program: Program, setup: Iterable[str]) -> Iterator[str]:
@@ -121,7 +126,24 @@ def _edge(source: Source) -> str:
     return f"v[{source!r}]" if isinstance(source, str) else f"v[{source.node!r}][{source.port}]"
 
 
+def _front_end(moment: Moment) -> Iterator[str]:
+    """Each such action stands alone."""
+    graph, action = moment.program.graph, moment.action
+    module = front_source.array_module(graph.nodes[0])
+
+    def array(values: Array) -> str:
+        return f"mx.{module}.array({_values(values)}, dtype={values.dtype.name!r})"
+
+    yield "mx.npx.set_np()" if module == "np" else 'mx.npx.set_np(mx.__version__ > "2", False)'
+    yield from front_source.definitions(graph.nodes[0])
+    yield from ("x = {", *(f"    {name!r}: {array(x)}," for name, x in graph.data.items()), "}")
+    yield from [f"out = {array(action.marks[0])}"] if isinstance(action, WriteInto) else ()
+    yield from front_source.statements(moment)
+
+
 def _built(graph: Graph, name: str = "net") -> Iterator[str]:
+    if graph.front:
+        return
     if graph.nodes and graph.nodes[0].facts.in_place:  # It can only be called directly.
         return
     for node in graph.nodes:
@@ -141,6 +163,9 @@ def _built(graph: Graph, name: str = "net") -> Iterator[str]:
 
 
 def _action(moment: Moment, quantized: Quantized | None, finding: Finding | None) -> Iterator[str]:
+    if moment.program.graph.front:
+        yield from _front_end(moment) if isinstance(moment.action, Call | WriteInto) else ()
+        return
     action, graph, memory = moment.action, moment.program.graph, moment.program.memory
     match action:
         case Infer():

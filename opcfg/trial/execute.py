@@ -45,7 +45,7 @@ from opcfg.numerics.arrays import Array, narrow, widen
 from opcfg.numerics.second_order import head_name
 from opcfg.spec.errors import OpcfgError
 from opcfg.spec.tensor import Shape
-from opcfg.trial import progress
+from opcfg.trial import front_machine, progress
 from opcfg.trial.finding import Failure, Part, Value, raised
 from opcfg.trial.quantized import Quantized, quantize_graph
 
@@ -128,6 +128,8 @@ class _Machine:
 
     def attempt(self, action: Action) -> Observation:
         try:
+            if self.graph.front:
+                return Observation(**front_machine.perform(self.program, action))
             with shape_semantics(self.program.needs_numpy_shapes), finishing():
                 return self._do(action)
         except (Unsupported, OpcfgError):

@@ -6,11 +6,23 @@ went through the quantizer in `quantizer`, and those of what runs a graph in `gr
 
 import importlib
 import pkgutil
+from dataclasses import replace
 
 from opcfg.defects.record import Defect
+from opcfg.defects.register.frontend import THROUGH
+
+
+def _with_front_end(defect: Defect) -> Defect:
+    if defect.name not in THROUGH:
+        return defect
+    pattern = {"when": None, "dtypes": "", "cure": None, **THROUGH[defect.name]}
+    return replace(defect, through=(replace(defect, **pattern),))
+
 
 BY_FAMILY: dict[str, list[Defect]] = {
-    module.name: importlib.import_module(f"{__name__}.{module.name}").DEFECTS
+    module.name: list(
+        map(_with_front_end, importlib.import_module(f"{__name__}.{module.name}").DEFECTS)
+    )
     for module in pkgutil.iter_modules(__path__)
 }
 REGISTER = tuple(defect for defects in BY_FAMILY.values() for defect in defects)

@@ -34,6 +34,7 @@ def entries() -> list[str]:
         for found in map(entry, builtin().names())
         if not (found.parts or found.subgraph or found.facts.random or found.facts.in_place)
         and found.facts.reference
+        and not found.facts.front
         and _is_offered(found.facts)
     ]
 

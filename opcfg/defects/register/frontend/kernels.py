@@ -1,0 +1,57 @@
+"""By a kernel's defect, the pattern and effect of the front-end calls that meet it."""
+
+from typing import Any
+
+import numpy as np
+
+from opcfg.defects.effects import Computes, Raises, Within
+from opcfg.defects.register.frontend.shared import is_in_block, under
+
+_LOG_ERROR = 2.0**-18
+_NEGATIVE_AXIS = Raises(r"index = -\d+ must be in range")
+
+THROUGH: dict[str, dict[str, Any]] = {
+    "pi-in-float32": {
+        "operators": under("np", "deg2rad degrees rad2deg radians"),
+        "dtypes": "float64",
+        "effect": Within(lambda expected: np.abs(expected) * 2.0**-23),
+    },
+    "copysign-scalar-in-block": {
+        "operators": "np.copysign",
+        "when": lambda node, release, moment: (
+            is_in_block(moment) and ("x2" in node.attrs or (release == 1 and "x1" in node.attrs))
+        ),
+        "effect": Raises("Number of inputs to operator _backward_npi_"),
+    },
+    "shift-scalar-in-block": {
+        "operators": "np.bitwise_left_shift np.bitwise_right_shift np.ndarray.__lshift__ "
+        "np.ndarray.__rshift__",
+        "when": lambda node, moment: is_in_block(moment) and node.attrs.keys() & {"x2", "y"},
+        "effect": Raises("Number of inputs to operator _backward_npi_"),
+    },
+    "cumsum-negative-axis": {
+        "operators": "np.cumsum",
+        "when": lambda axis: axis < 0,
+        "effect": _NEGATIVE_AXIS,
+    },
+    "flip-negative-axis": {
+        "operators": "np.flip",
+        "when": lambda axis: axis is not None and np.min(axis) < 0,
+        "effect": _NEGATIVE_AXIS,
+    },
+    "average-weight-sum-shape": {
+        "operators": "np.average",
+        "when": lambda node, returned, axis: "weights" not in node.inputs,
+        "effect": Computes(lambda right: (right()[0], right()[1].flat[0])),
+    },
+    "log-softmax-bias": {
+        "operators": under(
+            "gluon.loss", "SoftmaxCrossEntropyLoss SoftmaxCELoss KLDivLoss SDMLLoss"
+        ),
+        "kernel": "onednn",
+        # Each loss adds up at most four log-probabilities, whose factors are at most 2.
+        "effect": Within(
+            lambda weight=1, sample_weight=1: 8 * _LOG_ERROR * weight * np.max(sample_weight)
+        ),
+    },
+}

@@ -1,0 +1,68 @@
+"""Executes the actions of a program whose one node is a call of the Python front end."""
+
+import warnings
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from opcfg.backend import frontend
+from opcfg.backend.limits import error_text
+from opcfg.backend.loader import load_mxnet, seed_mxnet
+from opcfg.backend.signatures import Unsupported
+from opcfg.graph.program import Action, Call, Moment, Program, WriteInto
+from opcfg.numerics.arrays import Array
+from opcfg.trial import front_source
+
+
+@cache
+def _helpers() -> dict[str, Any]:
+    names = {"mx": load_mxnet(), "np": np}
+    exec("".join(front_source.HELPERS.values()), names)
+    return names
+
+
+@cache
+def _compiled(*lines: str) -> Any:
+    return compile("\n".join(lines), "<front>", "exec")
+
+
+def perform(program: Program, action: Action) -> dict[str, Any]:
+    """The fields of the action's observation. Only the plain call is unsupported if declined."""
+    if not isinstance(action, Call | WriteInto):
+        return {}
+    moment = next(moment for moment in program.moments if moment.action is action)
+    front = program.graph.front
+    assert front
+    frontend.resolve(front.target)
+    try:
+        with frontend.semantics_for(front), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return _run(moment)
+    except Exception as error:
+        text = error_text(error)
+        is_plain = isinstance(action, Call) and moment.interface != "block"
+        if is_plain and (frontend.declines(front, text) or frontend.lacks_option(text)):
+            raise Unsupported(text) from error
+        if not is_plain and (frontend.declines(front, text) or frontend.cannot_trace(text)):
+            return {"skipped": text}
+        raise
+
+
+def _run(moment: Moment) -> dict[str, Any]:
+    program, action = moment.program, moment.action
+    node = program.graph.nodes[0]
+
+    def array(values: Array) -> Any:
+        assert node.facts.front
+        return frontend.front_array(node.facts.front, values)
+
+    names = {**_helpers(), "x": {name: array(x) for name, x in program.graph.data.items()}}
+    if isinstance(action, WriteInto):
+        names["out"] = array(action.marks[0])
+    if program.seed is not None:
+        seed_mxnet(program.seed)
+    for part in (front_source.definitions(node), front_source.statements(moment)):
+        exec(_compiled(*part), names)
+    watched = names["x"] if moment.call.watches_inputs else {}
+    return {"outputs": names["outputs"], "inputs": {k: v.asnumpy() for k, v in watched.items()}}
