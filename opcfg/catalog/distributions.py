@@ -89,6 +89,7 @@ LEVELS: dict[str, Callable[..., Array]] = {
     "uniform": lambda x, low, high: (x - low) / (high - low),
     "normal": lambda x, mean, deviation: scipy.special.ndtr((x - mean) / deviation),
     "gamma": lambda x, shape, scale: scipy.special.gammainc(shape, x / scale),
+    "exponential": lambda x, rate: -np.expm1(-x * rate),
     "scaled_exponential": lambda x, scale: -np.expm1(-x / scale),
     "rayleigh": lambda x, scale: -np.expm1(-((x / scale) ** 2) / 2),
     "weibull": lambda x, a: -np.expm1(-(x**a)),

@@ -9,8 +9,8 @@ from opcfg.numerics.arrays import Array
 
 FALSE_ALARM = 1e-10
 """The chance that a right sampler's draws leave their band."""
-CALLS = 2**11
-"""Of an operator that draws once a call. The band is then 7.6% wide to each side."""
+CALLS = 2**10
+"""Of an operator that draws once a call. The band is then 11% wide to each side."""
 _RECOVERED = 2.0**-12
 """A draw that is read back from float32 results keeps at least half of their bits."""
 

@@ -1,16 +1,18 @@
 """Recurrent layers, and the operators on sequences of (time, batch, ...)."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy
 
+from opcfg.catalog import laws
 from opcfg.catalog.shapes import movement
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import undefined_where
-from opcfg.spec import DROP, Axis, Op, constant, derived, dtypes, each, normal, rows
-from opcfg.spec.op import NoGradient
+from opcfg.spec import DROP, Axis, Op, constant, derived, dtypes, each, normal, rows, uniform
+from opcfg.spec.op import Draws, NoGradient
 
 GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 
@@ -58,15 +60,25 @@ def recur(
     state_outputs: bool = False,
     p: float = 0,
     training: bool = False,
+    draw: Any = None,
     relu: Callable[[Array], Array] = _relu,
     fed_back: Callable[[Array], Array] = np.positive,
 ) -> tuple[Array, ...]:
-    """`relu` and `fed_back`, which sees each state on its way to the gates, are for defects."""
+    """`draw` tells which outputs of each lower layer dropout keeps.
+
+    `relu` and `fed_back`, which sees each state on its way to the gates, are for defects.
+    """
+    # Dropout acts between the layers, and only in training.
+    drops = training and p > 0 and num_layers > 1
     ways = 1 + bidirectional
     widths = [data.shape[2]] * ways + [state_size * ways] * ways * (num_layers - 1)
     cells = enumerate(unpacked(parameters, widths, GATES[mode] * state_size, state_size))
     memory = np.zeros_like(state) if state_cell is None else state_cell
-    for _ in range(num_layers):
+    for layer in range(num_layers):
+        if layer and drops and draw is not None:
+            data = data * (
+                np.broadcast_to(draw, (num_layers - 1, *data.shape))[layer - 1] / (1 - p)
+            )
         out = np.zeros((*data.shape[:2], ways, state_size), like=data)
         for way in range(ways):
             n, (feed, keep, feed_bias, keep_bias) = next(cells)
@@ -77,9 +89,25 @@ def recur(
                 out[time, :, way] = state[n]
         data = out.reshape(*data.shape[:2], ways * state_size)
     outputs = (data, state, memory)[: 1 + state_outputs * (1 + (mode == "lstm"))]
-    # Dropout acts between the layers, and only in training.
-    is_random = training and p > 0 and num_layers > 1
-    return tuple(undefined_where(is_random, output) for output in outputs)
+    return tuple(undefined_where(drops and draw is None, output) for output in outputs)
+
+
+def kept_between_layers(
+    outputs: list[Array], data: Array, training: bool, **args: Any
+) -> Array | None:
+    """Tries every mask on each sequence of the batch, and takes the one that fits its output."""
+    if not (training and args["p"]):
+        return None
+    steps, batch, width = outputs[0].shape
+    shape = args["num_layers"] - 1, steps, width
+    count = 2 ** int(np.prod(shape))
+    bits = np.arange(count)[:, None] >> np.arange(np.prod(shape)) & 1
+    masks = np.moveaxis(bits.reshape(count, *shape), 0, 2)
+    states = {name: args[name].repeat(count, 1) for name in args.keys() & {"state", "state_cell"}}
+    changes = {**states, "training": True, "draw": np.tile(masks, (batch, 1))}
+    tried = recur(data.repeat(count, 1), **args | changes)[0]
+    misses = np.abs(tried.reshape(steps, batch, count, width) - outputs[0][:, :, None])
+    return masks[:, :, misses.sum((0, 3)).argmin(1)]
 
 
 def _lengths(data: Array, lengths: Array | None, axis: int) -> tuple[Array, Array]:
@@ -157,6 +185,31 @@ ENTRIES = [
         },
         illegal={"parameters": DROP},
         differentiable=NoGradient("its masks are random, and RNN.drawn follows those"),
+    ),
+    Op(
+        "RNN.drawn",
+        operator="RNN",
+        args={
+            "mode": each(*GATES),
+            # A sequence has at most 8 bits of mask.
+            "num_layers,bidirectional,state_size": rows(both=(2, True, 2), deep=(3, False, 2)),
+            "p": 0.25,
+            # No unit is 0 or saturated, so each bit of the mask shows in the output.
+            "data": uniform(2, 16, 3, low=0.2, high=1, role="fixed"),
+            "parameters": uniform(low=0.05, high=0.4, role="fixed"),
+            "state": uniform(low=0.2, high=1, role="fixed"),
+            "state_cell": derived(
+                lambda mode: uniform(low=0.2, high=1, role="fixed") if mode == "lstm" else DROP
+            ),
+        },
+        reference=partial(recur, draw=1),
+        random=True,
+        draws=Draws(
+            kept_between_layers,
+            lambda draws, p: laws.coins(draws, 1 - p),
+            calls=2**4,
+        ),
+        dtypes=("float64", "float32"),
     ),
     Op("SequenceLast", based_on=sequence, variations=BATCH_FIRST, reference=last),
     Op(

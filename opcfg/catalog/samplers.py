@@ -1,4 +1,8 @@
-"""Random operators. Their draws are sorted, and must then lie in the distribution's band."""
+"""Random operators. Their draws are sorted, and must then lie in the distribution's band.
+
+An entry named `.drawn` reads back what was drawn instead, for what sorting hides: the order and
+independence of the draws, and the gradient.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,11 +10,23 @@ from typing import Any
 import numpy as np
 import scipy
 
-from opcfg.catalog.distributions import DRAWS, QUANTILES, band, from_masses
+from opcfg.catalog import laws
+from opcfg.catalog.activation import leaky_relu
+from opcfg.catalog.distributions import DRAWS, LEVELS, QUANTILES, band, from_masses
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import Between
-from opcfg.spec import DROP, EXACT, Op, constant, each, normal, rows
-from opcfg.spec.op import NoGradient
+from opcfg.spec import (
+    DROP,
+    EXACT,
+    POINTWISE,
+    Op,
+    constant,
+    each,
+    normal,
+    rows,
+    uniform,
+)
+from opcfg.spec.op import DISCRETE, NO_BACKWARD, Draws, NoGradient
 
 Numbers = Sequence[float]
 sampler = Op(
@@ -21,7 +37,9 @@ sampler = Op(
     accuracy=EXACT,
     returns=lambda dtype="float32": dtype,
     dtypes=["float32"],
-    differentiable=NoGradient("a sorted sample has no derivative"),
+    differentiable=NoGradient(
+        "its draws do not vary smoothly with an input, or a `.drawn` entry has that"
+    ),
 )
 TYPED = {"type": {"dtype": each("float64", "float16")}}
 
@@ -133,16 +151,112 @@ def _by_category(found: Between) -> Between:
     return Between(found.low.swapaxes(-1, -2), found.high.swapaxes(-1, -2))
 
 
+drawing = Op("drawing", abstract=True, random=True, dtypes=["float32"])
+_EACH = 2**8
+
+
+def reparameterized(name: str, distribution: str, key: str, *settings: Numbers, **facts: Any) -> Op:
+    """A draw is the quantile of a level that does not depend on the parameters.
+
+    At the level that was drawn, that function's slope is the pathwise gradient.
+    """
+    level, quantile, names = LEVELS[distribution], QUANTILES[distribution], key.split(",")
+    columns = [constant(column) for column in np.transpose(settings)]
+    is_classic, variations = not name.startswith("_npi"), {}
+    inputs = names if is_classic else ["input1", "input2"][: len(names)]
+    args: dict[str, Any] = dict(zip(inputs, columns, strict=True))
+    if is_classic:
+        args["shape"] = (_EACH,)
+    else:
+        args |= dict.fromkeys(names) | {"size": (_EACH,) + (2,) * (not name.endswith("_n"))}
+    if len(names) == 2 and not is_classic:
+        variations["first"] = {"input2": DROP, names[1]: settings[0][1]}
+        variations["second"] = {"input1": columns[1], "input2": DROP, names[0]: settings[0][0]}
+
+    def parameters(given: dict[str, Any]) -> list[Any]:
+        tensors = (given[n][:, None] if is_classic else given[n] for n in inputs if n in given)
+        return [next(tensors) if is_classic or given[n] is None else given[n] for n in names]
+
+    def recover(outputs: list[Array], **given: Any) -> Array:
+        return level(outputs[0], *parameters(given)).clip(1e-15, 1 - 1e-15)
+
+    def reference(draw: Any = 0.5, **given: Any) -> Array:
+        levels = np.broadcast_to(draw, (2, _EACH) if is_classic else (_EACH, 2))
+        return quantile(levels, *parameters(given))
+
+    return Op(
+        f"{name}.drawn",
+        based_on=drawing,
+        operator=name,
+        args=args,
+        variations=variations,
+        reference=reference,
+        draws=Draws(recover, laws.uniforms, calls=2**4),
+        **facts,
+    )
+
+
+def kept_by_dropout(
+    outputs: list[Array], training: bool, mode: str = "training", axes: tuple[int, ...] = ()
+) -> Array | None:
+    """One mask serves all along `axes`."""
+    first = tuple(slice(1 if axis in axes else None) for axis in range(outputs[0].ndim))
+    return outputs[0][first] > 0 if training or mode == "always" else None
+
+
+def dropout(data: Array, p: float, training: bool, mode: str = "training", draw: Any = 1) -> Array:
+    return data * (draw / ((1 - p) or 1)) if training or mode == "always" else data
+
+
+def rrelu(data: Array, training: bool, draw: Any = 0.5, **args: Any) -> tuple[Array, Array]:
+    """The second output holds the slopes, in no documented form."""
+    out = np.where(data > 0, data, draw * data) if training else leaky_relu(data, **args)
+    return out, np.ma.masked_all(data.shape)
+
+
+def slopes_between(draws: Array, lower_bound: float, upper_bound: float) -> dict[str, laws.Law]:
+    return laws.uniforms((draws - lower_bound) / (upper_bound - lower_bound))
+
+
+def places_in(outputs: list[Array], data: Array) -> Array:
+    """Of each row of a shuffled array whose first column rises."""
+    new, old = (array.reshape(len(data), -1)[:, 0] for array in (outputs[0], data))
+    return np.searchsorted(old, new).clip(0, len(data) - 1)
+
+
+def first_output(outputs: list[Array]) -> Array:
+    return outputs[0]
+
+
+def categorical(data: Array, draw: Any = 1) -> tuple[Array, Array]:
+    """The categories, and the logarithms of their probabilities."""
+    chosen = np.broadcast_to(draw, (len(data), _EACH)).astype(int).clip(0, data.shape[1] - 1)
+    return 1.0 * chosen, np.log(data[np.arange(len(data))[:, None], chosen])
+
+
+def by_rows(draws: Array, data: Array) -> dict[str, laws.Law]:
+    found = {f"row {n}": laws.discrete(draws[:, n], masses) for n, masses in enumerate(data)}
+    same = data[0] @ data[1]
+    return found | {"equal rows": laws.discrete(draws[:, 0] == draws[:, 1], [1 - same, same])}
+
+
+def zipfian(draws: Array, range_max: int, masses: Array | None = None) -> dict[str, laws.Law]:
+    """`masses` is for defects."""
+    documented = np.diff(np.log(np.arange(range_max + 1) + 1))
+    return laws.without_replacement(draws, documented if masses is None else masses)
+
+
 MASSES = [[0.125, 0.5, 0, 0.375], [0.25, 0.125, 0.5, 0.125]]
 SHARES = (0.125, 0.5, 0.375)
 LOCATED = ((1.5, 2.0), (-3.0, 0.5))
+SHAPED = ((2.5, 1.5), (0.5, 2.0))
 NEGATIVE_SCALE = {"illegal": {"parameters": {"scale": -1.0}}}
 NEGATIVE_SHAPE = {"illegal": {"parameters": {"a": -1.0}}}
 
 ENTRIES = [
     *classic("uniform", "low,high", "low,high", (-1.5, 2.0), (3.0, 3.5)),
     *classic("normal", "loc,scale", "mu,sigma", *LOCATED),
-    *classic("gamma", "alpha,beta", "alpha,beta", (2.5, 1.5), (0.5, 2.0), illegal=(-1.0, 1.0)),
+    *classic("gamma", "alpha,beta", "alpha,beta", *SHAPED, illegal=(-1.0, 1.0)),
     *classic("exponential", "lam", "lam", (2.5,), (0.25,)),
     *classic("poisson", "lam", "lam", (2.5,), (40.0,)),
     *classic("binomial", "n,p", "n,p", (7, 0.25), (90, 0.625)),
@@ -164,7 +278,7 @@ ENTRIES = [
     numpy("_npi_uniform_n", "uniform", "low,high", (-1.5, 2.0), (0.5, 3.5)),
     numpy("_npi_normal", "normal", "loc,scale", *LOCATED, variations=TYPED, **NEGATIVE_SCALE),
     numpy("_npi_normal_n", "normal", "loc,scale", *LOCATED, **NEGATIVE_SCALE),
-    numpy("_npi_gamma", "gamma", "shape,scale", (2.5, 1.5), (0.5, 2.0), **NEGATIVE_SCALE),
+    numpy("_npi_gamma", "gamma", "shape,scale", *SHAPED, **NEGATIVE_SCALE),
     numpy("_npi_gumbel", "gumbel", "loc,scale", *LOCATED, **NEGATIVE_SCALE),
     numpy("_npi_logistic", "logistic", "loc,scale", *LOCATED, **NEGATIVE_SCALE),
     numpy("_npi_laplace", "laplace", "loc,scale", *LOCATED, **NEGATIVE_SCALE),
@@ -251,5 +365,118 @@ ENTRIES = [
         args={"data": constant(np.full(DRAWS, 3.0)), "p": each(0.25, 0.875), "mode": "always"},
         illegal={"share": {"p": 1.5}},
         reference=dropped,
+    ),
+    *(
+        reparameterized(
+            name, "uniform", "low,high", (-1.5, 2.0), (0.5, 3.5), differentiable=NO_BACKWARD
+        )
+        for name in ("_npi_uniform", "_npi_uniform_n", "_sample_uniform")
+    ),
+    reparameterized("_sample_normal", "normal", "mu,sigma", *LOCATED, differentiable=NO_BACKWARD),
+    reparameterized("_sample_gamma", "gamma", "alpha,beta", *SHAPED, differentiable=NO_BACKWARD),
+    reparameterized(
+        "_sample_exponential", "exponential", "lam", (2.5,), (0.25,), differentiable=NO_BACKWARD
+    ),
+    reparameterized("_npi_laplace", "laplace", "loc,scale", *LOCATED, differentiable=NO_BACKWARD),
+    reparameterized("_npi_powerd", "power", "a", (2.5,), (0.75,), differentiable=NO_BACKWARD),
+    reparameterized("_npi_normal", "normal", "loc,scale", *LOCATED),
+    reparameterized("_npi_normal_n", "normal", "loc,scale", *LOCATED),
+    reparameterized("_npi_gumbel", "gumbel", "loc,scale", *LOCATED),
+    reparameterized("_npi_logistic", "logistic", "loc,scale", *LOCATED),
+    reparameterized("_npi_gamma", "gamma", "shape,scale", *SHAPED),
+    reparameterized("_npi_exponential", "scaled_exponential", "scale", (2.5,), (0.25,)),
+    reparameterized("_npi_rayleigh", "rayleigh", "scale", (2.5,), (0.25,)),
+    reparameterized("_npi_weibull", "weibull", "a", (2.5,), (0.75,)),
+    reparameterized("_npi_pareto", "pareto", "a", (3.5,), (9.0,)),
+    Op(
+        "Dropout.drawn",
+        based_on=drawing,
+        operator="Dropout",
+        args={"data": uniform(8, 6, 17, low=1, high=2, role="fixed"), "p": each(0.25, 0.875)},
+        variations={
+            "always": {"mode": "always"},
+            "shared": {"axes": each((1,), (0, 2))},
+            "all": {"p": 1},
+        },
+        reference=dropout,
+        draws=Draws(kept_by_dropout, lambda draws, p: laws.coins(draws, 1 - p), calls=2**7),
+        accuracy=POINTWISE,
+        dtypes=("float32", "float64", "float16"),
+    ),
+    Op(
+        "LeakyReLU.drawn",
+        based_on=drawing,
+        operator="LeakyReLU",
+        args={
+            "data": uniform(16, 17, low=-2, high=-1, role="fixed"),
+            "act_type,lower_bound,upper_bound": ("rrelu", 0.25, 0.75),
+        },
+        reference=rrelu,
+        draws=Draws(
+            lambda outputs, data, training: outputs[0] / data if training else None,
+            slopes_between,
+            calls=2**5,
+        ),
+        accuracy=POINTWISE,
+        differentiable=1,
+    ),
+    Op(
+        "_shuffle.drawn",
+        based_on=drawing,
+        operator="_shuffle",
+        args={
+            "data": each(items=constant(np.arange(5)), rows=constant(np.arange(8).reshape(4, 2)))
+        },
+        reference=lambda data, draw=...: data[draw],
+        draws=Draws(
+            places_in,
+            lambda draws, data: laws.without_replacement(draws, np.ones(len(data))),
+            laws.CALLS,
+        ),
+        accuracy=EXACT,
+        differentiable=NO_BACKWARD,
+    ),
+    Op(
+        "_npi_choice.drawn",
+        based_on=drawing,
+        operator="_npi_choice",
+        args={
+            "a,replace": (5, False),
+            "size,weighted,input1": rows(
+                few=((2,), False, DROP),
+                most=((4,), False, DROP),
+                weighted=((3,), True, constant([0.125, 0.5, 0, 0.3125, 0.0625])),
+            ),
+        },
+        reference=lambda size, draw=0: np.broadcast_to(draw, size),
+        draws=Draws(
+            first_output,
+            lambda draws, a, input1=None: laws.without_replacement(
+                draws, np.ones(a) if input1 is None else input1
+            ),
+            laws.CALLS,
+        ),
+        returns=lambda: "int64",
+        accuracy=EXACT,
+        differentiable=DISCRETE,
+    ),
+    Op(
+        "_sample_categorical.drawn",
+        based_on=drawing,
+        operator="_sample_categorical",
+        args={"data": constant(MASSES), "shape,get_prob,dtype": ((_EACH,), True, "float32")},
+        reference=categorical,
+        draws=Draws(first_output, by_rows, calls=2**5),
+    ),
+    Op(
+        "_sample_unique_zipfian.drawn",
+        based_on=drawing,
+        operator="_sample_unique_zipfian",
+        args={"range_max": 5, "shape": (DRAWS, 3)},
+        reference=lambda shape, draw=0: (np.broadcast_to(draw, shape), np.ma.masked_all(shape[0])),
+        draws=Draws(first_output, zipfian),
+        returns=lambda: "int64",
+        accuracy=EXACT,
+        differentiable=DISCRETE,
     ),
 ]

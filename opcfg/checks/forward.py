@@ -21,7 +21,8 @@ def programs(subject: Subject) -> Iterator[Program]:
     yield subject.program(*subject.fusion, Call(), *training)
     if subject.exact_graph:
         yield subject.program(*subject.fusion, Call(label="exact data"), graph=subject.exact_graph)
-    if (draws := subject.graph.nodes[-1].facts.draws) and draws.calls > 1:
+    draws = subject.graph.nodes[-1].facts.draws
+    if draws and draws.calls > 1 and subject.case.relatives:
         yield subject.program(Sample(training=True, count=draws.calls, label="many calls"))
     if len(subject.graph.nodes) > 1 and not subject.case.subgraph:
         yield subject.program(Call(label="a node at a time"), graph=_with_every_edge(subject))

@@ -1,20 +1,26 @@
 """`gradient`: backward against the derivatives of the reference."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from opcfg.backend.signatures import Unsupported
 from opcfg.checks.subject import Subject
 from opcfg.graph.graph import Graph
-from opcfg.graph.program import Action, Backward, Call, Program
+from opcfg.graph.program import Backward, BackwardTwice, Call, CallThrough, Program
 from opcfg.numerics import fills
 from opcfg.numerics.arrays import Array, is_float, narrow, widen
 from opcfg.numerics.expected import Expected
 from opcfg.spec.case import Case
+from opcfg.spec.op import NoGradient
+from opcfg.spec.tensor import constant
 
 VALUES = ("", "ties", "zeros", "negative", "edges", "positive")
 """Values of a size at which no backward formula overflows or cancels."""
 _ALONE = 3
+_TRIED = 2
+"""So many cases of an entry show whether MXNet refuses its gradient."""
 
 
 def applies(case: Case) -> bool:
@@ -27,13 +33,29 @@ def applies(case: Case) -> bool:
     )
 
 
+def is_tried(case: Case) -> bool:
+    """Whether MXNet is asked for a gradient that it should lack, which must not be a silent 0."""
+    node, *others = case.nodes
+    return (
+        isinstance(node.facts.differentiable, NoGradient)
+        and node.facts.differentiable.is_tried
+        and not (others or node.facts.in_place)
+        and any(case.id == first.id for first in case.relatives[:_TRIED])
+        and any(
+            tensor.role != "index" and is_float(tensor.dtype or case.dtype)
+            for tensor in case.tensors()
+        )
+    )
+
+
 def is_asked_for(case: Case) -> bool:
-    return applies(case)
+    return applies(case) or is_tried(case)
 
 
-def variables(graph: Graph) -> tuple[str, ...]:
-    """The inputs that have a gradient: floats, but not indices, states or sparse arrays."""
-    states = {*graph.storages, *(source for node in graph.nodes for source in node.updated)}
+def variables(graph: Graph, sparse_too: bool = False) -> tuple[str, ...]:
+    """The inputs that have a gradient: floats, but not indices or states."""
+    states = {source for node in graph.nodes for source in node.updated}
+    states |= set() if sparse_too else set(graph.storages)
     return tuple(
         name
         for name, tensor in graph.tensors.items()
@@ -50,38 +72,107 @@ def heads_for(
     graph: Graph, outputs: Sequence[Expected], rng: np.random.Generator
 ) -> tuple[Array, ...]:
     """Uneven weights for the outputs that carry a gradient, so that no two can be swapped."""
-    carrying = bool(graph.outputs) or graph.nodes[-1].facts.differentiable
+    carrying = bool(graph.outputs) or graph.nodes[-1].facts.differentiable or True
     heads = []
-    for expected in outputs[: None if carrying is True else carrying or 0]:
+    for expected in outputs[: None if carrying is True else carrying]:
         if not is_float(expected.dtype):
             break
-        shape = expected.values.shape
-        weights = rng.uniform(0.5, 1.5, shape) * rng.choice([-1, 1], shape)
+        weights = _uneven(expected.values.shape, rng)
         # An undefined output must not reach the gradient of an input that it shares with others.
         heads.append(narrow(np.where(np.isinf(expected.allowed), 0, weights), expected.dtype))
     return tuple(heads)
 
 
 def programs(subject: Subject) -> Iterator[Program]:
-    names, heads = variables(subject.graph), head_gradients(subject)
+    case, graph = subject.case, subject.graph
+    names, heads = variables(graph, sparse_too=True), head_gradients(subject)
+    if is_tried(case):
+        if not (names and heads):
+            raise Unsupported("no float result depends on a float input, so there is no gradient")
+        # MXNet 1 has no block for an operator without a gradient.
+        yield subject.program(CallThrough("imperative"), *_both_ways(names, heads))
+        return
     if not (names and heads):
         yield subject.program(Call())
         return
-
-    def both_ways(wanted: tuple[str, ...], request: str, training: bool) -> list[Action]:
-        label = f"{'training' if training else 'predict'} mode, grad_req={request}"
-        label += f", only for {wanted[0]}" * (wanted != names)
-        call = Call(training=training, wanted=wanted, request=request, label=label)
-        return [call, Backward(heads, label=label)]
-
     for training in (True, False):
         yield subject.program(
-            *both_ways(names, "write", training), *both_ways(names, "add", training)
+            *_both_ways(names, heads, "write", training), *_both_ways(names, heads, "add", training)
         )
     if subject.exact_graph:
         whole = tuple(narrow(np.rint(1.5 * widen(head)), head.dtype.name) for head in heads)
         call = Call(training=True, wanted=names, label="exact data")
         yield subject.program(call, Backward(whole, label=call.label), graph=subject.exact_graph)
     # Frozen inputs get no buffer, which takes another path through backward.
-    for name in names[:_ALONE] if subject.case.relatives and len(names) > 1 else ():
-        yield subject.program(*both_ways((name,), "write", training=True))
+    for name in names[:_ALONE] if case.relatives and len(names) > 1 else ():
+        yield subject.program(*_both_ways((name,), heads, note=f", only for {name}"))
+    if graph.storages or (_is_first(case) and case.nodes[0].facts.sparse):
+        yield from _sparse(subject, names, heads)
+    if case.relatives and len(graph.nodes) == 1 and not graph.nodes[0].subgraphs:
+        yield from _beyond_one_pass(subject, names, heads)
+
+
+def _is_first(case: Case) -> bool:
+    return bool(case.relatives) and case.data_id == case.relatives[0].id
+
+
+def _both_ways(
+    wanted: tuple[str, ...],
+    heads: tuple[Array, ...],
+    request: str = "write",
+    training: bool = True,
+    note: str = "",
+) -> tuple[Call, Backward]:
+    label = f"{'training' if training else 'predict'} mode, grad_req={request}{note}"
+    call = Call(training=training, wanted=wanted, request=request, label=label)
+    return call, Backward(heads, label=label)
+
+
+def _sparse(
+    subject: Subject, names: tuple[str, ...], heads: tuple[Array, ...]
+) -> Iterator[Program]:
+    """Each buffer is stored like its input, as by `attach_grad`, or else as an Embedding's is."""
+    graph = subject.graph
+    stored = {n: graph.storages.get(n, "row_sparse") for n in names if graph.data[n].ndim > 1}
+    for request in ("write", "add") if stored else ():
+        call, backward = _both_ways(names, heads, request, note=", sparse buffers")
+        yield subject.program(replace(call, storages=stored), backward)
+    if graph.storages and subject.case.dtype == "float32":
+        rng = fills.generator(subject.seed, subject.case.data_id, "sparse head gradient")
+        thinned = tuple(
+            fills.draw(
+                replace(constant(head), role="data", storage="csr"),
+                head.shape,
+                head.dtype.name,
+                rng,
+            )
+            for head in heads
+        )
+        call, backward = _both_ways(names, thinned, note=", sparse buffers and head gradient")
+        yield subject.program(replace(call, storages=stored), replace(backward, sparse_heads=True))
+
+
+def _beyond_one_pass(
+    subject: Subject, names: tuple[str, ...], heads: tuple[Array, ...]
+) -> Iterator[Program]:
+    """A second backward pass through one call, and one through the backward pass itself."""
+    call, backward = _both_ways(names, heads, note=", retained graph")
+    again = replace(backward, label=f"{backward.label}, second backward")
+    yield subject.program(call, replace(backward, keeps_graph=True), again)
+    graph = subject.graph
+    if graph.storages or graph.nodes[0].facts.canonical or subject.case.dtype != "float32":
+        return
+    rng = fills.generator(subject.seed, subject.case.data_id, "second order")
+    weights = {
+        name: narrow(_uneven(graph.data[name].shape, rng), graph.data[name].dtype.name)
+        for name in names
+    }
+    # A ReLU after the operator leaves zeros, by which some formulas divide.
+    first = heads[0].copy()
+    first.flat[: int(first.size > 1)] = 0
+    twice = BackwardTwice((first, *heads[1:]), weights=weights, label="second order")
+    yield subject.program(CallThrough("imperative"), replace(call, label=twice.label), twice)
+
+
+def _uneven(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    return np.asarray(rng.uniform(0.5, 1.5, shape) * rng.choice([-1, 1], shape))

@@ -80,6 +80,8 @@ def slope_along(
     """
     step = STEP * max(float(np.abs(point * direction).max()), (typical(point) or 1.0) / 16)
     after, before = outputs(point + step * direction), outputs(point - step * direction)
+    if not after.shape == before.shape == centre.shape:  # The count of results jumps here.
+        return None
     defined = np.isfinite(centre)
     moved = defined & ((after != centre) | (before != centre))
     sides = np.array([after - centre, centre - before])[:, moved] / step

@@ -162,6 +162,22 @@ def _relu_gradient_error(got: Array, data: Array, num_layers: int) -> float:
     return (len(data) + num_layers) * epsilon("float32") * np.abs(got).max()
 
 
+def _lower_recurrent_weights(
+    got: Array,
+    data: Array,
+    mode: str,
+    state_size: int,
+    num_layers: int,
+    bidirectional: bool = False,
+) -> Array:
+    ways, marked = 1 + bidirectional, np.zeros(got.shape, bool)
+    widths = [data.shape[2]] * ways + [state_size * ways] * ways * (num_layers - 1)
+    cells = list(unpacked(marked, widths, GATES[mode] * state_size, state_size))
+    for _, keep, *_ in cells[:-ways]:
+        keep[:] = True  # It is a view.
+    return marked
+
+
 DEFECTS = [
     Defect(
         "rnn-without-onednn",
@@ -358,6 +374,54 @@ DEFECTS = [
             with mx.autograd.record(train_mode=False):
                 recorded = call("RNN", *inputs, **layers)
             close(recorded, call("RNN", *inputs, **layers))
+        """,
+    ),
+    Defect(
+        "rnn-ignores-dropout",
+        "In float32, `p` is ignored, so `LSTM(dropout=0.9)` trains with no dropout at all.",
+        severity=SERIOUS,
+        operators="RNN",
+        source="src/operator/nn/dnnl/dnnl_rnn.cc: DNNLRnnOp::Forward",
+        kernel="onednn",
+        when=lambda training, p, num_layers: training and p > 0 and num_layers > 1,
+        effect=Computes(given={"p": 0}),
+        cure=Setting(variables=NATIVE_RNN),
+        workaround="Put Dropout between operators of one layer each.",
+        script="""
+            x = ramp(3, 9, 1), ramp(8) / 4, ramp(2, 9, 1)
+            layers = dict(mode="rnn_relu", state_size=1, num_layers=2)
+            with mx.autograd.record():
+                plain, dropped = (call("RNN", *x, p=p, **layers).asnumpy() for p in (0, 0.5))
+            assert not np.allclose(plain, dropped), "p=0.5 changes nothing"
+        """,
+    ),
+    Defect(
+        "rnn-dropout-gradient",
+        "With dropout, the native kernel gets the gradient of the lower layers' recurrent weights "
+        "wrong, and for a GRU every gradient below the top layer. It drops a layer's outputs in "
+        "place, and backward takes those for the layer's own states.",
+        severity=SERIOUS,
+        operators="RNN",
+        source="src/operator/rnn_impl.h: LstmForwardTraining, GruForwardTraining, "
+        "VanillaRNNForwardTraining",
+        when=lambda scene, training, p, num_layers: (
+            training and p > 0 and num_layers > 1 and "native" in scene.kernels
+        ),
+        effect=(
+            GradientOnlyAt(_lower_recurrent_weights, of="parameters"),
+            GradientOnlyAt(
+                _below_top_layer, of="parameters state", when=lambda mode: mode == "gru"
+            ),
+            GradientOnlyAt(lambda: True, of="data", when=lambda mode: mode == "gru"),
+        ),
+        workaround="Put Dropout between operators of one layer each.",
+        script="""
+            x, state, weights = np.ones((2, 9, 1)), np.zeros((2, 9, 1)), np.eye(8)[[0, 2]].sum(0)
+            layers = dict(mode="rnn_relu", state_size=1, num_layers=2, p=0.5)
+            mx.random.seed(0)
+            by_x, by_weights, _ = gradients("RNN", x, weights, state, **layers)
+            # Each state of the first layer is 1, so its weight gets what the second step gets.
+            close(by_weights[1], by_x[1].sum())
         """,
     ),
 ]

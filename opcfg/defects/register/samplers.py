@@ -4,11 +4,22 @@ import numpy as np
 
 from opcfg.catalog.distributions import QUANTILES, band, from_masses, log_binomial
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import Computes, Crashes, Hangs, OnlyAt, Shows
-from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
-from opcfg.defects.scripts import refuses, runs
+from opcfg.defects.effects import (
+    Computes,
+    ComputesGradient,
+    Crashes,
+    Garbage,
+    GradientWithin,
+    Hangs,
+    OnlyAt,
+    Shows,
+    Within,
+)
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
+from opcfg.defects.scripts import gives, refuses, runs
+from opcfg.graph.program import Sample
 from opcfg.graph.terms import op, same
-from opcfg.numerics.arrays import Array
+from opcfg.numerics.arrays import Array, epsilon
 from opcfg.numerics.symptoms import Symptom
 
 
@@ -51,6 +62,11 @@ def _rare_infinities(got: Array) -> Array:
     return np.isinf(got) & (np.isinf(got).sum() <= 2 + got.size * 2.0**-24)
 
 
+def _rounded_masses(range_max: int) -> dict[str, Array]:
+    """Those of round(exp(u * log(range_max))) - 1, for an even u."""
+    return {"masses": np.diff(np.log((np.arange(range_max + 1) + 0.5).clip(1, range_max)))}
+
+
 DEFECTS = [
     Defect(
         "binomial-is-biased",
@@ -75,7 +91,10 @@ DEFECTS = [
         operators="_npi_choice",
         source="src/operator/numpy/random/np_choice_op.h: NumpyChoiceForward",
         when=lambda replace, weighted=False: not (replace or weighted),
-        effect=Shows(Symptom.REPEATS, when=lambda a, size: np.prod(size) == a),
+        effect=(
+            Shows(Symptom.REPEATS, when=lambda a, size: np.prod(size) == a),
+            Garbage(at=(Sample,)),
+        ),
         cure=Rewrite(lambda node: op("_shuffle", same(node))),
         workaround="Shuffle the result.",
         script="""
@@ -131,5 +150,66 @@ DEFECTS = [
         when=lambda scale: scale is not None and scale < 0,
         effect=Shows(Symptom.ACCEPTED),
         script=refuses("_npi_laplace", "loc=0, scale=-1, size=(1,)"),
+    ),
+    Defect(
+        "zipfian-is-rounded",
+        "The classes do not have their documented probabilities, since a draw is rounded where it "
+        "should be cut off. Class 0 comes a third too seldom, which biases sampled softmax.",
+        severity=SERIOUS,
+        operators="_sample_unique_zipfian",
+        source="src/operator/random/unique_sample_op.h: UniqueSampleUniformKernel",
+        effect=Computes(given=_rounded_masses),
+        workaround="Use `contrib.rand_zipfian`.",
+        script="""
+            draws, _ = call("_sample_unique_zipfian", range_max=5, shape=(10**4, 1))
+            close((draws.asnumpy() == 0).mean(), np.log(2) / np.log(6), rtol=0, atol=0.05)
+        """,
+    ),
+    Defect(
+        "dropout-of-all-is-nan",
+        "With `p=1`, which is legal, outputs and gradients are NaN and not 0.",
+        severity=EDGE,
+        operators="Dropout",
+        source="src/operator/nn/dropout-inl.h: DropoutKernel",
+        when=lambda training, p, mode="training": p == 1 and (training or mode == "always"),
+        effect=(Computes(lambda data: data * np.nan), ComputesGradient(lambda: np.nan)),
+        workaround="Multiply by 0.",
+        script=gives("Dropout", '[1], p=1, mode="always"', "[0]"),
+    ),
+    Defect(
+        "dropout-scale-in-float32",
+        "In float64, the factor 1 / (1 - p) has only float32's precision.",
+        severity=PRECISION,
+        operators="Dropout",
+        source="src/operator/nn/dropout-inl.h: DropoutKernel",
+        dtypes="float64",
+        effect=(
+            Within(lambda expected: epsilon("float32") * np.abs(expected)),
+            GradientWithin(lambda got: epsilon("float32") * np.abs(got)),
+        ),
+        script="""
+            kept = call("Dropout", np.ones(99), p=0.25, mode="always").asnumpy().max()
+            close(kept, 4 / 3, rtol=1e-12)
+        """,
+    ),
+    Defect(
+        "dropout-forgets-mask",
+        "A second backward pass through a retained graph leaves out the mask and the scale, as if "
+        "nothing had been dropped.",
+        severity=SERIOUS,
+        operators="Dropout",
+        source="src/operator/nn/dropout-inl.h: DropoutOp::Backward",
+        when=lambda moment: moment.repeats_backward,
+        effect=ComputesGradient(lambda head: head),
+        workaround="Add the losses and call `backward` once, or multiply by a mask of your own.",
+        script="""
+            x = array(np.ones(99, "f"))
+            x.attach_grad()
+            with mx.autograd.record():
+                y = call("Dropout", x, p=0.5)
+            for _ in range(2):
+                y.backward(retain_graph=True)
+                close(x.grad, y)
+        """,
     ),
 ]

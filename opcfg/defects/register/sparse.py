@@ -50,4 +50,22 @@ DEFECTS = [
             assert call("elemwise_mul", a, b).indices.asnumpy().tolist() == [1, 2]
         """,
     ),
+    Defect(
+        "neighbours-share-a-draw",
+        "The generator starts anew for each vertex, so all vertices with as many neighbours take "
+        "the same ones among them.",
+        severity=SERIOUS,
+        operators="_contrib_dgl_csr_neighbor_uniform_sample "
+        "_contrib_dgl_csr_neighbor_non_uniform_sample",
+        source="src/operator/contrib/dgl_graph.cc: SampleSubgraph",
+        effect=Computes(given={"share_a_draw": True}),
+        workaround="Sample from one seed vertex at a time.",
+        script="""
+            graph = array(np.int64([[0, 0, 1, 2]] * 2 + [[1, 0, 0, 0]] * 2)).tostype("csr")
+            sample = dict(num_args=2, num_hops=1, num_neighbor=1, max_num_vertices=5)
+            name, seeds = "_contrib_dgl_csr_neighbor_uniform_sample", np.arange(4)
+            edges = [call(name, graph, seeds, **sample)[1].asnumpy() for _ in range(50)]
+            assert any((taken[0] != taken[1]).any() for taken in edges)
+        """,
+    ),
 ]
