@@ -75,8 +75,10 @@ def _extremes(draw: _Draw) -> Array:
         tiniest = info.smallest_subnormal if draw.dtype == "float16" else 2 * info.smallest_normal
         ends = np.array([info.max, info.smallest_normal, tiniest], np.float64)
         return draw.sprinkled(np.concatenate([ends, -ends]), 0.4)
+    # References compute in int64, which holds only the lower half of uint64.
     limits = np.iinfo(numpy_dtype(draw.dtype))
-    return draw.sprinkled(np.array([limits.min, limits.min + 1, limits.max - 1, limits.max]), 0.4)
+    top = min(limits.max, np.iinfo(np.int64).max)
+    return draw.sprinkled(np.array([limits.min, limits.min + 1, top - 1, top]), 0.4)
 
 
 _SPECIAL: dict[str, Callable[[_Draw], Array]] = {
@@ -146,7 +148,7 @@ def _whole(values: Array) -> Array:
 
 
 def _legal_integers(values: Array, tensor: Tensor, dtype: str) -> Array:
-    if dtype == "uint8":
+    if dtype.startswith("uint"):
         values = np.abs(values)
     low, high = tensor.domain
     if np.isfinite(low):

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from opcfg.spec import operators
-from opcfg.spec.args import map_inputs
+from opcfg.spec import dtypes, operators
+from opcfg.spec.args import Body, map_inputs
 from opcfg.spec.case import Case
 from opcfg.spec.entry import Entry
 from opcfg.spec.expand import declared_cases
@@ -33,6 +33,7 @@ _VALUES = {
     "uint8": ("large",),
     "int32": ("negative", "large"),
     "int64": ("large",),
+    **dict.fromkeys(dtypes.LATER, ("large",)),
     "bool": (),
 }
 _MIXED = (
@@ -48,6 +49,8 @@ _MIXED = (
     ("bool", "float32"),
     ("int32", "bool"),
 )
+OUT_SHAPE, OUT_DTYPE = WRONG_OUTS = ("out=larger", "out=other-dtype")
+"""The general inputs that are illegal: an `out=` array that does not fit the result."""
 _MAX_ELEMENTS = 2**17
 """Cases with a larger input are not multiplied, and no axis is made long past it."""
 _RELATIVES = 64
@@ -64,6 +67,7 @@ def all_cases(entry: Entry, full: bool) -> Iterator[Case]:
     relatives = tuple(case for case in declared[:_RELATIVES] if not case.illegal)
     for case in declared:
         yield from _on_each_kernel(replace(case, relatives=relatives))
+    yield from _with_wrong_out(relatives[:1])
     by_kind: dict[tuple[str, ...], list[Case]] = defaultdict(list)
     for case in declared:
         if not case.illegal and _largest(case) <= _MAX_ELEMENTS:
@@ -89,6 +93,14 @@ def _of_front_end(declared: Sequence[Case], entry: Entry) -> Iterator[Case]:
             yield from _mixed(case, entry.facts.dtypes) if entry.facts.mixed else ()
 
 
+def _with_wrong_out(first: tuple[Case, ...]) -> Iterator[Case]:
+    for case in first:
+        (node, *others), is_sparse = case.nodes, any(tensor.storage for tensor in case.tensors())
+        has_body = any(isinstance(value, Body) for value in node.args.values())
+        if not (others or case.subgraph or node.facts.in_place or is_sparse or has_body):
+            yield from (case.variant(wrong, illegal=True, relatives=first) for wrong in WRONG_OUTS)
+
+
 def _sample(cases: Sequence[Case]) -> Iterator[Case]:
     """One case by a stable hash, and enough more to hold each enum value, as its own kernel."""
     ordered = sorted(cases, key=lambda case: (_largest(case) < 2, _hash(case)))
@@ -98,6 +110,10 @@ def _sample(cases: Sequence[Case]) -> Iterator[Case]:
         is_near = first.is_near_miss
         one_in = (8 if is_near else 2) if first.int8 else (2 if is_near else 3)
         yield from [first] * (_hash(first) // 64 % one_in == 0)
+        return
+    if first.dtype in dtypes.LATER:
+        # They share their kernels with the other integers, so one case tells most about a type.
+        yield from [first] * (first.values == "large" or not _has_data(first))
         return
     seen: set[tuple[str, str]] = set()
     for case in ordered:
@@ -134,13 +150,16 @@ def special_values(case: Case, dtype: str) -> tuple[str, ...]:
     return _VALUES[dtype] + ("extremes",) * (dtype != "bool" and case.is_elementwise)
 
 
+def _has_data(case: Case) -> bool:
+    return any(tensor.role == "data" for tensor in case.tensors())
+
+
 def _variants(case: Case, tried: Sequence[str]) -> Iterator[Case]:
-    has_data = any(tensor.role == "data" for tensor in case.tensors())
     for dtype in tried:
         typed = case if dtype == case.dtype else case.variant(dtype, dtype=dtype)
         if typed is not case:
             yield typed
-        for values in special_values(case, dtype) if has_data else ():
+        for values in special_values(case, dtype) if _has_data(case) else ():
             yield typed.variant(f"values={values}", values=values)
     yield from _resized(case, tried)
     if not case.subgraph:
