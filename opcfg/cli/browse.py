@@ -91,14 +91,16 @@ def defects(
 
 
 def coverage(
-    verbose: Annotated[bool, typer.Option("--verbose", help="List every operator.")] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="List every operator and exclusion.")
+    ] = False,
     config: options.Configs = None,
     json: options.Json = None,
 ) -> None:
-    """Compare the installed build's operators with the catalog. Exit status 1 if any is missing."""
+    """Compare the installed build with the catalog. Exit status 1 if anything is missing."""
     from opcfg.backend.signatures import forward_operators
     from opcfg.catalog import families
-    from opcfg.catalog.exclusions import EXCLUDED
+    from opcfg.catalog.exclusions import EXCLUDED, SHALLOW
     from opcfg.report import coverage
     from opcfg.runner.worker import Worker
 
@@ -106,8 +108,8 @@ def coverage(
     registry = options.registry_of(config)
     with Worker() as worker:
         operators = worker.value_of(forward_operators)
-    found = coverage.coverage(operators, registry, families(), EXCLUDED)
+    found = coverage.coverage(operators, registry, families(), EXCLUDED, SHALLOW)
     print(*coverage.coverage_lines(found, verbose), sep="\n")
     if json:
         files.write_json(json, found)
-    raise typer.Exit(int(bool(found["missing"])))
+    raise typer.Exit(int(not coverage.is_complete(found)))

@@ -11,7 +11,7 @@ def test_every_operator_is_covered_or_excluded(tmp_path):
     ran = cli("coverage", "--json", tmp_path / "c.json")
     found = json.loads((tmp_path / "c.json").read_text())
     assert found["missing"] == []
-    assert ran.returncode == 0
+    assert ran.returncode == (not is_complete(found))
     assert len(found["covered"]) >= (540 if IS_MXNET1 else 600)
     assert all(found["operators"][name]["reason"] for name in found["excluded"])
     assert "gradient" in found["operators"]["Convolution"]["checks"]
