@@ -7,9 +7,9 @@ import numpy as np
 import scipy
 
 from opcfg.catalog import storages
-from opcfg.catalog.templates import WIDE, M, along, elementwise_shapes, single
+from opcfg.catalog.templates import WIDE, M, along, elementwise_shapes, pinned, single
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.reference import require, undefined_where
+from opcfg.numerics.reference import undefined_where
 from opcfg.spec import DROP, EXACT, POINTWISE, UNIT_SCALE, Op, each, normal, rows
 from opcfg.spec.accuracy import Accuracy
 from opcfg.spec.op import NoGradient
@@ -98,8 +98,8 @@ leaky = Op(
 
 
 def clipped(data: Array, a_min: float, a_max: float) -> Array:
-    require(a_min <= a_max, "no value lies between the ends")
-    return np.clip(data, single(a_min), single(a_max))
+    """The documented max(min(x, a_max), a_min), which is a_min if the ends are crossed."""
+    return np.clip(data, single(a_min), single(max(a_min, a_max)))
 
 
 clip = Op(
@@ -108,6 +108,7 @@ clip = Op(
         "a_min,a_max": rows(around=(-0.5, 1.25), from_zero=(0, 1.25)),
         "data": normal(M, WIDE, edges=(1.25,)),
     },
+    variations={"crossed": {"a_min,a_max": (0.75, -0.5), "data": pinned(normal(3, WIDE))}},
     reference=clipped,
     sparse=storages.of_clip,
     accuracy=EXACT,

@@ -11,6 +11,7 @@ from opcfg.spec import (
     EXACT,
     Op,
     Tensor,
+    constant,
     each,
     indices,
     normal,
@@ -84,8 +85,20 @@ def decode(data: Array, anchors: Array, format: str, clip: float = -1, **stds: f
     return moved_by(scaled, anchors if format == "center" else to_centre(anchors))
 
 
-def suppress(
-    data: Array,
+def suppress(data: Array, coord_start: int = 2, score_index: int = 1, **settings: Any) -> Array:
+    """A row may hold its score and its box anywhere, and more besides."""
+    out, box = np.full(data.shape, -1.0), slice(coord_start, coord_start + 4)
+    for image in np.ndindex(*data.shape[:-2]):
+        found = data[image][np.argsort(-data[image][:, score_index])]
+        kept = _unsuppressed(found, found[:, score_index], box, **settings)
+        out[image][: len(kept)] = kept
+    return out
+
+
+def _unsuppressed(
+    found: Array,
+    scores: Array,
+    box: slice,
     overlap_thresh: float = 0.5,
     valid_thresh: float = 0,
     topk: int = -1,
@@ -95,27 +108,23 @@ def suppress(
     in_format: str = "corner",
     out_format: str = "corner",
 ) -> Array:
-    out = np.full(data.shape, -1.0)
-    for image in np.ndindex(*data.shape[:-2]):
-        found = data[image][np.argsort(-data[image][:, 1])]
-        is_background = (np.rint(found[:, 0]) == background_id) & (id_index >= 0)
-        is_valid = (found[:, 1] > valid_thresh) & ~is_background
-        found = found[is_valid][: topk if topk > 0 else None]
-        corners = to_corners(found[:, 2:]) if in_format == "center" else found[:, 2:]
-        classes = 0 if force_suppress or id_index < 0 else np.rint(found[:, 0])
-        kept = survivors(corners, overlap_thresh, classes)
-        found[:, 2:] = to_centre(corners) if out_format == "center" else corners
-        out[image][: kept.sum()] = found[kept]
-    return out
+    is_background = (np.rint(found[:, id_index]) == background_id) & (id_index >= 0)
+    found = found[(scores > valid_thresh) & ~is_background][: topk if topk > 0 else None]
+    corners = to_corners(found[:, box]) if in_format == "center" else found[:, box]
+    classes = 0 if force_suppress or id_index < 0 else np.rint(found[:, id_index])
+    kept = survivors(corners, overlap_thresh, classes)
+    found[:, box] = to_centre(corners) if out_format == "center" else corners
+    return found[kept]
 
 
 def match(
     data: Array, threshold: float, is_ascend: bool = False, topk: int = -1
 ) -> tuple[Array, Array]:
     sign = -1 if is_ascend else 1
+    least = np.nextafter(sign * threshold, -np.inf)  # Only a worse score is ignored.
     columns, rows = np.full(data.shape[:-1], -1), np.full(data.shape[:-2] + data.shape[-1:], -1)
     for image in np.ndindex(*data.shape[:-2]):
-        for row, column in greedy_pairs(sign * data[image], sign * threshold, topk):
+        for row, column in greedy_pairs(sign * data[image], least, topk):
             columns[image][row], rows[image][column] = column, row
     return columns, rows
 
@@ -142,6 +151,13 @@ def labelled(*counts: int, scores: int = 1) -> Tensor:
 
 detection = Op(
     "detection", abstract=True, dtypes=("float32", "float64"), differentiable=NO_BACKWARD
+)
+BOX_FIRST = Tensor(
+    (2, 12, 6),
+    lambda rng, shape: np.roll(labelled(2, 12).fill(rng, shape), -2, -1),
+    "boxes, classes and scores",
+    "float32",
+    "fixed",
 )
 FORMATS = each("corner", "center")
 
@@ -179,6 +195,7 @@ ENTRIES = [
         variations={
             "thresholds": {"overlap_thresh,valid_thresh": (0.625, 0.25)},
             "topk": {"topk": 3},
+            "columns": {"data,coord_start,score_index,id_index": (BOX_FIRST, 0, 5, 4)},
             "classes": {
                 "id_index": 0,
                 "background_id,force_suppress": rows((1, False), (-1, True)),
@@ -194,7 +211,10 @@ ENTRIES = [
             "data": each(uniform(2, 5, 4, role="fixed"), uniform(3, 6, role="fixed")),
             "is_ascend,threshold": rows((False, 0.125), (True, -0.125)),
         },
-        variations={"topk": {"topk": 2, "threshold": -1}},
+        variations={
+            "topk": {"topk": 2, "threshold": -1},
+            "at-threshold": {"data": constant([[0.125, 0], [0, 0.5]], dtype="float32")},
+        },
         reference=match,
         accuracy=EXACT,
     ),

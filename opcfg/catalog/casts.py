@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opcfg.catalog.templates import WIDE, M, elementwise_shapes, single
+from opcfg.catalog.templates import WIDE, M, elementwise_shapes, pinned, single
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import undefined_where
 from opcfg.spec import DROP, EXACT, Axis, Op, dtypes, each, from_values, normal, rows, uniform
@@ -51,8 +51,14 @@ FINITE = (-1e4, 1e4)
 ENTRIES = [
     Op(
         "Cast",
-        args={"data": normal(M, WIDE, scale=3), "dtype": each(*dtypes.ALL)},
-        variations={"shapes": {"data": elementwise_shapes(), "dtype": "float64"}},
+        args={
+            "data": normal(M, WIDE, scale=3),
+            "dtype": each(*(name for name in dtypes.ALL if name not in dtypes.LATER)),
+        },
+        variations={
+            "shapes": {"data": elementwise_shapes(), "dtype": "float64"},
+            "later": {"data": pinned(normal(3, WIDE, scale=300)), "dtype": each(*dtypes.LATER)},
+        },
         reference=cast,
         returns=lambda dtype: dtype,
         accuracy=EXACT,

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from opcfg.catalog.templates import N, along
-from opcfg.catalog.windows import Sizes, or_default, padded, taps
+from opcfg.catalog.templates import N, along, pinned
+from opcfg.catalog.windows import Sizes, is_channels_last, or_default, padded, taps
 from opcfg.numerics.arrays import Array
 from opcfg.spec import ACCUMULATING, DROP, EXACT, Op, derived, each, normal, rows
 
@@ -19,7 +19,12 @@ def convolve(
     dilate: Sizes = (),
     pad: Sizes = (),
     num_group: int = 1,
+    layout: str | None = None,
 ) -> Array:
+    if is_channels_last(layout):
+        data, weight = np.moveaxis(data, -1, 1), np.moveaxis(weight, -1, 1)
+        out = convolve(data, weight, kernel, bias, stride, dilate, pad, num_group)
+        return np.moveaxis(out, 1, -1)
     rank, filters = len(kernel), len(weight)
     step, gap, margin = (
         or_default(stride, rank, 1),
@@ -117,6 +122,15 @@ convolution = Op(
         },
         "groups": {"data": normal(N, 6, 5, 4), "num_group": 2, "pad": each(DROP, (1, 1))},
         "depthwise": {"data": normal(N, 16, 5, 4), "num_group": 16, "num_filter": each(16, 32)},
+        "layout": {
+            "data,kernel,layout": rows(
+                NCW=(pinned(normal(2, 3, 9)), (3,), "NCW"),
+                NCDHW=(pinned(normal(2, 3, 3, 4, 3)), (2, 3, 2), "NCDHW"),
+            )
+        },
+        "channels-last": {"data,kernel,layout": (pinned(normal(2, 9, 3)), (3,), "NWC")},
+        # A megabyte of scratch memory holds the windows of only some of the samples.
+        "workspace": {"data": pinned(normal(5, 16, 32, 24)), "workspace": 1},
         "deep": {"data": normal(N, 35, 5, 4), "layout": "NCHW"},
     },
     illegal={
@@ -126,6 +140,10 @@ convolution = Op(
         "no-groups": {"num_group": 0},
         "no-stride": {"stride": (0, 1)},
         "rank": {"kernel": (3,)},
+        # Only a GPU has this layout. With all sizes equal, nothing else gives it away.
+        "NHWC": {
+            "data,kernel,num_filter,pad,layout": (normal(2, 3, 3, 3), (3, 3), 3, (1, 1), "NHWC")
+        },
     },
     reference=convolve,
     accuracy=ACCUMULATING,
@@ -138,6 +156,7 @@ ENTRIES = [
         based_on=convolution,
         variations={
             "adj": {"stride": (2, 3), "adj": (1, 2), "pad": each(DROP, (1, 1))},
+            "channels-last": DROP,
             "target_shape": {"stride": (2, 2), "target_shape": (16, 12)},
         },
         reference=deconvolve,

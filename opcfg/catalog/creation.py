@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog import storages
-from opcfg.catalog.templates import WIDE, M
+from opcfg.catalog.templates import WIDE, M, pinned
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import require
 from opcfg.spec import DROP, EXACT, UNIT_SCALE, Op, derived, dtypes, each, normal, rows
 
-TYPES = ("float32", "float64", "float16", "int32", "int64", "int8", "uint8")
+TYPES = ("float32", "float64", "float16", "int32", "int64", "int8", "uint8", "bfloat16")
+ALL_TYPES = (*TYPES, *dtypes.LATER, "bool")
 SHAPES = {"shape": each((3, WIDE), (), (2, 0))}
 CLASSIC_SHAPES = {"shape": each((3, WIDE), (2, 3, 4))}
 RANGES = rows(
@@ -36,7 +37,11 @@ def spaced(
 
 
 def creator(
-    name: str, reference: Callable[..., Any], args: Any, types: Sequence[str] = TYPES, **facts: Any
+    name: str,
+    reference: Callable[..., Any],
+    args: Any,
+    types: Sequence[str] = ALL_TYPES,
+    **facts: Any,
 ) -> Op:
     """The dtype is an attribute here, so general inputs cannot vary it."""
     usual: dict[str, Any] = {
@@ -106,8 +111,8 @@ ENTRIES = [
         accuracy=EXACT,
         dtypes=["float32"],
     ),
-    creator("_arange", arange, {"start,stop,step": RANGES, "repeat": each(1, 3)}),
-    creator("_npi_arange", arange, {"start,stop,step": RANGES}),
+    creator("_arange", arange, {"start,stop,step": RANGES, "repeat": each(1, 3)}, TYPES),
+    creator("_npi_arange", arange, {"start,stop,step": RANGES}, TYPES),
     creator(
         "_linspace",
         lambda start, stop, num, endpoint: np.linspace(start, stop, num, endpoint),
@@ -115,7 +120,7 @@ ENTRIES = [
             "start,stop": rows((2, 14), (1.5, -3)),
             "num,endpoint": rows((7, True), (8, False), (1, True)),
         },
-        TYPES[:4],
+        TYPES,
         accuracy=UNIT_SCALE,
     ),
     creator(
@@ -128,25 +133,25 @@ ENTRIES = [
             "value_type": derived(lambda start_double: 0 if start_double == 2 else 2),
             **STEPS,
         },
-        TYPES[:4],
+        ALL_TYPES,
         accuracy=UNIT_SCALE,
     ),
     creator(
         "_npi_logspace",
         lambda start, stop, num, endpoint, base: np.logspace(start, stop, num, endpoint, base),
         {"start,stop,base": rows((0, 1.5, 10), (2, -3, 2)), **STEPS},
-        TYPES[:3],
+        TYPES,
         accuracy=UNIT_SCALE,
     ),
-    creator("_eye", lambda N, k, M=None: np.eye(N, M, k), BANDS),
+    creator("_eye", lambda N, k, M=None: np.eye(N, M, k), BANDS, TYPES),
     creator("_npi_eye", lambda N, k, M=None: np.eye(N, M, k), BANDS),
-    creator("_npi_tri", lambda N, k, M=None: np.tri(N, M, k), BANDS),
+    creator("_npi_tri", lambda N, k, M=None: np.tri(N, M, k), BANDS, (*TYPES, "bool")),
     creator("_npi_identity", identity, {"shape": each((4, 4), (1, 1), (0, 0))}),
     creator(
         "_npi_indices",
         lambda dimensions: np.indices(dimensions),
         {"dimensions": each((2, 3, 4), (5,), (2, 0))},
-        ("int32", "int64", "float32"),
+        ("int32", *(name for name in TYPES if name != "int32")),
     ),
     *map(window, ("hanning", "hamming", "blackman")),
     Op(
@@ -168,6 +173,7 @@ ENTRIES = [
         "_npi_full_like",
         based_on=like,
         args={"data": DROP, "a": normal(M, WIDE), "fill_value": 7, "dtype": each(DROP, "int32")},
+        variations={"type": {"a": pinned(normal(3, WIDE)), "dtype": each(*ALL_TYPES)}},
         reference=lambda a, fill_value: np.full(a.shape, fill_value),
         returns=lambda a, dtype=None: dtype or a,
     ),

@@ -7,6 +7,7 @@ import numpy as np
 
 from opcfg.catalog import distributions
 from opcfg.catalog.distributions import log_gamma
+from opcfg.catalog.templates import pinned
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import require
 from opcfg.spec import Op, Tensor, each, indices, normal, positive, uniform
@@ -58,7 +59,12 @@ ENTRIES = [
     density("uniform", log_uniform, REALS, low=between(-1, 0.4), high=between(2.1, 3)),
     density("normal", log_normal, REALS, mu=normal(3, role="fixed"), sigma=positive(3)),
     density("gamma", log_gamma_density, REALS, alpha=positive(3), beta=positive(3)),
-    density("exponential", lambda x, lam: np.log(lam) - lam * x, REALS, lam=positive(3)),
+    density(
+        "exponential",
+        lambda x, lam: np.where(x < 0, -np.inf, np.log(lam) - lam * x),
+        REALS,
+        lam=positive(3),
+    ),
     density("poisson", distributions.log_poisson, COUNTS, lam=positive(3)),
     density(
         "negative_binomial",
@@ -75,6 +81,11 @@ ENTRIES = [
         alpha=positive(3),
     ),
     density("dirichlet", log_dirichlet, SIMPLEX, alpha=positive(3, 4)),
+    Op(
+        "_random_pdf_exponential.outside",
+        based_on="_random_pdf_exponential",
+        args={"sample,lam,is_log": (pinned(normal(3, 5)), pinned(positive(3)), False)},
+    ),
     Op(
         "_random_pdf_uniform.outside",
         based_on="_random_pdf_uniform",

@@ -8,10 +8,22 @@ import numpy as np
 from opcfg.catalog import storages
 from opcfg.catalog.arithmetic import often_equal
 from opcfg.catalog.shapes import movement
-from opcfg.catalog.templates import WIDE, K, M, N, along
+from opcfg.catalog.templates import WIDE, K, M, N, along, pinned
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import require
-from opcfg.spec import DROP, EXACT, Op, Tensor, constant, dtypes, each, indices, normal, rows
+from opcfg.spec import (
+    DROP,
+    EXACT,
+    Op,
+    Tensor,
+    constant,
+    derived,
+    dtypes,
+    each,
+    indices,
+    normal,
+    rows,
+)
 from opcfg.spec.op import DISCRETE, NO_BACKWARD
 
 Bounds = Sequence[int | None]
@@ -38,8 +50,10 @@ def slice_like(data: Array, shape_like: Array, axes: Sequence[int] = ()) -> Arra
 
 
 def pick(
-    data: Array, index: Array, axis: int = -1, keepdims: bool = False, mode: str = "clip"
+    data: Array, index: Array, axis: int | None = -1, keepdims: bool = False, mode: str = "clip"
 ) -> Array:
+    if axis is None:
+        return data.ravel().take(index.astype(int), mode="wrap" if mode == "wrap" else "clip")
     size, places = data.shape[axis], index.astype(int)
     places = places % size if mode == "wrap" else places.clip(0, size - 1)
     picked = np.take_along_axis(data, np.expand_dims(places, axis), axis)
@@ -113,6 +127,7 @@ ENTRIES = [
         variations={
             "table": {"a": normal(7, WIDE), "indices": indices(M, high=7, dtype="int64")},
             "scalar": {"indices": indices((), high=5, dtype="int32")},
+            "from-the-end": {"a,mode,indices": (pinned(normal(5, 3)), "raise", places([-1, 2]))},
         },
         illegal={
             "out-of-range": {
@@ -132,7 +147,14 @@ ENTRIES = [
             "weight": normal(7, WIDE),
             "input_dim,output_dim": (7, WIDE),
         },
-        variations={"integers": {"data": indices(M, low=-2, high=10, dtype="int32")}},
+        variations={
+            "integers": {"data": indices(M, low=-2, high=10, dtype="int32")},
+            "type": {
+                "data": places([[2, 0], [6, 2]], "float32"),
+                "dtype": each(*dtypes.FLOATS[1:], "int8", "uint8", "int32", "int64"),
+                "weight": derived(lambda dtype: pinned(indices(7, WIDE, high=99), dtype)),
+            },
+        },
         reference=embed,
         accuracy=EXACT,
     ),
@@ -148,7 +170,13 @@ ENTRIES = [
             "x": normal(M, WIDE),
             "y": normal(M, WIDE),
         },
-        illegal={"shapes": {"y": normal(3, 1)}, "condition": {"condition": indices(4, high=2)}},
+        illegal={
+            "shapes": {"y": normal(3, 1)},
+            "condition": {"condition": indices(4, high=2)},
+            "rank": {
+                "condition": each(higher=indices(3, WIDE, 2, high=2), lower=indices((), high=2))
+            },
+        },
         reference=classic_where,
     ),
     Op(
@@ -203,7 +231,7 @@ ENTRIES = [
         "_contrib_SparseEmbedding",
         based_on="Embedding",
         args={"weight": normal(7, WIDE, storage="row_sparse")},
-        variations={"integers": {"data": indices(M, high=7, dtype="int32")}},
+        variations={"integers": {"data": indices(M, high=7, dtype="int32")}, "type": DROP},
         reference=embed,
         dtypes=["float32"],
     ),
@@ -255,7 +283,10 @@ ENTRIES = [
             ),
             "mode": each("clip", "wrap"),
         },
-        variations={"keepdims": {"keepdims": True}},
+        variations={
+            "keepdims": {"keepdims": True},
+            "flat": {"data,index,axis": (pinned(normal(2, 5)), places([7]), None)},
+        },
         illegal={
             "axis": {"axis": 2},
             "nothing-to-take": {"data,index": (normal(1, 0), places([0]))},
@@ -301,6 +332,7 @@ ENTRIES = [
                 matrix=indices(2, 3, high=5, dtype="int32"),
             ),
         },
+        variations={"negative": {"data,indices": (pinned(normal(5, 4)), places([-1, 2]))}},
         illegal={"out-of-range": {"indices": places([5])}},
         reference=lambda data, indices: data[indices],
     ),
@@ -316,8 +348,9 @@ ENTRIES = [
                 none=places([0] * 5, "int32"),
             ),
         },
+        variations={"axis": {"data,axis": (pinned(normal(5, 5)), 1)}},
         illegal={"length": {"index": places([1, 0], "int32")}},
-        reference=lambda data, index: data[index != 0],
+        reference=lambda data, index, axis=0: data.take(np.flatnonzero(index), axis),
     ),
     Op(
         "_npi_delete",
@@ -332,6 +365,9 @@ ENTRIES = [
                 tensor=(places([3, 0, 3]), DROP, DROP, DROP, DROP),
             ),
             "axis": each(0, -1, DROP),
+        },
+        variations={
+            "from-the-end": {"arr,obj,int_ind": (pinned(normal(5, 6)), places([-1, 1]), DROP)}
         },
         illegal={"out-of-range": {"int_ind": 5}, "axis": {"axis": 2}},
         reference=delete,

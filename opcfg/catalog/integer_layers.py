@@ -12,6 +12,7 @@ from opcfg.catalog.pooling import pool
 from opcfg.catalog.products import fully_connect
 from opcfg.catalog.quantized import INT8, LIMIT, ends, quantized, real
 from opcfg.catalog.recurrent import recur
+from opcfg.catalog.shapes import DEPRECATED_SHAPES, numpy_reshape, reshape
 from opcfg.catalog.templates import WIDE
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import Between, require
@@ -111,11 +112,11 @@ def normalize(
 
 
 def quantize(data: Array, min_range: Array, max_range: Array, out_type: str) -> Any:
-    require(min_range == (-max_range if out_type == "int8" else 0), "the range is not the dtype's")
     if out_type == "int8":
-        steps = near(data * 127 / max_range)  # oneDNN saturates at -128, the native kernel at -127.
-        return Between(steps.low, np.maximum(steps.high, -127)), min_range, max_range
-    return near(data * 255 / max_range, 0, 255), min_range, max_range
+        reach = np.maximum(np.abs(min_range), np.abs(max_range))
+        steps = near(data * 127 / reach)  # oneDNN saturates at -128, the native kernel at -127.
+        return Between(steps.low, np.maximum(steps.high, -127)), -reach, reach
+    return near((data - min_range) * 255 / (max_range - min_range), 0, 255), min_range, max_range
 
 
 def quantize_asymmetric(
@@ -151,8 +152,10 @@ product = Op(
         "data": indices(3, 64, low=-15, high=16, dtype="int8"),
         "no_bias,out_type": (True, "int32"),
     },
-    reference=lambda data, weight: data @ weight.T,
-    returns=lambda: "int32",
+    reference=lambda data, weight, scaling=1, flatten=True: (
+        fully_connect(data, weight, flatten=flatten) * scaling
+    ),
+    returns=lambda out_type: out_type,
 )
 
 
@@ -168,12 +171,16 @@ ENTRIES = [
     keeping_range("_contrib_quantized_act", lambda data: np.maximum(data, 0), {"act_type": "relu"}),
     keeping_range("_contrib_quantized_flatten", lambda data: data.reshape(len(data), -1), {}),
     keeping_range(
-        "_contrib_quantized_reshape", lambda data, shape: data.reshape(shape), {"shape": (6, -1)}
+        "_contrib_quantized_reshape",
+        lambda *data, **how: reshape(*data, **how),
+        {"shape": (6, -1)},
+        variations={"reverse": {"shape,reverse": ((-1, 0), True)}, "deprecated": DEPRECATED_SHAPES},
     ),
     keeping_range(
         "_npx_quantized_reshape",
-        lambda data, newshape: data.reshape(newshape),
+        lambda *data, **how: numpy_reshape(*data, **how),
         {"newshape": (6, -1)},
+        variations={"reverse": {"newshape,reverse": ((-1, -2), True)}},
     ),
     keeping_range("_contrib_quantized_transpose", *TRANSPOSE),
     keeping_range("_npx_quantized_transpose", *TRANSPOSE),
@@ -183,6 +190,19 @@ ENTRIES = [
         {
             "pool_type": each("max", "avg"),
             "kernel,stride": rows(((3, 2), (1, 1)), ((2, 2), (2, 2))),
+        },
+        variations={
+            "global": {"global_pool": True, "pool_type": each("max", "avg")},
+            "padded": {"pad,pool_type": ((1, 1), "avg"), "count_include_pad": each(True, False)},
+            "full": {"stride,pooling_convention": ((2, 3), "full")},
+            "layout": {
+                "data,kernel,stride,layout": rows(
+                    NCHW=(steps(2, 3, 6, 4), (3, 2), DROP, "NCHW"),
+                    NCW=(steps(2, 3, 6), (3,), DROP, "NCW"),
+                    NCDHW=(steps(2, 3, 3, 6, 4), (2, 3, 2), DROP, "NCDHW"),
+                    NHWC=(steps(2, 6, 4, 3), (3, 2), DROP, "NHWC"),
+                )
+            },
         },
     ),
     Op(
@@ -209,6 +229,9 @@ ENTRIES = [
             **RANGES,
             "weight": derived(lambda data: small_weights(17, math.prod(data.shape[1:]))),
         },
+        variations={
+            "unflattened": {"data,weight,flatten": (steps(2, 3, 4), small_weights(17, 4), False)}
+        },
         reference=summing(fully_connect),
         **SUMS,
     ),
@@ -223,6 +246,11 @@ ENTRIES = [
             "weight,kernel,num_filter": (small_weights(16, 4, 3, 2), (3, 2), 16),
             "stride,pad": rows(plain=DROP, strided=((2, 1), (1, 1))),
             **RANGES,
+        },
+        variations={
+            "dilated": {"dilate": (2, 2)},
+            "groups": {"num_group,weight": (2, small_weights(16, 2, 3, 2))},
+            "layout": {"layout": "NCHW"},
         },
         reference=summing(convolve),
         **SUMS,
@@ -269,6 +297,7 @@ ENTRIES = [
             "min_calib_range,max_calib_range,fix_gamma": (-6.0, 6.0, False),
             "eps": each(1e-5, 0.25),
         },
+        variations={"axis": {"data,axis": (steps(2, 3, 4, 3), 3)}},
         reference=normalize,
     ),
     Op(
@@ -279,6 +308,8 @@ ENTRIES = [
                 int8=(normal(3, WIDE, role="fixed"), "int8", *ends(1.5)),
                 uint8=(positive(3, WIDE), "uint8", constant([0.0]), constant([2.0])),
                 clipping=(positive(3, WIDE), "uint8", constant([0.0]), constant([1.0])),
+                shifted=(normal(3, WIDE, role="fixed"), "uint8", *ends(1.5)),
+                lopsided=(normal(3, WIDE, role="fixed"), "int8", constant([-2.0]), constant([1.0])),
             )
         },
         reference=quantize,
@@ -312,6 +343,16 @@ ENTRIES = [
         returns=lambda: "int8",
     ),
     intgemm("intgemm", {"prepare": prepare}, 16),
+    intgemm(
+        "intgemm+scale",
+        {"prepare": prepare},
+        16,
+        {
+            "product.data": indices(2, 3, 64, low=-15, high=16, dtype="int8"),
+            "product.scaling": constant([0.25], dtype="float32"),
+            "product.out_type,product.flatten": ("float32", False),
+        },
+    ),
     intgemm(
         "intgemm+take",
         {"prepare": prepare, "take": take},

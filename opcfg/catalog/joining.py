@@ -6,7 +6,7 @@ import numpy as np
 
 from opcfg.catalog import storages
 from opcfg.catalog.shapes import movement
-from opcfg.catalog.templates import WIDE, M, N
+from opcfg.catalog.templates import WIDE, M, N, pinned
 from opcfg.numerics.arrays import Array
 from opcfg.spec import Op, each, normal, rows
 
@@ -62,6 +62,7 @@ ENTRIES = [
                 alone=((normal(2, 3),), 1),
             )
         },
+        variations={"flat": {"data,dim": ((pinned(normal(2, 3)), pinned(normal(4))), None)}},
         illegal={"dim": {"dim": each(4, -5)}, "shapes": {"dim": 0}},
         reference=lambda data, dim: np.concatenate(data, dim),
         sparse=storages.of_concat,

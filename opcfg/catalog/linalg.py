@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.templates import finite_only
+from opcfg.catalog.templates import finite_only, pinned
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import require
 from opcfg.spec import (
@@ -139,6 +139,12 @@ def norm(
     )
 
 
+def least_squares(
+    A: Array, B: Array, rcond: float, new_default: bool = False, finfoEps32: float = 0
+) -> Any:
+    return np.linalg.lstsq(A, B, finfoEps32 * max(A.shape) if new_default else rcond)
+
+
 def reshaped(*shape: int) -> Tensor:
     """A regular 6 by 6 matrix in another shape."""
     return Tensor(
@@ -191,6 +197,7 @@ ranking = Op(
             symmetric=(definite(B, 4, 4), True),
         )
     },
+    variations={"vector": {"M": constant([1.5, 0, 2], dtype="float32")}},
     returns=lambda: "int64",
     accuracy=EXACT,
     differentiable=DISCRETE,
@@ -219,11 +226,19 @@ ENTRIES = [
         reference=lambda A, release: [_number(part, release) for part in np.linalg.slogdet(A)],
     ),
     Op("_linalg_inverse", based_on=square, illegal=SINGULAR, reference=lambda A: np.linalg.inv(A)),
-    Op("_linalg_potrf", based_on=square, args=DEFINITE, illegal=INDEFINITE, reference=cholesky),
+    Op(
+        "_linalg_potrf",
+        based_on=square,
+        args=DEFINITE,
+        variations={"upper": {"A,lower": (pinned(definite(4, 4)), False)}},
+        illegal=INDEFINITE,
+        reference=cholesky,
+    ),
     Op(
         "_npi_cholesky",
         based_on="_linalg_potrf",
         args={"lower": each(DROP, False)},
+        variations={"upper": DROP},
         reference=cholesky,
     ),
     Op(
@@ -323,7 +338,13 @@ ENTRIES = [
             ),
             "rcond": 1e-4,
         },
-        reference=lambda A, B, rcond: np.linalg.lstsq(A, B, rcond),
+        variations={
+            "epsilon": {
+                "A,B": (pinned(regular(3, 5)), pinned(normal(3, 2))),
+                "new_default,finfoEps32,finfoEps64": (True, 0.1, 0.1),
+            }
+        },
+        reference=least_squares,
         returns=lambda A: (A, A, "int64", A),
         differentiable=NO_BACKWARD,
     ),

@@ -9,9 +9,10 @@ import scipy
 from opcfg.catalog import storages
 from opcfg.catalog.indexing import pick, places
 from opcfg.catalog.softmax import log_softmax, softmax, softmax_of_instances
-from opcfg.catalog.templates import WIDE, M, N
+from opcfg.catalog.templates import WIDE, M, N, pinned
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import no_gradient
+from opcfg.numerics.tracing.array import Traced
 from opcfg.spec import (
     DROP,
     EXACT,
@@ -28,6 +29,7 @@ from opcfg.spec import (
     rows,
     uniform,
 )
+from opcfg.spec.args import call_by_name
 from opcfg.spec.op import NoGradient
 
 
@@ -52,9 +54,20 @@ def cross_entropy(
     target = np.where(
         label[..., None] == np.arange(classes), 1 - smooth_alpha, smooth_alpha / (classes - 1)
     )
-    places = label[0].size if multi_output else 1
-    count = {"null": places, "batch": label.size, "valid": max(counted.sum(), 1)}[normalization]
+    count = {"null": 1, "batch": len(label), "valid": max(counted.sum(), 1)}[normalization]
     return -grad_scale / count * np.sum(target * logs, -1) * counted
+
+
+def softmax_output_loss(
+    data: Array, label: Array, head: Array, out_grad: bool = False, **settings: Any
+) -> Array:
+    if label.shape == data.shape:  # Probabilities, which are documented not to be normalized.
+        return -settings.get("grad_scale", 1) * label * log_softmax(data)
+    if out_grad:  # The gradient is the head's times (softmax - target), which no loss has.
+        plain = data.value if isinstance(data, Traced) else data
+        target = label[..., None] == np.arange(data.shape[-1])
+        return data * (softmax(plain) - target) * head * settings.get("grad_scale", 1)
+    return call_by_name(cross_entropy, {"data": data, "label": label, **settings})
 
 
 def hinge(
@@ -163,6 +176,7 @@ passing = Op(
     accuracy=EXACT,
 )
 SOME = Axis("N", 4, least=1)
+LOGITS, CLASSES = pinned(normal(4, 5)), places([1, 0, 4, 1], "float32")
 LABELS = {"first": [[2, 2, 1], [3, 1, 0]], "last": [[1, 1, 0], [2, 0, -1]]}
 
 ENTRIES = [
@@ -225,9 +239,22 @@ ENTRIES = [
             "smooth_alpha": each(0, 0.25),
             "grad_scale": 0.5,
         },
+        variations={
+            "probabilities": {"data,label": (LOGITS, constant(np.full((4, 5), 0.2), role="index"))},
+            "weighted": {"data,label,out_grad": (LOGITS, CLASSES, True)},
+            "unused-ignore": {
+                "data,label,ignore_label,normalization": (LOGITS, CLASSES, 1, "valid")
+            },
+            "normalized": {
+                "data,label": (pinned(normal(2, 3, 3)), indices(2, 3, high=3, dtype="float32")),
+                "multi_output,preserve_shape,normalization": rows(
+                    pixels=(True, False, "null"), steps=(False, True, "batch")
+                ),
+            },
+        },
         pairwise=True,
         reference=softmax_output,
-        objective=cross_entropy,
+        objective=softmax_output_loss,
     ),
     Op(
         "SVMOutput",
@@ -259,6 +286,14 @@ ENTRIES = [
             "label_lengths,use_label_lengths": rows(
                 padded=DROP, counted=(places([2, 1], "float32"), True)
             ),
+        },
+        variations={
+            "silence": {
+                "data,label": (pinned(normal(6, 2, 4)), places([[2, 1], [0, 0]], "float32"))
+            },
+            "too-short": {
+                "data,label": (pinned(normal(2, 2, 4)), places([[2, 1], [3, 3]], "float32"))
+            },
         },
         reference=ctc,
         dtypes=["float32"],

@@ -18,6 +18,13 @@ _FOR_EACH = {"lrs": "lr", "learning_rates": "lr", "wds": "wd", "etas": "eta", "s
 """The attributes with a value for each weight, and their names in a rule."""
 
 
+_UNBOUNDED = {"unbounded": {"lower_bound,upper_bound": (0, 0)}}
+_VARIATIONS: dict[Rule, dict[str, Any]] = {
+    optimizers.lamb: {**_UNBOUNDED, "uncorrected": {"bias_correction": False}},
+    optimizers.lans: _UNBOUNDED,
+}
+
+
 def _tensors(shape: tuple[int, ...], kept: str, is_mixed: bool) -> dict[str, Tensor]:
     tensors = states(shape, "weight grad") | states(shape, kept, "float32" if is_mixed else None)
     if is_mixed:  # The two copies agree, as either may give the weight's norm.
@@ -59,7 +66,7 @@ def several(name: str, rule: Rule, kept: str, args: dict[str, Any], **trailing: 
     return Op(
         name,
         args={"data": (*tensors, *trailing.values()), **args},
-        variations={"clip": {"clip_gradient": 0.125}},
+        variations={"clip": {"clip_gradient": 0.125}, **_VARIATIONS.get(rule, {})},
         reference=lambda **given: [new["weight"] for _, new in each_update(**given)],
         updates={"data": inputs_after},
         dtypes=["float16"] if is_mixed else ["float32"],

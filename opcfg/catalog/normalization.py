@@ -5,9 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opcfg.catalog.templates import WIDE, K, N, along, single
+from opcfg.catalog.templates import WIDE, K, N, along, pinned, single
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.reference import require
 from opcfg.spec import DROP, Axis, Op, derived, each, normal, positive, rows
 from opcfg.spec.args import call_by_name
 
@@ -104,9 +103,9 @@ def l2_normalize(data: Array, mode: str, eps: float = 1e-10) -> Array:
 def local_response_norm(
     data: Array, nsize: int, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2
 ) -> Array:
-    require(nsize % 2, "the window has no middle")
+    """As documented, the window reaches nsize / 2 channels to each side."""
     squares = np.pad(data**2, [(0, 0), (nsize // 2, nsize // 2), *[(0, 0)] * (data.ndim - 2)])
-    near = sum(squares[:, start : start + data.shape[1]] for start in range(nsize))
+    near = sum(squares[:, start : start + data.shape[1]] for start in range(nsize // 2 * 2 + 1))
     return data * (single(knorm) + single(alpha) / nsize * near) ** -single(beta)
 
 
@@ -180,6 +179,7 @@ ENTRIES = [
             "defaults": {"alpha": DROP},
             "shape": {"beta": 0.5, "knorm": 1.5},
             "one": {"nsize": 1},
+            "even": {"data": pinned(normal(2, 7, 3, 2)), "nsize": 4},
         },
         illegal={"even": {"nsize": 2}, "rank": {"data": normal(2, 5, 3)}},
         reference=local_response_norm,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.templates import WIDE, M, Maker
+from opcfg.catalog.templates import WIDE, M, Maker, pinned
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import undefined_where
 from opcfg.spec import DROP, Op, Tensor, constant, dtypes, each, normal, positive, rows
@@ -37,6 +37,11 @@ def apply(rule: Rule, args: Mapping[str, Any], decays_first: bool = False) -> Ne
             key: np.where(args["grad"].any(1, keepdims=True), new[key], args.get(key, 0))
             for key in new
         }
+    if (
+        isinstance(args.get("rescale_grad"), np.ndarray)
+        and not 0 < abs(args["rescale_grad"]) < np.inf
+    ):
+        new = {key: args.get(key, weight) for key in new}  # Documented: the update is skipped.
     # An infinite weight less its decay is infinite or NaN, as the terms are grouped.
     new["weight"] = undefined_where(np.isinf(weight), new["weight"])
     return {"weight32": new["weight"], **new}
@@ -53,23 +58,20 @@ def sgd(weight: Array, decayed: Array, lr: float, mom: Any = 0, momentum: float 
 
 
 def nesterov(weight: Array, decayed: Array, lr: float, mom: Array, momentum: float) -> New:
-    mom = momentum * mom - lr * decayed
-    return {"weight": weight + momentum * mom - lr * decayed, "mom": mom}
+    """As documented, the state is what the weight loses."""
+    mom = momentum * mom + lr * decayed
+    return {"weight": weight - momentum * mom - lr * decayed, "mom": mom}
 
 
-def sign_sgd(weight: Array, grad: Array, lr: float, wd: float = 0) -> New:
-    return {"weight": (1 - lr * wd) * weight - lr * _sign(grad)}
+def sign_sgd(weight: Array, grad: Array, lr: float, rescale_grad: float = 1, wd: float = 0) -> New:
+    return {"weight": (1 - lr * wd) * weight - lr * np.sign(rescale_grad * grad)}
 
 
 def signum(
     weight: Array, decayed: Array, mom: Array, lr: float, momentum: float, wd_lh: float
 ) -> New:
-    mom = blend(mom, -decayed, momentum)
-    return {"weight": (1 - lr * wd_lh) * weight + lr * _sign(mom), "mom": mom}
-
-
-def _sign(values: Array) -> Array:
-    return np.sign(np.nan_to_num(values))
+    mom = blend(mom, decayed, momentum)
+    return {"weight": (1 - lr * wd_lh) * weight - lr * np.sign(mom), "mom": mom}
 
 
 def _moments(g: Array, mean: Array, var: Array, beta1: float, beta2: float) -> New:
@@ -121,11 +123,6 @@ def adabelief(
     return {"weight": weight - eta * lr * mean / (np.sqrt(var) + epsilon), "mean": mean, "var": var}
 
 
-def _root(values: Array, epsilon: float, release: int) -> Array:
-    """Each release documents its own place for epsilon."""
-    return np.sqrt(values + epsilon) if release == 1 else np.sqrt(values) + epsilon
-
-
 def rmsprop(
     weight: Array,
     decayed: Array,
@@ -133,12 +130,11 @@ def rmsprop(
     lr: float,
     rho: float,
     epsilon: float,
-    release: int,
     clip_weights: float = -1,
 ) -> New:
     n = blend(n, decayed**2, rho)
     return {
-        "weight": clipped(weight - lr * decayed / _root(n, epsilon, release), clip_weights),
+        "weight": clipped(weight - lr * decayed / np.sqrt(n + epsilon), clip_weights),
         "n": n,
     }
 
@@ -160,11 +156,18 @@ def centred_rmsprop(
     return {"weight": clipped(weight + delta, clip_weights), "n": n, "g": g, "delta": delta}
 
 
-def adagrad(
+def adagrad(weight: Array, g: Array, history: Array, lr: float, epsilon: float) -> New:
+    history = history + g**2
+    return {"weight": weight - lr * g / np.sqrt(history + epsilon), "history": history}
+
+
+def group_adagrad(
     weight: Array, g: Array, history: Array, lr: float, epsilon: float, release: int
 ) -> New:
-    history = history + (g**2 if history.shape == g.shape else np.mean(g**2, 1, keepdims=True))
-    return {"weight": weight - lr * g / _root(history, epsilon, release), "history": history}
+    """Each release documents its own place for epsilon."""
+    history = history + np.mean(g**2, 1, keepdims=True)
+    root = np.sqrt(history + epsilon) if release == 1 else np.sqrt(history) + epsilon
+    return {"weight": weight - lr * g / root, "history": history}
 
 
 def ftrl(
@@ -196,7 +199,7 @@ def ftml(
 ) -> New:
     v = blend(v, decayed**2, beta2)
     new_d = (1 - beta1**t) / lr * (np.sqrt(v / (1 - beta2**t)) + epsilon)
-    z = blend(z, decayed, beta1) - (new_d - beta1 * d) * weight
+    z = beta1 * z + (1 - beta1**t) * decayed - (new_d - beta1 * d) * weight
     return {"weight": -z / new_d, "d": new_d, "v": v, "z": z}
 
 
@@ -230,7 +233,7 @@ def trusted_step(
     lower_bound: float = 0,
     upper_bound: float = np.inf,
 ) -> New:
-    r1 = np.clip(r1, lower_bound, upper_bound)
+    r1 = np.clip(r1, lower_bound, upper_bound if upper_bound > 0 else np.inf)
     return {"weight": weight - lr * g * (r1 / r2 if r1 and r2 else 1)}
 
 
@@ -290,7 +293,29 @@ def optimizer(
     )
 
 
-STEP_VARIATIONS = {"clip": {"clip_gradient": each(0.375, 0)}}
+STEP_VARIATIONS: dict[str, Any] = {"clip": {"clip_gradient": each(0.375, 0)}}
+
+
+def _pinned_step(kept: str = "") -> dict[str, Tensor]:
+    return {key: pinned(t) for key, t in states((3, WIDE), f"weight grad {kept}").items()}
+
+
+def _unclipped(kept: str) -> dict[str, Any]:
+    return {"unclipped": {**_pinned_step(kept), "clip_weights": 0}}
+
+
+ASCENT: dict[str, Any] = {"ascent": {**_pinned_step(), "rescale_grad": -0.5}}
+SKIPPING: dict[str, Any] = {
+    **STEP_VARIATIONS,
+    "skipped": {**_pinned_step("mean var"), "rescale_grad": constant([np.nan], dtype="float32")},
+}
+_ZEROS = constant(np.zeros((3, WIDE)), dtype="float16")
+IN_HALF: dict[str, Any] = {
+    "unused-weights": {
+        "weight": pinned(normal(3, WIDE), "float16"),
+        "grad,mean,var,wd,epsilon": (_ZEROS, _ZEROS, _ZEROS, 0, 1e-8),
+    }
+}
 MOMENTUM = {"momentum": 0.75}
 BETAS = {"beta1,beta2,epsilon": (0.75, 0.875, 0.0625)}
 SCALED_BY_TENSOR = {**BETAS, "eta": 1.5, "rescale_grad": constant([0.5], dtype="float32")}
@@ -341,16 +366,27 @@ ENTRIES = [
     optimizer("mp_sgd_mom_update", sgd, "mom", MOMENTUM),
     optimizer("nag_mom_update", nesterov, "mom", MOMENTUM),
     optimizer("mp_nag_mom_update", nesterov, "mom", MOMENTUM),
-    optimizer("signsgd_update", sign_sgd),
+    optimizer("signsgd_update", sign_sgd, variations=STEP_VARIATIONS | ASCENT),
     optimizer("signum_update", signum, "mom", {**MOMENTUM, "wd_lh": 0.5}),
-    optimizer("adam_update", adam, "mean var", BETAS, [1]),
+    optimizer("adam_update", adam, "mean var", BETAS, [1], variations=STEP_VARIATIONS | IN_HALF),
     *map(with_sparse_gradient, ("sgd_update", "sgd_mom_update", "adam_update")),
-    optimizer("_adamw_update", adamw, "mean var", SCALED_BY_TENSOR),
+    optimizer("_adamw_update", adamw, "mean var", SCALED_BY_TENSOR, variations=SKIPPING),
     optimizer("_mp_adamw_update", adamw, "mean var", SCALED_BY_TENSOR),
-    optimizer("_adabelief_update", adabelief, "mean var", SCALED_BY_TENSOR, [2]),
+    optimizer(
+        "_adabelief_update", adabelief, "mean var", SCALED_BY_TENSOR, [2], variations=SKIPPING
+    ),
     optimizer("_mp_adabelief_update", adabelief, "mean var", SCALED_BY_TENSOR, [2]),
-    optimizer("rmsprop_update", rmsprop, "n", RMS, [1]),
-    optimizer("rmspropalex_update", centred_rmsprop, "n g delta", {**RMS, **MOMENTUM}, [1]),
+    optimizer(
+        "rmsprop_update", rmsprop, "n", RMS, [1], variations=STEP_VARIATIONS | _unclipped("n")
+    ),
+    optimizer(
+        "rmspropalex_update",
+        centred_rmsprop,
+        "n g delta",
+        {**RMS, **MOMENTUM},
+        [1],
+        variations=STEP_VARIATIONS | _unclipped("n g delta"),
+    ),
     optimizer("ftrl_update", ftrl, "z n", {"lamda1,beta": (0.25, 1.5)}),
     optimizer(
         "ftml_update",
@@ -387,7 +423,7 @@ ENTRIES = [
     ),
     optimizer(
         "_contrib_group_adagrad_update",
-        adagrad,
+        group_adagrad,
         "history",
         {**SPARSE_GRADIENT, "weight": normal(5, WIDE), "history": positive(5, 1)},
         in_place=[0],

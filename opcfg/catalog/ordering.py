@@ -7,10 +7,10 @@ import numpy as np
 
 from opcfg.catalog.arithmetic import often_equal
 from opcfg.catalog.reduction import numpy
-from opcfg.catalog.templates import WIDE, K, N, at_least_1d
+from opcfg.catalog.templates import WIDE, K, N, at_least_1d, pinned
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import undefined_where
-from opcfg.spec import EXACT, Axis, Op, dtypes, each, normal, rows
+from opcfg.spec import DROP, EXACT, Axis, Op, dtypes, each, normal, rows
 from opcfg.spec.op import NO_BACKWARD
 
 
@@ -66,6 +66,13 @@ def top(
     return {"value": values, "indices": places, "both": (values, places)}[ret_typ]
 
 
+def sort(data: Array, axis: int | None = -1, is_ascend: bool = True) -> Array:
+    """Rising, it is also NumPy's `sort`, which puts NaN last."""
+    if is_ascend and np.isnan(data).any():
+        return np.sort(data, axis)
+    return np.asanyarray(top(data, axis, 0, "value", is_ascend))
+
+
 def untied(data: Array, head: Array, k: int = 0, ret_typ: str = "value", **how: Any) -> Array:
     """Tied elements may take each other's gradients in any order."""
     if ret_typ in ("indices", "mask"):
@@ -87,6 +94,9 @@ def unique(data: Array, axis: int | None = None, **wanted: bool) -> Any:
     return np.unique(data, axis=axis, equal_nan=False, **wanted)  # type: ignore[call-overload]
 
 
+SHORT = pinned(normal(2, 5))
+TOO_NARROW: dict[str, Any] = {"narrow": {"data": normal(1, 4099), "dtype": "float16"}}
+"""An error is documented for a dtype that does not hold every index."""
 RANKED = Axis("K", 5, least=3)
 along_an_axis = Op(
     "along_an_axis",
@@ -130,8 +140,17 @@ def _last_alone(size: tuple[int, ...], last: float) -> Array:
 
 
 ENTRIES = [
-    Op("argmax", based_on=placing, reference=classic_place(np.argmax), dtypes=dtypes.FLOATS[:2]),
-    Op("argmin", based_on=placing, reference=classic_place(np.argmin), dtypes=dtypes.FLOATS[:2]),
+    *(
+        Op(
+            name,
+            based_on=placing,
+            variations={"flat": {"data,axis": (SHORT, DROP)}},
+            illegal={"narrow": {"data": normal(1, 4099, dtype="float16")}},
+            reference=classic_place(getattr(np, name)),
+            dtypes=dtypes.FLOATS[:2],
+        )
+        for name in ("argmax", "argmin")
+    ),
     Op(
         "argmax_channel",
         args={"data": normal(N, K)},
@@ -153,13 +172,17 @@ ENTRIES = [
     Op(
         "sort",
         based_on=sorting,
-        reference=lambda data, **how: top(data, k=0, ret_typ="value", **how),
+        reference=sort,
         objective=untied,
     ),
     Op(
         "argsort",
         based_on=sorting,
-        variations={"result": {"dtype": each("int32", "int64", "float64")}},
+        variations={
+            "result": {"dtype": each("int32", "int64", "float64")},
+            "narrow": {"data": SHORT, "dtype": each("float16", "uint8")},
+        },
+        illegal=TOO_NARROW,
         reference=lambda data, axis, is_ascend: top(data, axis, 0, "indices", is_ascend),
         returns=top_dtypes,
         differentiable=NO_BACKWARD,
@@ -170,10 +193,14 @@ ENTRIES = [
         args={"ret_typ": each("value", "both", "indices", "mask"), "k": each(1, 3, 0)},
         variations={
             "result": {"dtype": "int32", "ret_typ": each("indices", "both")},
+            "narrow": {
+                "data,ret_typ": (SHORT, "indices"),
+                "dtype": each("float16", "float64", "int64", "uint8"),
+            },
             "few": {"data": normal(2, 67), "k": 3, "ret_typ": "both"},  # takes a partial sort
         },
         pairwise=True,
-        illegal={"k": {"k": 6}},
+        illegal={"k": {"k": 6}, "narrow": {**TOO_NARROW["narrow"], "ret_typ": "indices"}},
         reference=top,
         objective=untied,
         returns=top_dtypes,

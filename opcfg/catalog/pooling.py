@@ -2,11 +2,23 @@
 
 import numpy as np
 
-from opcfg.catalog.templates import N
+from opcfg.catalog.templates import N, pinned
 from opcfg.catalog.windows import Sizes, is_channels_last, or_default, padded, taps
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import undefined_where
-from opcfg.spec import ACCUMULATING, CONDITIONED, DROP, EXACT, Axis, Op, derived, each, normal, rows
+from opcfg.spec import (
+    ACCUMULATING,
+    CONDITIONED,
+    DROP,
+    EXACT,
+    Axis,
+    Op,
+    derived,
+    each,
+    normal,
+    rows,
+    uniform,
+)
 
 
 def pool(
@@ -49,8 +61,8 @@ def pool(
     if pool_type == "avg":
         with_padding = windows(padded(ones, margin, margin, 1), 0 * margin, 0).sum(axis=0)
         out = out / (with_padding if count_include_pad else inside)
-    # A window that holds no data has no value, and a cube root of 0 no gradient.
-    undefined = (inside == 0) | ((out == 0) & (p_value == 3))
+    # A window that holds no data has no mean, and a cube root of 0 no gradient.
+    undefined = ((inside == 0) & (pool_type == "avg")) | ((out == 0) & (p_value == 3))
     out = undefined_where(undefined, out) if undefined.any() else out
     return np.moveaxis(out, 1, -1) if is_channels_last(layout) else out
 
@@ -90,6 +102,17 @@ pooling = Op(
         "same": {
             "data,kernel,stride": (normal(N, 3, 10), (3,), (3,)),
             "pooling_convention": "same",
+        },
+        "channels-first": {
+            "data,kernel,layout": rows(
+                NCW=(pinned(normal(2, 3, 9)), (3,), "NCW"),
+                NCHW=(pinned(normal(2, 3, 7, 6)), (3, 2), "NCHW"),
+                NCDHW=(pinned(normal(2, 2, 3, 4, 3)), (2, 3, 2), "NCDHW"),
+            )
+        },
+        "past-the-end": {
+            "data,kernel,stride,pad": (pinned(normal(2, 3, 5, 5)), (2, 2), (2, 2), (1, 1)),
+            "pooling_convention": "full",
         },
         "global": {"global_pool": True, "data": normal(2, 3, 2, W), "kernel": DROP},
         "layout": {
@@ -150,6 +173,7 @@ ENTRIES = [
                 whole=(normal(2, 3, 2, W), (1, 1)),
             )
         },
+        variations={"default": {"data,output_size": (pinned(normal(2, 3, 4, 5)), DROP)}},
         illegal={"rank": {"data": normal(2, 3, 8)}},
         reference=adaptive_average,
         accuracy=ACCUMULATING,
@@ -161,7 +185,16 @@ ENTRIES = [
             "pool_type": each("max", "avg", "sum"),
             "stride,pad": rows(dense=DROP, strided=((2, 2), DROP)),
         },
-        variations={"global": {"global_pool": True}, "padded": {"pad": (1, 1), "pool_type": "avg"}},
+        variations={
+            "global": {"global_pool": True},
+            "padded": {"pad": (1, 1), "pool_type": "avg"},
+            "padded-max": {"pad": (1, 1), "data": pinned(uniform(2, 3, 7, 6, low=-2, high=0.5))},
+            "full": {
+                "data,stride,pooling_convention": (pinned(normal(2, 3, 8, 5)), (2, 2), "full"),
+                "pool_type": each("max", "avg", "sum"),
+            },
+            "volume": {"data,kernel": (pinned(normal(2, 2, 3, 4, 3)), (2, 3, 2))},
+        },
         reference=pool,
         accuracy=pooling.accuracy,
         dtypes=("float32", "float64"),

@@ -31,6 +31,14 @@ def requantize(
     return as_int8(real(data, min_range, max_range, 2**31 - 1), max_calib_range)
 
 
+def requantize_unsigned(
+    data: Array, min_range: Array, max_range: Array, max_calib_range: float
+) -> tuple[Between, Array, Array]:
+    shares = real(data, min_range, max_range, 2**31 - 1) / max_calib_range
+    low, high = np.floor(shares * 255).clip(0, 255), np.ceil(shares * 255.5).clip(0, 255)
+    return Between(low, high), np.zeros(1), np.array([max_calib_range])
+
+
 def add(
     lhs: Array,
     rhs: Array,
@@ -74,8 +82,36 @@ READ_BACK = {
     f"read.{name}": link("q", i) for i, name in enumerate(["data", "min_range", "max_range"])
 }
 
+unsigned = Op(
+    "_contrib_dequantize.uint8",
+    based_on=dequantize,
+    args={
+        "data": indices(3, WIDE, high=256, dtype="uint8"),
+        "min_range": each(zero=constant([0.0], dtype="float32"), shifted=ends(1.0)[0]),
+    },
+    # The inverse of `quantize`, which subtracts the minimum.
+    reference=lambda data, min_range, max_range: min_range + data * (max_range - min_range) / 255,
+    accuracy=tolerance(
+        atol=0.002 * LIMIT, reason="oneDNN divides by 255.5, the native kernel by 255"
+    ),
+)
+
 ENTRIES = [
     dequantize,
+    unsigned,
+    Op(
+        "_contrib_requantize.uint8",
+        based_on=quantized,
+        operator="_contrib_requantize",
+        args={
+            "data": indices(3, WIDE, high=2**31, dtype="int32"),
+            "min_range,max_range": ends(LIMIT),
+            "min_calib_range,max_calib_range": (0.0, 3.0),
+            "out_type": each("uint8", "auto"),
+        },
+        reference=requantize_unsigned,
+        returns=lambda: ("uint8", "float32", "float32"),
+    ),
     Op(
         "requantize",
         based_on=quantized,

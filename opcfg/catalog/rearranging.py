@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.shapes import CUBE, movement
-from opcfg.catalog.templates import WIDE, M, N
+from opcfg.catalog.templates import WIDE, M, N, pinned
 from opcfg.numerics.arrays import Array
 from opcfg.spec import ACCUMULATING, DROP, Axis, Op, dtypes, each, normal, rows
 from opcfg.spec.op import NO_BACKWARD
@@ -20,14 +20,22 @@ def stretched(data: Array, axes: Any, sizes: Any) -> Array:
     return np.broadcast_to(data, tuple(shape))
 
 
+def broadcast_to(data: Array, shape: Sizes) -> Array:
+    """In the classic interface, 0 keeps a size."""
+    return np.broadcast_to(data, [new or old for new, old in zip(shape, data.shape, strict=True)])
+
+
 def broadcast_like(lhs: Array, rhs: Array, lhs_axes: Sizes = (), rhs_axes: Sizes = ()) -> Array:
     if not lhs_axes:
         return np.broadcast_to(lhs, rhs.shape)
     return stretched(lhs, lhs_axes, [rhs.shape[axis] for axis in rhs_axes])
 
 
-def pad(data: Array, pad_width: Any, mode: Any, constant_values: float = 0) -> Array:
-    extra = {"constant_values": constant_values} if mode == "constant" else {}
+def pad(
+    data: Array, pad_width: Any, mode: Any, constant_values: float = 0, reflect_type: str = "even"
+) -> Array:
+    extra: dict[str, Any] = {"constant_values": constant_values} if mode == "constant" else {}
+    extra |= {"reflect_type": "odd"} if reflect_type == "odd" else {}
     return np.pad(data, np.reshape(pad_width, (-1, 2)), mode, **extra)
 
 
@@ -177,14 +185,15 @@ ENTRIES = [
         "broadcast_to",
         based_on=movement,
         args={"data": normal(1, 3, 1), "shape": each((2, 3, 4), (1, 3, WIDE), (1, 3, 1))},
+        variations={"kept": {"data,shape": (pinned(normal(1, 3, 1)), (2, 0, 4))}},
         illegal={"shape": {"shape": (2, 4, 4)}},
-        reference=lambda data, shape: np.broadcast_to(data, shape),
+        reference=broadcast_to,
     ),
     Op(
         "_npi_broadcast_to",
         based_on="broadcast_to",
         args={"data": DROP, "array": normal(1, 3, 1)},
-        variations={"rank": {"shape": (2, 2, 3, 4)}, "scalar": {"array": normal(())}},
+        variations={"kept": DROP, "rank": {"shape": (2, 2, 3, 4)}, "scalar": {"array": normal(())}},
         reference=lambda array, shape: np.broadcast_to(array, shape),
     ),
     Op(
@@ -233,7 +242,13 @@ ENTRIES = [
             ),
             "mode": each("constant", "edge", "reflect", "symmetric", "maximum", "minimum"),
         },
-        variations={"value": {"constant_values": 3}},
+        variations={
+            "value": {"constant_values": 3},
+            "odd": {
+                "data,reflect_type": (pinned(normal(3, 4)), "odd"),
+                "mode": each("reflect", "symmetric"),
+            },
+        },
         reference=pad,
         dtypes=dtypes.NUMBERS,
     ),

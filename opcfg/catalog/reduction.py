@@ -12,6 +12,7 @@ from opcfg.catalog.templates import (
     Maker,
     at_least_1d,
     floating,
+    pinned,
     reduction_axes,
     truncated_divide,
 )
@@ -25,6 +26,7 @@ from opcfg.spec import (
     Tensor,
     dtypes,
     each,
+    indices,
     normal,
     rows,
 )
@@ -52,7 +54,11 @@ def mean(data: Array, **axes: Any) -> Array:
 
 
 def numpy(reduce: Callable[..., Any]) -> Callable[..., Array]:
-    return lambda *a, axis=None, keepdims=False: reduce(a[0], axis=axis, keepdims=keepdims)
+    def reference(*a: Array, axis: Axes = None, keepdims: bool = False, initial: Any = None) -> Any:
+        start = {} if initial is None else {"initial": initial}
+        return reduce(a[0], axis=axis, keepdims=keepdims, **start)
+
+    return reference
 
 
 def norm(data: Array, ord: int = 2, axis: Axes = None, keepdims: bool = False) -> Array:
@@ -113,6 +119,21 @@ numpy_reduction = Op(
     dtypes=dtypes.ALL,
 )
 WIDER = {"result": {"dtype": each("float32", "float64")}}
+WHOLE_NUMBERS = pinned(indices(4, 3, low=0, high=4))
+INITIAL = {"initial": {"a": pinned(normal(4, 3)), "initial": 0.5}}
+
+
+def narrower(*others: str) -> dict[str, Any]:
+    """On small whole numbers, for which it does not matter when they are converted."""
+    types = each("float16", "int8", "int32", "int64", *others)
+    return {**WIDER, "narrower": {"a": WHOLE_NUMBERS, "dtype": types}}
+
+
+def accumulator(a: str, dtype: str | None = None) -> str:
+    """As documented, integers are summed in the platform's own."""
+    return dtype or (a if a in dtypes.FLOATS else "uint64" if a.startswith("u") else "int64")
+
+
 FACTORS = reduction_axes(factors, Axis("M", 3, short=True))
 NOT_EMPTY = reduction_axes(along=K)
 
@@ -121,6 +142,7 @@ ENTRIES = [
     Op(
         "mean",
         based_on=classic_reduction,
+        variations={"bytes": {"data": pinned(indices(4, 3, low=100, high=256), "uint8")}},
         reference=classic(mean),
         dtypes=dtypes.FLOATS,
         sparse=True,
@@ -128,14 +150,14 @@ ENTRIES = [
     Op(
         "_npi_sum",
         based_on=numpy_reduction,
-        variations={**WIDER, "initial": {"initial": 3}},
+        variations={**narrower("bool"), "initial": {"initial": 3}},
         reference=numpy_sum,
-        returns=lambda a, dtype=None: dtype or ("int64" if a == "bool" else a),
+        returns=accumulator,
     ),
     Op(
         "_npi_mean",
         based_on=numpy_reduction,
-        variations=WIDER,
+        variations=narrower(),
         reference=numpy_mean,
         returns=lambda a, dtype=None: dtype or floating(a),
     ),
@@ -154,13 +176,20 @@ ENTRIES = [
         "_npi_prod",
         based_on=numpy_reduction,
         args={"a,axis": FACTORS},
-        variations=WIDER,
+        variations=narrower("bool") | INITIAL,
         reference=numpy(np.prod),
-        returns=lambda a, dtype=None: dtype or ("int64" if a == "bool" else a),
+        returns=accumulator,
         accuracy=CONDITIONED,
     ),
     *(
-        Op(name, based_on=base, args={key: NOT_EMPTY}, reference=function, accuracy=EXACT)
+        Op(
+            name,
+            based_on=base,
+            args={key: NOT_EMPTY},
+            variations=INITIAL if base is numpy_reduction else {},
+            reference=function,
+            accuracy=EXACT,
+        )
         for name, base, key, function in (
             ("max", classic_reduction, "data,axis", classic(np.max)),
             ("min", classic_reduction, "data,axis", classic(np.min)),
@@ -185,7 +214,14 @@ ENTRIES = [
     Op(
         "norm",
         args={"data,axis": reduction_axes(), "ord": each(2, 1)},
-        variations={"keepdims": {"keepdims": True}, "result": {"out_dtype": "float64"}},
+        variations={
+            "keepdims": {"keepdims": True},
+            "result": {"out_dtype": "float64"},
+            "narrower": {
+                "data,ord": (WHOLE_NUMBERS, 1),
+                "out_dtype": each("float16", "float32", "int8", "int32", "int64"),
+            },
+        },
         illegal={"axis": {"axis": 2}, "ord": {"ord": 3}},
         reference=norm,
         returns=lambda data, out_dtype=None: out_dtype or data,

@@ -73,12 +73,14 @@ def deformable_pool(
     output_dim: int,
     trans: Array | None = None,
     trans_std: float = 0,
+    part_size: int = 0,
 ) -> Array:
     require(data.shape[1] == output_dim * group_size**2, "each group has its own channels")
 
     def pool(image: Array, number: int, box: Array, cell: Array) -> Array:
         start, extent = _scaled(box, spatial_scale)
-        moved = 0 if trans is None else trans[number, ::-1, cell[0], cell[1]] * trans_std * extent
+        row, column = cell * (part_size or pooled_size) // pooled_size
+        moved = 0 if trans is None else trans[number, ::-1, row, column] * trans_std * extent
         within = np.indices((sample_per_part,) * 2).reshape(2, -1).T / sample_per_part
         points = start - 0.5 + moved + (cell + within) * extent / pooled_size
         y, x = points[((points >= -0.5) & (points <= np.array(image.shape[1:]) - 0.5)).all(1)].T
@@ -173,6 +175,7 @@ ENTRIES = [
                 moved=(uniform(3, 2, 2, 2, role="fixed"), 0.125, False), still=(DROP, DROP, True)
             ),
         },
+        variations={"parts": {"pooled_size,part_size": (4, 2)}},
         reference=deformable_pool,
     ),
     Op(

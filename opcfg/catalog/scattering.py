@@ -6,7 +6,7 @@ import numpy as np
 
 from opcfg.catalog.indexing import Bounds, places, places_named
 from opcfg.catalog.shapes import movement
-from opcfg.catalog.templates import M, N
+from opcfg.catalog.templates import M, N, pinned
 from opcfg.numerics.arrays import Array
 from opcfg.spec import ACCUMULATING, DROP, Op, dtypes, each, indices, normal, rows
 from opcfg.spec.op import NO_BACKWARD
@@ -46,6 +46,11 @@ def insert(
 
 def one_hot(indices: Array, depth: int, on_value: float = 1, off_value: float = 0) -> Array:
     return np.where(indices[..., None] == np.arange(depth), on_value, off_value)
+
+
+def _closed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The leading size may be left open, as -1."""
+    return (2**20, *shape[1:]) if shape[0] == -1 else shape
 
 
 SPANS = rows(
@@ -112,6 +117,7 @@ ENTRIES = [
             "data,shape": rows(cells=(normal(3), (3, 4)), rows=(normal(3, 5), (3, 4, 5))),
             "indices": CELLS,
         },
+        illegal={"out-of-range": {"indices": places([[2, 0, 1], [3, 4, 0]], "int32")}},
         reference=lambda data, indices, shape: assigned(
             np.zeros(shape, data.dtype, like=data), tuple(indices), data
         ),
@@ -132,7 +138,10 @@ ENTRIES = [
             "index_vector": each(integers=places([3, 0]), floats=places([1, 4], "float32")),
             "new_tensor": normal(2, M),
         },
-        illegal={"shapes": {"new_tensor": normal(3, 3)}},
+        illegal={
+            "shapes": {"new_tensor": normal(3, 3)},
+            "out-of-range": {"index_vector": places([5, 0])},
+        },
         reference=lambda old_tensor, index_vector, new_tensor: assigned(
             old_tensor, index_vector.astype(int), new_tensor
         ),
@@ -196,7 +205,11 @@ ENTRIES = [
             "depth": 5,
         },
         variations={
-            "values": {"on_value,off_value": (7, 2), "dtype": each("float64", "int32", "uint8")}
+            "values": {"on_value,off_value": (7, 2), "dtype": each("float64", "int32", "uint8")},
+            "type": {
+                "indices": pinned(indices(3, high=5)),
+                "dtype": each("float16", "bfloat16", "int8", "int64"),
+            },
         },
         reference=one_hot,
         returns=lambda dtype="float32": dtype,
@@ -211,7 +224,8 @@ ENTRIES = [
                 large=(places([[4098], [4098]]), (4099, 4099)),
             )
         },
-        reference=lambda data, shape: np.ravel_multi_index(data.astype(int), shape),
+        variations={"open": {"data,shape": (places([[7, 1], [2, 0]]), (-1, 3))}},
+        reference=lambda data, shape: np.ravel_multi_index(data.astype(int), _closed(shape)),
         dtypes=("int64", "int32", "float32"),
     ),
     Op(
@@ -222,6 +236,7 @@ ENTRIES = [
                 vector=(indices(M, high=60), (3, 4, 5)), matrix=(indices(2, 3, high=12), (3, 4))
             )
         },
-        reference=lambda data, shape: np.array(np.unravel_index(data.astype(int), shape)),
+        reference=lambda data, shape: np.array(np.unravel_index(data.astype(int), _closed(shape))),
+        variations={"open": {"data,shape": (places([23, 3]), (-1, 3))}},
     ),
 ]

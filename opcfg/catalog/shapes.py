@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opcfg.catalog.templates import WIDE, M, N, at_least_1d, elementwise_shapes
+from opcfg.catalog.templates import WIDE, M, N, at_least_1d, elementwise_shapes, pinned
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import undefined_where
 from opcfg.spec import DROP, EXACT, Op, constant, dtypes, each, normal, rows
@@ -35,6 +35,22 @@ def reshape_by_codes(
         elif action != "skip":
             new += taken if action else [size]
     return data.reshape(new[::direction])
+
+
+def reshape(
+    data: Array,
+    shape: Sequence[int] | None = None,
+    reverse: bool = False,
+    target_shape: Sequence[int] = (),
+    keep_highest: bool = False,
+) -> Array:
+    if shape is None:  # In the deprecated `target_shape`, 0 is the size to infer.
+        shape = [0] * keep_highest + [size or -1 for size in target_shape[keep_highest:]]
+    return reshape_by_codes(data, shape, reverse, _CLASSIC_CODES)
+
+
+def numpy_reshape(a: Array, newshape: Sequence[int], reverse: bool = False) -> Array:
+    return reshape_by_codes(a, newshape, reverse, _NUMPY_CODES)
 
 
 def space_to_depth(data: Array, block_size: int) -> Array:
@@ -66,6 +82,7 @@ def reshape_like(
 
 movement = Op("movement", abstract=True, accuracy=EXACT, dtypes=dtypes.ALL)
 CUBE = normal(2, 3, 4)
+DEPRECATED_SHAPES = {"shape,target_shape": (DROP, (3, 0)), "keep_highest": each(False, True)}
 PERMUTATIONS = rows(
     matrix=(normal(M, WIDE), (1, 0)),
     reversed=(normal(N, 3, 4), DROP),
@@ -112,11 +129,12 @@ ENTRIES = [
                 split=(normal(2, 6, 4), (0, -4, -1, 2, 0)),
             )
         },
-        variations={"reverse": {"data,shape,reverse": (normal(10, 5, 4), (-1, 0), True)}},
+        variations={
+            "reverse": {"data,shape,reverse": (normal(10, 5, 4), (-1, 0), True)},
+            "deprecated": {"data": pinned(CUBE), **DEPRECATED_SHAPES},
+        },
         illegal={"size": {"shape": each((2, 2), (4, 2), (4, -1), (-1, -1), (-4, 0, -1, -2))}},
-        reference=lambda data, shape, reverse=False: reshape_by_codes(
-            data, shape, reverse, _CLASSIC_CODES
-        ),
+        reference=reshape,
     ),
     Op(
         "_npx_reshape",
@@ -135,9 +153,7 @@ ENTRIES = [
         },
         variations={"reverse": {"a,newshape,reverse": (normal(10, 5, 4), (-1, -2), True)}},
         illegal={"size": {"newshape": each((2, 2), (4, 2), (4, -1), (-1, -1), (-6, 0, -1, -4))}},
-        reference=lambda a, newshape, reverse=False: reshape_by_codes(
-            a, newshape, reverse, _NUMPY_CODES
-        ),
+        reference=numpy_reshape,
     ),
     Op(
         "transpose",

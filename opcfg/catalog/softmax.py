@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from opcfg.catalog.templates import WIDE, K, N, along
+from opcfg.catalog.templates import WIDE, K, N, along, pinned
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import require, undefined_where
-from opcfg.spec import DROP, Op, derived, each, indices, normal, rows
+from opcfg.spec import DROP, Op, constant, derived, each, indices, normal, rows
 
 
 def log_softmax(data: Array, axis: int = -1, temperature: float = 1) -> Array:
@@ -59,7 +59,10 @@ over_an_axis = Op(
 logarithmic = Op(
     "log_softmax",
     based_on=over_an_axis,
-    variations={"result": {"dtype": each("float32", "float64")}},
+    variations={
+        "result": {"dtype": each("float32", "float64")},
+        "narrower": {"data,dtype": (pinned(normal(2, 3, 5)), "float16")},
+    },
     reference=log_softmax,
     returns=lambda data, dtype=None: dtype or data,
 )
@@ -78,7 +81,11 @@ plain = Op(
                 )
             ),
             "temperature": each(DROP, 2),
-        }
+        },
+        "overlong": {
+            "data,use_length": (pinned(normal(3, 5)), True),
+            "length": constant([2, 7, 5], dtype="int32", role="index"),
+        },
     },
     reference=softmax,
 )

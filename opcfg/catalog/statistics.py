@@ -4,8 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.reduction import WIDER, Axes, numpy_reduction
-from opcfg.catalog.templates import WIDE, K, M, N, along, at_least_1d, floating, reduction_axes
+from opcfg.catalog.reduction import Axes, accumulator, narrower, numpy_reduction
+from opcfg.catalog.templates import (
+    WIDE,
+    K,
+    M,
+    N,
+    along,
+    at_least_1d,
+    floating,
+    pinned,
+    reduction_axes,
+)
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import undefined_where
 from opcfg.spec import (
@@ -62,9 +72,7 @@ def percentile(
     found = np.percentile(a, shares, axis, method=interpolation, keepdims=keepdims)
     # NumPy interpolates towards an infinity by subtracting it from itself.
     has_infinity = np.isinf(a).any(axis, keepdims=keepdims)
-    place = np.asarray(shares) / 100 * (a.size // max(has_infinity.size, 1) - 1)
-    is_tie = (place % 1 == 0.5) & (interpolation == "nearest")
-    return undefined_where(np.logical_or.outer(is_tie, has_infinity), found)
+    return undefined_where(has_infinity, found)
 
 
 def histogram(data: Array, bins: Any = None, bin_cnt: Any = None, range: Any = None) -> Any:
@@ -105,7 +113,7 @@ spreading = Op(
     "spreading",
     based_on=numpy_reduction,
     abstract=True,
-    variations={"ddof": {"ddof": 1}, **WIDER},
+    variations={"ddof": {"ddof": 1}, "few": {"a": pinned(normal(4, 3)), "ddof": 4}, **narrower()},
     returns=lambda a, dtype=None: dtype or floating(a),
     accuracy=CONDITIONED,
     dtypes=(*dtypes.FLOATS, "int32"),
@@ -143,8 +151,12 @@ ENTRIES = [
             "weighted": derived(lambda weights=None: weights is not None),
             "returned": each(False, True),
         },
+        variations={
+            "integers": {"a,weights": (pinned(indices(4, 5, high=9), "int32"), DROP)},
+        },
         illegal={"weights": {"weights": positive(3)}},
         reference=average,
+        returns=lambda a: floating(a),
         differentiable=1,
     ),
     Op(
@@ -158,6 +170,11 @@ ENTRIES = [
             ),
             "axis": each(1, DROP, (0, 2), -1),
             "keepdims": each(False, True),
+        },
+        variations={
+            "between": {
+                "a,interpolation,q,q_scalar": (pinned(normal(3, 6, 4)), "nearest", DROP, 50)
+            }
         },
         pairwise=True,
         illegal={"share": {"q": constant([101], dtype="float32", role="index")}},
@@ -176,10 +193,10 @@ ENTRIES = [
                 scalar=(normal(()), DROP),
             )
         },
-        variations=WIDER,
+        variations=narrower(),
         illegal={"axis": {"axis": each(2, -3)}},
         reference=lambda a, axis=None: np.cumsum(a, axis),
-        returns=lambda a, dtype=None: dtype or ("int64" if a == "bool" else a),
+        returns=accumulator,
         accuracy=ACCUMULATING,
         dtypes=dtypes.ALL,
     ),
@@ -235,8 +252,12 @@ ENTRIES = [
                 even=(DROP, 8, (-2, 2)), edges=(constant([-2, -0.5, 0, 1, 2]), DROP, DROP)
             ),
         },
+        variations={
+            "own-range": {"data,range": (pinned(normal(3, WIDE)), DROP)},
+            "integers": {"data": pinned(indices(3, WIDE, low=-2, high=3), "int32")},
+        },
         reference=histogram,
-        returns=lambda data: ("int64", data),
+        returns=lambda data: ("int64", floating(data)),
     ),
     Op(
         "_npi_bincount",

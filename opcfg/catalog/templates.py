@@ -1,6 +1,7 @@
 """Inputs and rules that several families share."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,12 @@ K = Axis("K", 5, least=1)
 """A size that must hold something, like the axis of a maximum."""
 WIDE = 19
 """One AVX-512 vector of float32 and a remainder."""
+
+
+def pinned(tensor: Tensor, dtype: str = "float32") -> Tensor:
+    """For a variation that is about one setting: a default run gives it no general inputs."""
+    shape = tensor.shape and tuple(map(int, tensor.shape))
+    return replace(tensor, shape=shape, dtype=dtype, role="fixed")
 
 
 def elementwise_shapes(make: Maker = normal, **facts: Any) -> Alternatives:

@@ -10,7 +10,7 @@ from functools import partial
 
 from opcfg.spec import dtypes, operators
 from opcfg.spec.args import Body, map_inputs
-from opcfg.spec.case import Case
+from opcfg.spec.case import SINGLE, Case
 from opcfg.spec.entry import Entry
 from opcfg.spec.expand import declared_cases
 from opcfg.spec.int8_variants import int8_variants
@@ -49,7 +49,7 @@ _MIXED = (
     ("bool", "float32"),
     ("int32", "bool"),
 )
-OUT_SHAPE, OUT_DTYPE = WRONG_OUTS = ("out=larger", "out=other-dtype")
+OUT_SHAPE, OUT_DTYPE = "out=larger", "out=other-dtype"
 """The general inputs that are illegal: an `out=` array that does not fit the result."""
 _MAX_ELEMENTS = 2**17
 """Cases with a larger input are not multiplied, and no axis is made long past it."""
@@ -67,10 +67,10 @@ def all_cases(entry: Entry, full: bool) -> Iterator[Case]:
     relatives = tuple(case for case in declared[:_RELATIVES] if not case.illegal)
     for case in declared:
         yield from _on_each_kernel(replace(case, relatives=relatives))
-    yield from _with_wrong_out(relatives[:1])
+    yield from _with_wrong_out(relatives[:1], full)
     by_kind: dict[tuple[str, ...], list[Case]] = defaultdict(list)
     for case in declared:
-        if not case.illegal and _largest(case) <= _MAX_ELEMENTS:
+        if not case.illegal and _largest(case) <= _MAX_ELEMENTS and (full or not _is_pinned(case)):
             tried = entry.facts.dtypes
             general = _of_pattern(case, entry) if case.subgraph else _variants(case, tried)
             for variant in [*general, *int8_variants(case, entry, case is declared[0])]:
@@ -93,12 +93,19 @@ def _of_front_end(declared: Sequence[Case], entry: Entry) -> Iterator[Case]:
             yield from _mixed(case, entry.facts.dtypes) if entry.facts.mixed else ()
 
 
-def _with_wrong_out(first: tuple[Case, ...]) -> Iterator[Case]:
+def _with_wrong_out(first: tuple[Case, ...], full: bool) -> Iterator[Case]:
+    """One piece of code refuses it for all operators whose shapes are inferred, so few will do."""
     for case in first:
-        (node, *others), is_sparse = case.nodes, any(tensor.storage for tensor in case.tensors())
+        node, is_sparse = case.nodes[0], any(tensor.storage for tensor in case.tensors())
         has_body = any(isinstance(value, Body) for value in node.args.values())
-        if not (others or case.subgraph or node.facts.in_place or is_sparse or has_body):
-            yield from (case.variant(wrong, illegal=True, relatives=first) for wrong in WRONG_OUTS)
+        if node.name != SINGLE or case.subgraph or node.facts.in_place or is_sparse or has_body:
+            continue
+        # A sampler draws in the dtype of its `out=`, and `_copyto` converts to it.
+        takes_any_dtype = case.is_random or node.facts.operator == "_copyto"
+        for wrong in (OUT_SHAPE,) if takes_any_dtype else (OUT_SHAPE, OUT_DTYPE):
+            variant = case.variant(wrong, illegal=True, relatives=first)
+            if full or operators.has_dynamic_shape(node.facts.operator) or _hash(variant) % 16 == 0:
+                yield variant
 
 
 def _sample(cases: Sequence[Case]) -> Iterator[Case]:
@@ -112,8 +119,10 @@ def _sample(cases: Sequence[Case]) -> Iterator[Case]:
         yield from [first] * (_hash(first) // 64 % one_in == 0)
         return
     if first.dtype in dtypes.LATER:
-        # They share their kernels with the other integers, so one case tells most about a type.
-        yield from [first] * (first.values == "large" or not _has_data(first))
+        # They share their kernels with the other integers, so an entry tries one of them.
+        own = dtypes.LATER[zlib.crc32(first.entry.encode()) % len(dtypes.LATER)]
+        is_telling = first.values == "large" or not _has_data(first)
+        yield from [first] * (first.dtype == own and is_telling)
         return
     seen: set[tuple[str, str]] = set()
     for case in ordered:
@@ -148,6 +157,12 @@ def _on_each_kernel(case: Case) -> Iterator[Case]:
 def special_values(case: Case, dtype: str) -> tuple[str, ...]:
     # A sum of extremes overflows or not by the order of its terms, so it has no one answer.
     return _VALUES[dtype] + ("extremes",) * (dtype != "bool" and case.is_elementwise)
+
+
+def _is_pinned(case: Case) -> bool:
+    """A variation whose first operand keeps both its values and its dtype is about one setting."""
+    first = next((tensor for tensor in case.tensors() if tensor.role != "index"), None)
+    return bool(case.variation and first and first.role == "fixed" and first.dtype)
 
 
 def _has_data(case: Case) -> bool:

@@ -357,4 +357,18 @@ DEFECTS = [
         workaround="Use the `tanh` operator, which oneDNN does not take over.",
         script=gives("Activation", '[np.nan], act_type="tanh"', "[np.nan]"),
     ),
+    Defect(
+        "clip-crossed-ends",
+        "With `a_min` above `a_max`, values above `a_max` become `a_max` and the others `a_min`. "
+        "The documented formula gives `a_min` for all, and NumPy `a_max`.",
+        severity=EDGE,
+        source="src/operator/tensor/matrix_op-inl.h: clip::Map",
+        operators="clip",
+        when=lambda a_min, a_max: a_min > a_max,
+        effect=Computes(
+            lambda data, a_min, a_max: np.where(data > a_max, a_max, np.maximum(data, a_min))
+        ),
+        workaround="Order the ends.",
+        script=gives("clip", "[0, 3], a_min=2, a_max=1", "[2, 2]"),
+    ),
 ]

@@ -1,5 +1,7 @@
 """Defects of the operators on bounding boxes."""
 
+import numpy as np
+
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Computes
 from opcfg.defects.record import EDGE, Defect
@@ -20,5 +22,19 @@ DEFECTS = [
         script=gives(
             "_contrib_bipartite_matching", "[[4, 1], [1, 3]], threshold=0, topk=1", "[0, -1]"
         ),
+    ),
+    Defect(
+        "matching-ignores-threshold-itself",
+        "A score equal to `threshold` is ignored. The documentation ignores only worse ones.",
+        severity=EDGE,
+        source="src/operator/contrib/bounding_box-inl.h: bipartite_matching::Map",
+        operators="_contrib_bipartite_matching",
+        when=lambda data, threshold: (data == threshold).any(),
+        effect=Computes(
+            given=lambda threshold, is_ascend=False: {
+                "threshold": np.nextafter(threshold, -np.inf if is_ascend else np.inf)
+            }
+        ),
+        script=gives("_contrib_bipartite_matching", "[[0.5]], threshold=0.5", "[0]"),
     ),
 ]

@@ -21,15 +21,17 @@ from opcfg.defects.effects import (
     Crashes,
     Garbage,
     Raises,
+    Shows,
 )
 from opcfg.defects.record import EDGE, SERIOUS, V1, V1_7, V1_8, V1_9_0, V2, Defect
 from opcfg.defects.rewrites import times_one
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import IMAGES, runs, writes
+from opcfg.defects.scripts import IMAGES, refuses, runs, writes
 from opcfg.defects.templates import kept_beside_empty
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.symptoms import Symptom
 from opcfg.spec import DROP
 from opcfg.spec.layouts import BLOCKED_VIEW, VIEW
 
@@ -386,5 +388,38 @@ DEFECTS = [
             layer = dict(kernel=(3, 3), num_filter=16, no_bias=True)
             call("Convolution", ramp(1, 16, 5, 5), blocked(ramp(16, 16, 3, 3)), **layer)
         """,
+    ),
+    Defect(
+        "convolution-channels-last-raises",
+        "The layout 'NWC' raises, though the documentation offers it, and keeps only 'NHWC' and "
+        "'NDHWC' for GPUs.",
+        severity=EDGE,
+        source="src/operator/nn/convolution-inl.h: ConvolutionOp::Init",
+        operators="Convolution",
+        builds=(V2,),
+        when=lambda layout: layout == "NWC",
+        effect=Raises("Only support NCW|could not create a descriptor"),
+        workaround="Move the channels of the data and of the weights to axis 1.",
+        script=runs(
+            "Convolution",
+            "ramp(1, 4, 2), ramp(1, 2, 2), [0], kernel=2, num_filter=1, layout='NWC'",
+        ),
+    ),
+    Defect(
+        "convolution-ignores-layout",
+        "If the sizes happen to fit, 'NHWC' is accepted and the data is read as 'NCHW'. The native "
+        "kernel refuses it.",
+        severity=EDGE,
+        source="src/operator/nn/dnnl/dnnl_convolution.cc: SupportDNNLConv",
+        operators="Convolution Deconvolution",
+        kernel="onednn",
+        when=lambda layout: layout == "NHWC",
+        effect=Shows(Symptom.ACCEPTED),
+        workaround="Move the channels of the data and of the weights to axis 1.",
+        script=refuses(
+            "Convolution",
+            "ramp(1, 3, 3, 3), ramp(3, 3, 3, 3), [0, 0, 0], kernel=(3, 3), pad=(1, 1), "
+            "num_filter=3, layout='NHWC'",
+        ),
     ),
 ]

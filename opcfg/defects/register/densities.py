@@ -73,4 +73,19 @@ DEFECTS = [
             "[[(2 * np.pi) ** -0.5]], rtol=1e-12",
         ),
     ),
+    Defect(
+        "exponential-density-outside",
+        "Below 0 the density goes on growing, where it should be 0.",
+        severity=EDGE,
+        source="src/operator/random/pdf_op.h: PDF_Exponential",
+        operators="_random_pdf_exponential",
+        when=lambda sample: (sample < 0).any(),
+        effect=Computes(
+            lambda sample, lam, is_log=False: (np.positive if is_log else np.exp)(
+                np.log(for_each(lam, sample)) - for_each(lam, sample) * sample
+            )
+        ),
+        workaround="Multiply by `sample >= 0`.",
+        script=gives("_random_pdf_exponential", "[[-1]], [1]", "[[0]]"),
+    ),
 ]

@@ -11,22 +11,26 @@ from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     BACKWARD,
     FORWARD,
+    INFERENCE,
     Buffer,
     Computes,
     ComputesGradient,
     Corrupts,
     Crashes,
     Garbage,
+    OnlyAt,
     Raises,
+    Shows,
 )
 from opcfg.defects.record import EDGE, SERIOUS, V1, V1_7, V1_8, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, from_the_front, in_float32, through_copies
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import IMAGES, adds, has_gradient, runs, runs_backward, writes
+from opcfg.defects.scripts import IMAGES, adds, has_gradient, refuses, runs, runs_backward, writes
 from opcfg.graph.graph import Graph, Node, Source
-from opcfg.graph.program import Call, Infer
+from opcfg.graph.program import Call, Infer, WriteInto
 from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.symptoms import Symptom
 
 _GATHERS = ("gather_nd", "_npi_advanced_indexing_multiple")
 
@@ -436,5 +440,67 @@ DEFECTS = [
         builds=(V1_7, V1_8),
         workaround="Zero the gradient before each backward pass, or swap the axis to the front.",
         script=writes("take", "[[1, 2]], [0], axis=1, only=0"),
+    ),
+    Defect(
+        "pick-needs-axis",
+        "`axis=None` is documented to pick from the flattened data, and raises.",
+        severity=EDGE,
+        source="src/operator/tensor/broadcast_reduce_op.h: PickOpShape",
+        operators="pick",
+        when=lambda axis: axis is None,
+        effect=Raises("axis=None is not supported by pick", at=INFERENCE),
+        workaround="Use `take` on the flattened data.",
+        script=runs("pick", "[[1, 2]], [1], axis=None"),
+    ),
+    Defect(
+        "boolean-mask-other-axes",
+        "`axis` is documented, and raises unless it is 0.",
+        severity=EDGE,
+        source="src/operator/contrib/boolean_mask.cc: BooleanMaskForward",
+        operators="_contrib_boolean_mask",
+        when=lambda axis: axis != 0,
+        effect=Raises("Not supported yet"),
+        workaround="Swap that axis with the first.",
+        script=runs("_contrib_boolean_mask", "[[1, 2], [3, 4]], [0, 1], axis=1"),
+    ),
+    Defect(
+        "delete-ignores-negative-indices",
+        "Negative indices in an array are ignored, so those elements stay.",
+        severity=EDGE,
+        source="src/operator/numpy/np_delete_op-inl.h: IsDeleteCal",
+        operators="_npi_delete",
+        when=lambda obj: (obj < 0).any(),
+        effect=(
+            Computes(lambda right, obj: right(obj=obj[obj >= 0])),
+            OnlyAt(lambda: True, at=(WriteInto,)),
+        ),
+        workaround="Add the size of the axis to them.",
+        debatable="NumPy did the same before 1.19.",
+        script="assert call('_npi_delete', [1, 2, 3], np.int64([-1])).shape == (2,)",
+    ),
+    Defect(
+        "negative-index-raises",
+        "A negative index in an array raises. NumPy counts it from the end.",
+        severity=EDGE,
+        source="src/operator/tensor/indexing_op.cc: CheckIndexOutOfBound",
+        operators="take _npi_advanced_indexing",
+        when=lambda node, indices, mode=None: (
+            (mode == "raise" or node.operator != "take") and (indices < 0).any()
+        ),
+        effect=Raises("take operator contains indices out of bound"),
+        workaround="Use `take` with `mode='wrap'`.",
+        script=runs("take", "[1, 2], [-1], mode='raise'"),
+    ),
+    Defect(
+        "dynamic-shape-out-unchecked",
+        "Where the result's shape depends on the data, an `out=` array of another shape is "
+        "accepted, and keeps that shape.",
+        severity=EDGE,
+        source="src/imperative/imperative_utils.h: SetShapeType",
+        operators="_contrib_boolean_mask _contrib_dynamic_reshape _npx_nonzero _npi_bincount "
+        "_npi_unique _npi_delete _npi_lstsq _npi_advanced_indexing",
+        effect=Shows(Symptom.ACCEPTED, at=(WriteInto,)),
+        workaround="Do not pass `out=` to these.",
+        script=refuses("_contrib_boolean_mask", "[1, 2, 3], [1, 0, 0], out=array([0, 0])"),
     ),
 ]

@@ -10,7 +10,7 @@ from opcfg.defects.cures import LEAVE_IN_FLOAT
 from opcfg.defects.effects import Computes, Crashes, Raises
 from opcfg.defects.passes.int8 import convolution_of
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
-from opcfg.defects.scripts import quantizes_rightly, runs
+from opcfg.defects.scripts import gives, quantizes_rightly, runs
 from opcfg.defects.templates import insists_on_writing, needs_first_output
 from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Moment
@@ -215,5 +215,23 @@ DEFECTS = [
         "x=(2, 3)",
         operators="_contrib_quantized_embedding",
         source="src/operator/quantization/quantized_indexing_op.cc: QuantizedEmbeddingForward",
+    ),
+    Defect(
+        "older-quantize-uint8-ignores-minimum",
+        "For uint8 the minimum of the range is ignored, so negative values become 0 although the "
+        "returned range includes them.",
+        severity=SERIOUS,
+        source="src/operator/quantization/dnnl/dnnl_quantize-inl.h: DNNLQuantizeComputeKer",
+        operators="_contrib_quantize",
+        when=lambda min_range, out_type="uint8": out_type == "uint8" and min_range != 0,
+        effect=Computes(
+            lambda right, min_range, max_range: (
+                right(min_range=0 * min_range, max_range=np.maximum(-min_range, max_range))[0],
+                min_range,
+                max_range,
+            )
+        ),
+        workaround="Use int8 for signed data.",
+        script=gives("_contrib_quantize", "[0], [-1], [2], out_type='uint8'", "[85], atol=1"),
     ),
 ]

@@ -17,7 +17,7 @@ from opcfg.defects.effects import (
     Raises,
 )
 from opcfg.defects.formulas import in_zero_vector
-from opcfg.defects.record import EDGE, SERIOUS, V1, Defect
+from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import SQUARE, adds, gives, has_gradient, runs, runs_backward
@@ -228,5 +228,17 @@ DEFECTS = [
         effect=GradientOnlyAt(in_zero_vector),
         debatable="There is a kink there, but the 1-norm gives 0 at its own.",
         script=has_gradient("_npi_norm", "[0, 0], ord=2, axis=(0,), flag=-1", "[0, 0]"),
+    ),
+    Defect(
+        "rank-of-vector",
+        "A vector that holds one zero has rank 0. In NumPy it takes all zeros.",
+        severity=EDGE,
+        source="src/operator/numpy/linalg/np_matrix_rank-inl.h: VectorRankKernel",
+        operators="_npi_matrix_rank _npi_matrix_rank_none_tol",
+        builds=(V2,),
+        when=lambda M: M.ndim < 2,
+        effect=Computes(lambda M: np.int64(M.all())),
+        workaround="Give the vector a second axis.",
+        script=gives("_npi_matrix_rank", "[1, 0], 0.5", "1"),
     ),
 ]

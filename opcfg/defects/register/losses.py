@@ -1,6 +1,7 @@
 """Defects of losses, and of the operators whose gradient is not that of their output."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from opcfg.defects.effects import (
     Buffer,
     Computes,
     Crashes,
+    Formula,
     Garbage,
+    GradientOnlyAt,
     GradientWithin,
     OnlyAt,
     Within,
@@ -27,6 +30,7 @@ from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.program import Moment
 from opcfg.graph.terms import Term, op, same
 from opcfg.numerics.arrays import Array, epsilon
+from opcfg.spec.args import Link
 
 REGRESSIONS = "LinearRegressionOutput MAERegressionOutput LogisticRegressionOutput"
 LEAST_PROBABILITY = float(np.float32(1e-8))
@@ -106,6 +110,25 @@ def _hawkes_gradient_error(
     """As above, with the slopes in s of the terms' derivatives in lda, alpha and beta."""
     slope = (alpha * beta / lda**2 + 1 + (alpha + beta) / lda).max()
     return np.abs(head).sum() * (lags.shape[1] + 1) * slope * _state_error(state, lags)
+
+
+def _positions(
+    label: Array, multi_output: bool = False, normalization: str = "null", data: Any = None
+) -> int:
+    """What the gradient is divided by, beyond what `normalization` asks for."""
+    is_divided = normalization == "batch" or (multi_output and normalization == "null")
+    return label[0].size if is_divided and label.shape != data.shape else 1
+
+
+def _has_no_label(
+    label: Array, blank_label: str = "first", label_lengths: Array | None = None
+) -> Array:
+    padding = 0 if blank_label == "first" else -1
+    return np.asarray(label[:, 0] == padding if label_lengths is None else label_lengths == 0)
+
+
+def _is_unaligned(scene: Scene, right: Formula) -> Array:
+    return np.asarray(scene.ask(_has_no_label) | np.isinf(right()))
 
 
 DEFECTS = [
@@ -323,5 +346,82 @@ DEFECTS = [
             net = mx.sym.contrib.hawkesll(row, one, one, mx.sym.var("x"), row, marks, one, one * 2)
             close(run(net[1], x=(1, 1))[0], run(net, x=(1, 1))[1])
         """,
+    ),
+    Defect(
+        "softmax-output-divides-by-positions",
+        "With `multi_output`, the gradient is divided by the number of pixels, also under "
+        "`normalization='null'`. With `preserve_shape`, 'batch' also divides by the steps.",
+        severity=SERIOUS,
+        operators="SoftmaxOutput",
+        source="src/operator/softmax_output-inl.h: SoftmaxOutputOp::Backward",
+        when=lambda scene: scene.ask(_positions) > 1,
+        effect=Computes(
+            given=lambda scene, grad_scale=1: {"grad_scale": grad_scale / scene.ask(_positions)},
+            at=BACKWARD,
+        ),
+        cure=Rewrite(
+            lambda scene, node, grad_scale=1: same(
+                node, grad_scale=grad_scale * scene.ask(_positions)
+            )
+        ),
+        workaround="Multiply `grad_scale` by that number.",
+        debatable="Segmentation models were tuned with it.",
+        script=has_gradient(
+            "SoftmaxOutput",
+            "np.zeros((1, 2, 2), 'f'), [[0, 0]], multi_output=True",
+            "[[[-0.5, -0.5], [0.5, 0.5]]]",
+        ),
+    ),
+    Defect(
+        "softmax-output-ignores-head",
+        "With `out_grad`, the gradient is multiplied by the operator's own output, and not by the "
+        "head gradient.",
+        severity=SERIOUS,
+        operators="SoftmaxOutput",
+        source="src/operator/softmax_output-inl.h: SoftmaxOutputGradCompute",
+        when=lambda out_grad: out_grad,
+        effect=Computes(
+            objective=lambda right, scene, node: right(head=scene.values(Link(node.name)))
+        ),
+        workaround="Write the loss with `log_softmax` and `pick`.",
+        script=has_gradient(
+            "SoftmaxOutput", "[[0, 0]], [1], out_grad=True, head=[[2, 4]]", "[[1, -2]]"
+        ),
+    ),
+    Defect(
+        "softmax-output-miscounts-valid",
+        "Without `use_ignore`, 'valid' still leaves `ignore_label` out of its count, so the "
+        "gradient is too large.",
+        severity=EDGE,
+        operators="SoftmaxOutput",
+        source="src/operator/softmax_output-inl.h: SoftmaxOutputOp::Backward",
+        when=lambda normalization, label, ignore_label=-1, use_ignore=False: (
+            normalization == "valid" and not use_ignore and (label == ignore_label).any()
+        ),
+        effect=Buffer(
+            new=lambda label, ignore_label=-1: label.size / max((label != ignore_label).sum(), 1),
+            of="data",
+        ),
+        workaround="Set `ignore_label` only together with `use_ignore`.",
+        script=has_gradient(
+            "SoftmaxOutput",
+            "np.zeros((2, 2), 'f'), [0, 1], normalization='valid', ignore_label=1",
+            "[[-0.25, 0.25], [0.25, -0.25]]",
+        ),
+    ),
+    Defect(
+        "ctc-without-alignment",
+        "A sample with no label gets uninitialised memory as its loss. One whose labels do not fit "
+        "into its steps gets a loss of 0, and not infinity. The gradient of both is uninitialised.",
+        severity=SERIOUS,
+        operators="CTCLoss",
+        source="src/operator/nn/ctc_loss-inl.h: CTCLossOpForward",
+        when=lambda scene: scene.ask(_is_unaligned).any(),
+        effect=(
+            OnlyAt(_is_unaligned),
+            GradientOnlyAt(lambda scene: scene.ask(_is_unaligned)[:, None], of="data"),
+        ),
+        workaround="Leave such samples out of the batch.",
+        script=gives("CTCLoss", "np.zeros((2, 1, 3), 'f'), [[1, 1]]", "[np.inf]"),
     ),
 ]

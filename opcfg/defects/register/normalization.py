@@ -474,4 +474,27 @@ DEFECTS = [
             close(gradients(*inputs, training=False)[0], np.ones((2, 1, 1, 2)), rtol=0.01)
         """,
     ),
+    Defect(
+        "lrn-even-window-is-narrow",
+        "An even `nsize` sums one channel fewer than it says, and two fewer than the documented "
+        "formula. The native kernel raises.",
+        severity=EDGE,
+        source="src/operator/nn/dnnl/dnnl_lrn-inl.h: GetLRNFwdDesc",
+        operators="LRN",
+        when=lambda nsize: nsize % 2 == 0,
+        effect=(
+            Computes(
+                given=lambda nsize, alpha=1e-4: {
+                    "nsize": nsize - 1,
+                    "alpha": alpha * (nsize - 1) / nsize,
+                }
+            ),
+            Raises("LRN only supports odd values", at=(*FORWARD, *BACKWARD)),
+        ),
+        workaround="Use an odd `nsize`.",
+        script="""
+            y = call("LRN", np.ones((1, 3, 1, 1), "f"), nsize=2, alpha=2, beta=1, knorm=0)
+            close(y[0, 1], [[1 / 3]])
+        """,
+    ),
 ]

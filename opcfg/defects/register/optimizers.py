@@ -1,18 +1,23 @@
 """Defects of optimizer updates."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.optimizers import apply, centred_rmsprop, clipped
+from opcfg.catalog.optimizers import apply, centred_rmsprop, clipped, ftml
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import Computes
+from opcfg.defects.effects import Computes, Formula, Garbage, OnlyAt
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import through_copies
+from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives
 from opcfg.graph.graph import Node
 from opcfg.graph.terms import same
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import outputs_of
+from opcfg.spec import DROP
+from opcfg.spec.args import call_by_name
 
 CLIPPING = """
     sgd_update mp_sgd_update sgd_mom_update mp_sgd_mom_update nag_mom_update mp_nag_mom_update
@@ -55,9 +60,46 @@ def _swapped(result: str) -> Callable[..., Array]:
 def _late_momentum(
     right: Callable[..., Array], mom: Array, lr: float, wd: float, momentum: float = 0
 ) -> Array:
-    """The step is momentum * new - lr * decayed, and new = momentum * mom - lr * decayed."""
+    """In the kernel, new = momentum * mom - lr * decayed, and the step has momentum * new."""
     step = (1 + momentum) * right() - momentum * mom
     return right() - lr * wd * step
+
+
+def _with_negated_state(right: Formula, mom: Array) -> Array:
+    return np.asanyarray(right(mom=-mom))
+
+
+def _outside_the_root(
+    scene: Scene,
+    node: Node,
+    right: Formula,
+    weight: Array,
+    epsilon: float,
+    clip_weights: float = -1,
+) -> Array:
+    (update,) = node.facts.updates.values()
+    squares = outputs_of(node, update, node.bind(scene.values), False, {})
+    step = right(clip_weights=DROP) - weight
+    return clipped(
+        weight + step * np.sqrt(squares + epsilon) / (np.sqrt(squares) + epsilon), clip_weights
+    )
+
+
+def _ftml_by_paper(result: str) -> Formula:
+    """z gains (1 - beta1) * g, which is (beta1^t - beta1) * g more than as documented."""
+
+    def formula(
+        node: Node, release: int, weight: Array, grad: Array, d: Array, v: Array, z: Array
+    ) -> Array:
+        args = {**node.attrs, "weight": weight, "grad": grad, "d": d, "v": v, "z": z}
+        return apply(rule, args, decays_first=release == 1)[result]
+
+    def rule(**args: Any) -> dict[str, Array]:
+        new = call_by_name(ftml, args)
+        z = new["z"] + (args["beta1"] ** args["t"] - args["beta1"]) * args["decayed"]
+        return {"z": z, "weight": -z / new["d"]}
+
+    return formula
 
 
 DEFECTS = [
@@ -159,5 +201,138 @@ DEFECTS = [
             call("mp_nag_mom_update", *np.float16([[1], [0]]), mom, [1], lr=0.5, wd=1)
             close(mom, [-0.5])
         """,
+    ),
+    Defect(
+        "epsilon-outside-the-root",
+        "The step is divided by sqrt(n) + epsilon, where the documentation and MXNet 1 have "
+        "sqrt(n + epsilon). With small gradients it is several times as long.",
+        severity=SERIOUS,
+        operators="rmsprop_update _sparse_adagrad_update",
+        source="src/operator/optimizer_op-inl.h: RMSPropUpdateKernel, AdagradDnsRspDnsKernel",
+        builds=(V2,),
+        effect=Computes(_outside_the_root),
+        workaround="Pass the square root of the epsilon that you mean, which comes close.",
+        debatable="MXNet 2's Python optimizers do the same, so the documentation may be stale.",
+        script=gives("rmsprop_update", "[0], [1], [0], lr=1, rho=0, epsilon=3", "[-0.5]"),
+    ),
+    Defect(
+        "momentum-state-negated",
+        "The state holds the negative of what the documentation says. One that comes from the "
+        "documented formula, or from another library, pushes the weights the wrong way.",
+        severity=EDGE,
+        operators="signum_update nag_mom_update mp_nag_mom_update",
+        source="src/operator/optimizer_op-inl.h: SignumKernel, NAGMomKernel",
+        effect=Computes(
+            _with_negated_state,
+            updates={
+                "mom": lambda right, mom: -right(mom=-mom),
+                "weight32": _with_negated_state,
+            },
+        ),
+        workaround="Negate the state on its way in and out.",
+        debatable="From a state of zeros, the weights are right.",
+        script="""
+            state = array([0])
+            call("signum_update", [0], [1], state, lr=1, momentum=0.5)
+            close(state, [0.5])
+        """,
+    ),
+    Defect(
+        "sign-update-drops-nan",
+        "A gradient of NaN makes no step, which hides a diverged model.",
+        severity=EDGE,
+        operators="signsgd_update signum_update",
+        source="src/operator/optimizer_op-inl.h: SignSGDKernel, SignumKernel",
+        when=lambda right, weight: (np.isnan(right()) & ~np.isnan(weight)).any(),
+        effect=Computes(
+            lambda node, right, weight, lr, wd=0, wd_lh=0: np.where(
+                np.isnan(right()),
+                (1 - lr * (wd_lh if "mom" in node.inputs else wd)) * weight,
+                right(),
+            )
+        ),
+        workaround="Test the gradient with `all_finite`.",
+        script=gives("signsgd_update", "[0], [np.nan], lr=1", "[np.nan]"),
+    ),
+    Defect(
+        "signsgd-ignores-rescale",
+        "`rescale_grad` is ignored, so 0 still makes a step and a negative one goes the wrong way.",
+        severity=EDGE,
+        operators="signsgd_update",
+        source="src/operator/optimizer_op-inl.h: SignSGDKernel",
+        when=lambda rescale_grad: rescale_grad <= 0,
+        effect=Computes(given={"rescale_grad": 1}),
+        workaround="Rescale the gradient yourself.",
+        script=gives("signsgd_update", "[0], [1], lr=1, rescale_grad=-1", "[1]"),
+    ),
+    Defect(
+        "ftml-differs-from-formula",
+        "`z` gains (1 - beta1) times the gradient, where the documentation has 1 - beta1^t.",
+        severity=EDGE,
+        operators="ftml_update",
+        source="src/operator/optimizer_op-inl.h: FTMLKernel",
+        when=lambda t: t > 1,
+        effect=Computes(_ftml_by_paper("weight"), updates={"z": _ftml_by_paper("z")}),
+        debatable="The kernel follows the paper, so the mistake is likely the documentation's.",
+        script="""
+            z = array([0])
+            call("ftml_update", [0], [1], [0], [0], z, lr=1, beta1=0.5, t=2)
+            close(z, [0.75])
+        """,
+    ),
+    Defect(
+        "clip-weights-zero",
+        "`clip_weights=0` zeroes the weights, though the documentation says that it turns clipping "
+        "off.",
+        severity=EDGE,
+        operators="rmsprop_update rmspropalex_update",
+        source="src/operator/optimizer_op-inl.h: RMSPropUpdateKernel, RMSPropAlexUpdateKernel",
+        when=lambda clip_weights: clip_weights == 0,
+        effect=Computes(lambda weight: np.zeros(weight.shape)),
+        workaround="Pass -1.",
+        script=gives("rmsprop_update", "[5], [0], [1], lr=1, clip_weights=0", "[5]"),
+    ),
+    Defect(
+        "upper-bound-zero",
+        "`upper_bound=0` switches the trust ratio off, though the documentation says that it sets "
+        "no limit.",
+        severity=EDGE,
+        operators="_multi_lamb_update _multi_mp_lamb_update _multi_lans_update "
+        "_multi_mp_lans_update",
+        source="src/operator/contrib/multi_lamb.cc: MultiLAMBKernelStep2",
+        when=lambda upper_bound: upper_bound == 0,
+        effect=Garbage(),
+        cure=Rewrite(lambda node: same(node, upper_bound=-1)),
+        workaround="Pass -1.",
+        script="""
+            w = array([4])
+            call("_multi_lamb_update", w, [1], [0], [0], out=w, learning_rates=(0.5,), wds=(0,),
+                 step_count=(1,), num_tensors=1, upper_bound=0)
+            close(w, [2])
+        """,
+    ),
+    Defect(
+        "skipped-update-is-unwritten",
+        "When `rescale_grad` is 0, NaN or infinite, the result is uninitialised memory, and not "
+        "the old weights.",
+        severity=EDGE,
+        operators="_adamw_update _adabelief_update",
+        source="src/operator/contrib/adamw-inl.h: MPUpdate",
+        when=lambda rescale_grad: not 0 < abs(rescale_grad) < np.inf,
+        effect=OnlyAt(lambda: True),
+        workaround="Pass the weights as `out=`, as the optimizers do.",
+        script=gives("_adamw_update", "[3], [1], [0], [0], [0], lr=1, eta=1", "[3]"),
+    ),
+    Defect(
+        "adam-float16-loses-epsilon",
+        "In float16 the default epsilon rounds to 0, so a weight with no gradient yet becomes NaN.",
+        severity=SERIOUS,
+        operators="adam_update",
+        source="src/operator/optimizer_op-inl.h: AdamUpdate",
+        dtypes="float16",
+        when=lambda epsilon=1e-8: np.float16(epsilon) == 0,
+        effect=Computes(given={"epsilon": 0}),
+        workaround="Use `multi_precision=True`, or an epsilon of 1e-4.",
+        script=gives("adam_update", "*np.float16([[1], [0], [0], [0]]), lr=1", "[1]"),
     ),
 ]

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import Computes
+from opcfg.defects.effects import Computes, OnlyAt, Shows
 from opcfg.defects.formulas import rounded
-from opcfg.defects.record import EDGE, V1, V2, Defect
+from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import gives
+from opcfg.defects.scripts import gives, refuses
 from opcfg.graph.graph import Node
 from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array, is_float, narrow
+from opcfg.numerics.symptoms import Symptom
 
 _Less = Callable[[int, int], bool]
 _RUN = 7
@@ -141,5 +142,30 @@ DEFECTS = [
         cure=Rewrite(lambda node, data: same(node, data=op("_plus_scalar", data, scalar=0))),
         workaround="Add 0 first, which turns -0 into 0.",
         script=gives("_npi_unique", "[[0, 1], [-0.0, 1]], axis=0", "[[0, 1]]"),
+    ),
+    Defect(
+        "sort-with-nan",
+        "NaN breaks the sort, so the other values come out in the wrong order too.",
+        severity=SERIOUS,
+        operators="sort",
+        source="src/operator/tensor/ordering_op-inl.h: TopKSort",
+        when=lambda data: np.isnan(data).any(),
+        effect=OnlyAt(lambda expected, axis=-1: np.isnan(expected).any(axis, keepdims=True)),
+        workaround="Replace NaN by infinity first.",
+        script=gives("sort", "[3, np.nan, 1, 2, np.nan, 0]", "[0, 1, 2, 3, np.nan, np.nan]"),
+    ),
+    Defect(
+        "index-does-not-fit",
+        "An index is rounded or wraps around if its dtype does not hold it, as float16 does not "
+        "from 2,049 up. `topk` and `argsort` are documented to raise.",
+        severity=EDGE,
+        operators="argsort topk argmax argmin",
+        source="src/operator/tensor/ordering_op-inl.h: TopKImpl",
+        when=lambda scene, data, dtype=None: (
+            max(data.shape) > {"float16": 2049, "uint8": 256}.get(dtype or scene.dtype, np.inf)
+        ),
+        effect=Shows(Symptom.ACCEPTED),
+        workaround="Ask for int32. Cast the data of `argmax` and `argmin` to float32.",
+        script=refuses("argsort", "ramp(4099), dtype='float16'"),
     ),
 ]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.templates import single
-from opcfg.catalog.windows import Sizes, is_channels_last
+from opcfg.catalog.windows import Sizes, is_channels_last, padded
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import BACKWARD, INFERENCE, Computes, Garbage, Raises
 from opcfg.defects.formulas import running_sum
@@ -60,6 +60,15 @@ def _average_in_float32(
     return right() * count * single(1 / count)
 
 
+def _padded_with_zeros(
+    right: Any, data: Array, kernel: Sizes, stride: Sizes = (1, 1), pad: Sizes = (0, 0)
+) -> Array:
+    """Every window is whole: zeros fill the padding, and what hangs over the end."""
+    reach = (np.array(right().shape[2:]) - 1) * stride + kernel
+    after = np.maximum(reach - data.shape[2:] - np.array(pad), pad)
+    return right(data=padded(data, np.array(pad), after), pad=DROP, pooling_convention="valid")
+
+
 _FLOATS = "float16 bfloat16 float32 float64"
 
 DEFECTS = [
@@ -98,12 +107,15 @@ DEFECTS = [
     ),
     Defect(
         "max-pooling-floor",
-        "The maximum starts from the lowest finite number, so a window of -inf gives that number.",
+        "The maximum starts from the lowest finite number, so a window of -inf gives that number. "
+        "So does the last window of 'full', if it lies wholly in the padding.",
         severity=EDGE,
         source="src/operator/nn/pool.h: pool_max_2d_nchw_cpu",
         operators="Pooling",
         dtypes=_FLOATS,
-        when=lambda data, pool_type="max": pool_type == "max" and np.isneginf(data).any(),
+        when=lambda right, data, pool_type="max": (
+            pool_type == "max" and (np.isneginf(data).any() or np.isneginf(right()).any())
+        ),
         effect=Computes(lambda scene, right: np.maximum(right(), _lowest(scene))),
         script='close(call("Pooling", [[[-np.inf, -np.inf]]], kernel=(2,)), [[[-np.inf]]])',
     ),
@@ -174,5 +186,46 @@ DEFECTS = [
             "np.ones((1, 1, 1, 3)), kernel=(1, 3), pool_type='avg'",
             "[[[[1]]]], rtol=1e-12",
         ),
+    ),
+    Defect(
+        "old-pooling-pads-with-zeros",
+        "Padding counts as 0 in a maximum, so negative values at the border become 0. With 'full', "
+        "so does what hangs over the end, and an average counts that too.",
+        severity=SERIOUS,
+        source="src/operator/pooling_v1-inl.h: PoolingV1Op::Forward",
+        operators="Pooling_v1",
+        builds=(V1,),
+        when=lambda pool_type="max", pad=(), pooling_convention="valid", global_pool=False: (
+            not global_pool and (pooling_convention == "full" or (pool_type == "max" and any(pad)))
+        ),
+        effect=Computes(_padded_with_zeros),
+        cure=Rewrite(lambda node, data: op("Pooling", data, **node.attrs)),
+        workaround="Use `Pooling`.",
+        script=gives("Pooling_v1", "[[[[-1]]]], kernel=(3, 3), pad=(1, 1)", "[[[[-1]]]]"),
+    ),
+    Defect(
+        "old-pooling-volume-raises",
+        "Three spatial axes raise, though the documentation has them.",
+        severity=EDGE,
+        source="src/operator/pooling_v1-inl.h: PoolingV1Op::Forward",
+        operators="Pooling_v1",
+        builds=(V1,),
+        when=lambda kernel: len(kernel) == 3,
+        effect=Raises("3D kernel not implemented"),
+        workaround="Use `Pooling`.",
+        script=runs("Pooling_v1", "ramp(1, 1, 2, 2, 2), kernel=(2, 2, 2)"),
+    ),
+    Defect(
+        "adaptive-pooling-needs-size",
+        "Without `output_size`, which is optional, it raises. MXNet 1 pools to one pixel.",
+        severity=EDGE,
+        source="src/operator/nn/pooling-inl.h: PoolingParam::IsAdaptivePooling",
+        operators="_contrib_AdaptiveAvgPooling2D",
+        builds=(V2,),
+        when=lambda output_size=None: output_size is None,
+        effect=Raises("0D pooling not supported|bad optional|Check failed", at=INFERENCE),
+        cure=Rewrite(lambda node: same(node, output_size=(1, 1))),
+        workaround="Pass `output_size=1`.",
+        script=runs("_contrib_AdaptiveAvgPooling2D", "ramp(1, 1, 2, 2)"),
     ),
 ]

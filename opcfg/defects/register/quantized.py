@@ -9,6 +9,7 @@ from opcfg.defects.cures import FRESH_PROCESS
 from opcfg.defects.effects import Computes, Garbage
 from opcfg.defects.record import EDGE, SERIOUS, Defect
 from opcfg.defects.scene import Scene
+from opcfg.defects.scripts import gives
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import Between
 
@@ -71,5 +72,21 @@ DEFECTS = [
                          max_calib_range=limit)
                 close(call("_contrib_dequantize", *q), [[2, 1, -0.5, 0]], atol=0.1)
         """,
+    ),
+    Defect(
+        "dequantize-uint8-ignores-minimum",
+        "For uint8 the minimum of the range is ignored, so no result is negative. With `quantize`, "
+        "[-1, 0, 1] comes back as [0, 0, 1].",
+        severity=SERIOUS,
+        source="src/operator/quantization/dnnl/dnnl_dequantize-inl.h: "
+        "SgDNNLDequantizeOperator::Forward",
+        operators="_contrib_dequantize",
+        dtypes="uint8",
+        when=lambda moment, min_range: not moment.int8 and min_range != 0,
+        effect=Computes(
+            lambda data, min_range, max_range: data * np.maximum(-min_range, max_range) / 255.5
+        ),
+        workaround="Use int8 for signed data.",
+        script=gives("_contrib_dequantize", "np.uint8([0]), [-1], [1]", "[-1]"),
     ),
 ]

@@ -242,4 +242,19 @@ DEFECTS = [
             "_npi_pad", '[1], pad_width=(1, 1), mode="constant", head=[0, 3, 0]', "[3]"
         ),
     ),
+    Defect(
+        "pad-ignores-reflect-type",
+        "`reflect_type='odd'` is ignored.",
+        severity=EDGE,
+        source="src/operator/numpy/np_pad_op-inl.h: NumpyPadOpImpl",
+        operators="_npi_pad",
+        when=lambda reflect_type: reflect_type == "odd",
+        effect=Computes(given={"reflect_type": "even"}),
+        workaround="Subtract the result from twice that of `mode='edge'`.",
+        script=gives(
+            "_npi_pad",
+            "[0, 1], pad_width=(1, 1), mode='reflect', reflect_type='odd'",
+            "[-1, 0, 1, 2]",
+        ),
+    ),
 ]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opcfg.catalog.templates import truncated_divide
 from opcfg.defects.conditions import is_adding, may_be_blocked, operand, reduced_axes, term_count
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
@@ -16,6 +17,7 @@ from opcfg.defects.effects import (
     ComputesGradient,
     Corrupts,
     Crashes,
+    Formula,
     GradientOnlyAt,
     OnlyAt,
     Raises,
@@ -25,8 +27,9 @@ from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, has_gradient, runs, runs_backward
+from opcfg.graph.program import WriteInto
 from opcfg.graph.terms import op, same
-from opcfg.numerics.arrays import Array
+from opcfg.numerics.arrays import Array, narrow, widen
 from opcfg.spec import DROP
 
 _EMPTY = 'np.ones((0, 3), "f")'
@@ -111,6 +114,12 @@ def _to_each_window_maximum(
 
 def _nan_for_infinity(got: Array, expected: Array) -> Array:
     return np.isnan(got) & np.isinf(expected)
+
+
+def _wrapped_mean(right: Formula, scene: Scene, data: Array) -> Array:
+    total = widen(narrow(data.sum(reduced_axes(scene)), scene.dtype))
+    count = widen(narrow(term_count(scene), scene.dtype))
+    return np.reshape(truncated_divide(total, count), np.shape(right()))
 
 
 DEFECTS = [
@@ -359,5 +368,44 @@ DEFECTS = [
             x = array([[1, 2], [3, 4]]).tostype("row_sparse")
             close(mx.nd._internal._square_sum(x, axis=0, exclude=True), [5, 25])
         """,
+    ),
+    Defect(
+        "narrow-integer-accumulator",
+        "The result has the input's integer type, so the sum of a uint8 image wraps around. The "
+        "documentation and NumPy have the platform's integer.",
+        severity=SERIOUS,
+        operators="_npi_sum _npi_prod _npi_cumsum",
+        source="src/operator/numpy/np_broadcast_reduce_op_value.h: NumpySumType",
+        dtypes="int8 uint8 int16 uint16 int32 uint32",
+        when=lambda dtype=None: dtype is None,
+        effect=(
+            Computes(dtype=lambda a: a),
+            Raises("Type inconsistent|Unknown type enum", at=(WriteInto,)),
+        ),
+        workaround="Pass `dtype='int64'`.",
+        script=gives("_npi_sum", "np.uint8([200, 100])", "300"),
+    ),
+    Defect(
+        "integer-mean-wraps",
+        "Integers are summed in their own type before the division, so the mean of a uint8 image "
+        "is wrong.",
+        severity=SERIOUS,
+        operators="mean",
+        source="src/operator/tensor/broadcast_reduce_op.h: ReduceAxesComputeImpl",
+        dtypes="int8 uint8 int32",
+        effect=Computes(_wrapped_mean),
+        workaround="Cast to a float first.",
+        script=gives("mean", "np.uint8([200, 100])", "[150]"),
+    ),
+    Defect(
+        "initial-raises",
+        "`initial` is documented, and raises.",
+        severity=EDGE,
+        operators="_npi_sum _npi_prod _npi_max _npi_min",
+        source="src/operator/numpy/np_broadcast_reduce_op.h: NumpyReduceAxesCompute",
+        when=lambda initial: initial is not None,
+        effect=Raises("initial is not supported yet"),
+        workaround="Combine the result with that number yourself.",
+        script=runs("_npi_max", "[1], initial=2"),
     ),
 ]

@@ -1,13 +1,19 @@
 """Defects of the functions of an element and a number."""
 
+import numpy as np
+
+from opcfg.defects.conditions import is_one_of
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import ComputesGradient, Raises
+from opcfg.defects.effects import Computes, ComputesGradient, Raises
 from opcfg.defects.formulas import filled_like
-from opcfg.defects.record import SERIOUS, V2, Defect
-from opcfg.defects.scripts import has_gradient, runs_backward
+from opcfg.defects.record import EDGE, SERIOUS, V2, Defect
+from opcfg.defects.rewrites import in_float32
+from opcfg.defects.scene import Scene
+from opcfg.defects.scripts import gives, has_gradient, runs_backward
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import Call
 from opcfg.graph.terms import Term, op
+from opcfg.numerics.arrays import is_float, narrow
 
 
 def _with_array(node: Node, data: Source, scalar: float) -> Term:
@@ -20,6 +26,20 @@ def _with_array(node: Node, data: Source, scalar: float) -> Term:
 
 # A block builds its backward graph on the first call, whether or not that is recorded.
 _MISCOUNTS_INPUTS = Raises("Number of inputs to operator _backward_npi_", at=(Call,))
+
+_COMPARING = " ".join(
+    f"_npi_{name}_scalar _{name.replace('less', 'lesser')}_scalar"
+    for name in ("equal", "not_equal", "greater", "greater_equal", "less", "less_equal")
+)
+
+
+def _as_operand(scene: Scene, scalar: float) -> float:
+    return (
+        float(narrow(scalar, scene.dtype))
+        if is_float(scene.dtype)
+        else int(narrow(scalar, scene.dtype))
+    )
+
 
 DEFECTS = [
     Defect(
@@ -60,5 +80,37 @@ DEFECTS = [
         cure=Rewrite(_with_array),
         workaround="Pass the number as an array.",
         script=runs_backward("_npi_bitwise_left_shift_scalar", "np.int32([1]), scalar=1"),
+    ),
+    Defect(
+        "number-overflows-float16",
+        "The number is cast to float16 first. So `x * 65536`, a usual loss scale, is infinite and "
+        "`x / 65536` is 0, even where float16 holds the result.",
+        severity=SERIOUS,
+        source="src/operator/tensor/elemwise_binary_scalar_op.h: BinaryScalarOp::Compute_",
+        operators="_mul_scalar _div_scalar _npi_multiply_scalar _npi_true_divide_scalar",
+        dtypes="float16",
+        when=lambda scene, scalar: np.isfinite(scalar) and np.isinf(_as_operand(scene, scalar)),
+        effect=(
+            Computes(given=lambda scene, scalar: {"scalar": _as_operand(scene, scalar)}),
+            ComputesGradient(
+                lambda head, scalar: head * scalar * np.inf,
+                when=is_one_of("_mul_scalar _npi_multiply_scalar"),
+            ),
+        ),
+        cure=Rewrite(in_float32),
+        workaround="Compute in float32.",
+        script=gives("_div_scalar", "np.float16([1024]), scalar=65536", "[1 / 64]"),
+    ),
+    Defect(
+        "number-wraps-to-integer-type",
+        "The number is cast to the tensor's type first, so for uint8, `200 < 300` is false.",
+        severity=EDGE,
+        source="src/operator/tensor/elemwise_binary_scalar_op.h: BinaryScalarOp::LogicCompute",
+        operators=f"{_COMPARING} _minimum_scalar _maximum_scalar",
+        dtypes="int8 uint8 int32",
+        when=lambda scene, scalar: scalar % 1 == 0 and _as_operand(scene, scalar) != scalar,
+        effect=Computes(given=lambda scene, scalar: {"scalar": _as_operand(scene, scalar)}),
+        workaround="Cast to a type that holds the number.",
+        script=gives("_npi_less_scalar", "np.uint8([200]), scalar=300, is_int=True", "[True]"),
     ),
 ]

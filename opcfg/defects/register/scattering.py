@@ -3,15 +3,16 @@
 import numpy as np
 
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import ANYWHERE, Buffer, Computes, Corrupts, Crashes, Raises
+from opcfg.defects.effects import ANYWHERE, Buffer, Computes, Corrupts, Crashes, Raises, Shows
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import from_the_front
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import gives, runs, writes
+from opcfg.defects.scripts import gives, refuses, runs, writes
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import Infer
 from opcfg.graph.terms import Term, op, same
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.symptoms import Symptom
 
 
 def _unravelled_flat(scene: Scene, node: Node, data: Source, shape: tuple[int, ...]) -> Term:
@@ -183,5 +184,21 @@ DEFECTS = [
             net = mx.sym.np.insert(x, 0, 7.0).as_nd_ndarray()
             assert net.get_internals().infer_shape(x=(2, 2))[1][1] == (2, 2)
         """,
+    ),
+    Defect(
+        "scatter-index-unchecked",
+        "An index beyond its axis is accepted. The value lands in another row, or past the end.",
+        severity=EDGE,
+        source="src/operator/tensor/indexing_op.h: scatter_nd::Map; "
+        "src/operator/contrib/index_copy.cc: index_copy_fwd_cpu::Map",
+        operators="scatter_nd _contrib_index_copy",
+        when=lambda indices=None, shape=(), index_vector=None, old_tensor=None: (
+            (index_vector >= len(old_tensor)).any()
+            if indices is None
+            else any((row >= size).any() for row, size in zip(indices, shape, strict=False))
+        ),
+        effect=(Shows(Symptom.ACCEPTED), Crashes("SIGABRT SIGSEGV")),
+        workaround="Test the indices first.",
+        script=refuses("scatter_nd", "[5], np.int32([[0], [2]]), shape=(2, 2)"),
     ),
 ]

@@ -6,13 +6,15 @@ import numpy as np
 
 from opcfg.catalog.softmax import softmax
 from opcfg.catalog.templates import along
-from opcfg.defects.conditions import is_adding, may_be_blocked
+from opcfg.defects.conditions import is_adding, may_be_blocked, operand
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
+    FORWARD,
     Buffer,
     Computes,
     ComputesGradient,
+    Corrupts,
     Crashes,
     Garbage,
     GradientWithin,
@@ -234,5 +236,26 @@ DEFECTS = [
         script=IMAGES + "mask = np.ones(x.shape, bool)\n"
         'close(call("masked_softmax", blocked(x), mask), call("masked_softmax", x, mask))',
         **_PLAIN_DATA,
+    ),
+    Defect(
+        "softmax-length-overruns",
+        "A `length` beyond the axis reads and writes the following rows, or past the array.",
+        severity=EDGE,
+        source="src/operator/nn/softmax-inl.h: Softmax",
+        operators="softmax",
+        when=lambda data, length, axis=-1: (length > data.shape[axis]).any(),
+        effect=Corrupts(at=(*FORWARD, *BACKWARD)),
+        cure=Rewrite(
+            lambda scene, node, length, axis=-1: same(
+                node,
+                length=op(
+                    "BlockGrad", op("clip", length, a_min=0, a_max=operand(scene).shape[axis])
+                ),
+            )
+        ),
+        workaround="Clip the lengths.",
+        script=gives(
+            "softmax", "np.zeros((2, 2), 'f'), np.int32([4, 2]), use_length=True", "[[0.5] * 2] * 2"
+        ),
     ),
 ]

@@ -11,9 +11,11 @@ from opcfg.defects.conditions import is_adding, is_frozen, operand, term_count
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     FORWARD,
+    INFERENCE,
     Buffer,
     Computes,
     ComputesGradient,
+    Garbage,
     OnlyAt,
     Raises,
     Within,
@@ -391,5 +393,73 @@ DEFECTS = [
             'np.zeros(3000, "i"), np.ones(3000, "e"), has_weights=True',
             "[3000], rtol=0.01",
         ),
+    ),
+    Defect(
+        "variance-of-too-few",
+        "With `ddof` above the count, the divisor wraps around, so the result is nearly 0. NumPy "
+        "gives infinity.",
+        severity=EDGE,
+        operators="_npi_var _npi_std",
+        source="src/operator/tensor/broadcast_reduce_op.h: ReduceAxesComputeImpl",
+        when=lambda scene, ddof: ddof > term_count(scene) > 0,
+        effect=OnlyAt(lambda got, expected: (np.abs(got) < 1e-6) & ~np.isfinite(expected)),
+        script=gives("_npi_var", "[1, 4], ddof=3", "np.inf"),
+    ),
+    Defect(
+        "average-in-integers",
+        "The average of integers is cut to an integer, where NumPy gives a float.",
+        severity=EDGE,
+        operators="_npi_average",
+        source="src/operator/numpy/np_moments_op.cc: NumpyWeightedAverageType",
+        dtypes="int8 uint8 int32 int64",
+        effect=(
+            Computes(lambda right: np.trunc(right()), dtype=lambda a: a),
+            Raises("Type inconsistent", at=(WriteInto,)),
+        ),
+        workaround="Cast to a float first.",
+        script=gives("_npi_average", "np.int32([1, 2]), weighted=False", "1.5"),
+    ),
+    Defect(
+        "percentile-nearest-rounds-up",
+        "Halfway between two elements, 'nearest' takes the higher. NumPy takes the even place.",
+        severity=EDGE,
+        operators="_npi_percentile",
+        source="src/operator/numpy/np_percentile_op-inl.h: percentile_take",
+        when=lambda interpolation: interpolation == "nearest",
+        effect=Computes(
+            lambda right, q=None, q_scalar=None: right(
+                **{
+                    "q_scalar" if q is None else "q": np.minimum(
+                        (q_scalar if q is None else q) + 1e-9, 100
+                    )
+                }
+            )
+        ),
+        debatable="Both are equally near.",
+        script=gives("_npi_percentile", "[0, 1], q_scalar=50, interpolation='nearest'", "0"),
+    ),
+    Defect(
+        "histogram-needs-range",
+        "Without `range` it raises, though the documentation takes the data's own.",
+        severity=EDGE,
+        operators="_histogram",
+        source="src/operator/tensor/histogram-inl.h: HistogramOpShape",
+        when=lambda bin_cnt, range=None: range is None,
+        effect=Raises("cnt and range should both or neither", at=INFERENCE),
+        workaround="Pass the minimum and the maximum.",
+        script=runs("_histogram", "[1, 2], bin_cnt=2"),
+    ),
+    Defect(
+        "histogram-integer-edges",
+        "For integers the edges are cut to integers, and values are counted in the wrong bins.",
+        severity=SERIOUS,
+        operators="_histogram",
+        source="src/operator/tensor/histogram.cc: ComputeBinKernel",
+        dtypes="int8 uint8 int32 int64",
+        when=lambda bin_cnt: bin_cnt,
+        effect=(Garbage(at=INFERENCE), Raises("Type inconsistent", at=(WriteInto,))),
+        cure=Rewrite(lambda node, data: same(node, data=op("Cast", data, dtype="float32"))),
+        workaround="Cast to a float first.",
+        script=gives("_histogram", "np.int32([1, 2, 3]), bin_cnt=4, range=(1, 3)", "[1, 0, 1, 1]"),
     ),
 ]

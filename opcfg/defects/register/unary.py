@@ -21,7 +21,7 @@ from opcfg.defects.effects import (
     Within,
 )
 from opcfg.defects.formulas import LARGEST32, ULP32, as_float32, for_each
-from opcfg.defects.record import EDGE, PRECISION, V1, V2, Defect
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import in_float32
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives
@@ -29,7 +29,7 @@ from opcfg.defects.templates import REAL_FUNCTIONS, ROUNDINGS
 from opcfg.graph.graph import Node
 from opcfg.graph.program import Infer, WriteInto
 from opcfg.graph.terms import op, same
-from opcfg.numerics.arrays import Array, epsilon
+from opcfg.numerics.arrays import Array, epsilon, narrow, widen
 from opcfg.numerics.reference import Between
 
 _PI = np.float32(np.pi)
@@ -92,6 +92,11 @@ def _truncated_result(node: Node, scene: Scene, right: Formula) -> Between:
 
 def _through_doubles(right: Formula) -> Array:
     return cast(right().astype(np.float64), "int64")
+
+
+def _square_in_float32(x: Array, dtype: str) -> Array:
+    """A float reaches a 16-bit type by way of `int`, so it wraps."""
+    return cast(as_float32(as_float32(x) ** 2), "int32" if dtype.endswith("16") else dtype)
 
 
 def _digamma_error(data: Array) -> Array:
@@ -170,7 +175,7 @@ DEFECTS = [
         source="src/operator/math_functions-inl.h: MXNET_UNARY_MATH_FUNC",
         operators="abs _npi_absolute ceil floor trunc fix round rint _contrib_round_ste "
         + ROUNDINGS,
-        dtypes="int64",
+        dtypes="int64 uint64",
         # NumPy's roundings give floats in MXNet 2.
         when=lambda node, release: release == 1 or node.operator not in ROUNDINGS.split(),
         effect=Computes(_through_doubles),
@@ -190,8 +195,8 @@ DEFECTS = [
         severity=EDGE,
         source="src/operator/math_functions-inl.h: sqr",
         operators="square _npi_square",
-        dtypes="int32 int64",
-        effect=Computes(_of_operand(lambda x, dtype: cast(as_float32(as_float32(x) ** 2), dtype))),
+        dtypes="int16 uint16 int32 uint32 int64 uint64",
+        effect=Computes(_of_operand(lambda x, dtype: _square_in_float32(x, dtype))),
         cure=Rewrite(lambda node: op("elemwise_mul", *node.sources, *node.sources)),
         workaround="Use `x * x`.",
         script='assert call("square", np.int32([4097])).asnumpy()[0] == 4097**2',
@@ -347,5 +352,22 @@ DEFECTS = [
         effect=GradientWithin(lambda head: np.abs(head) / (30 * 6.5**9)),
         builds=(V2,),
         script='close(gradients("digamma", np.array([1.0]))[0], [np.pi**2 / 6], rtol=1e-12)',
+    ),
+    Defect(
+        "later-integers-become-float16",
+        "int16, uint16, uint32 and uint64 give float16, so `floor` of 4,099 is 4,100, and of "
+        "70,000 infinite. NumPy gives float32 or float64.",
+        severity=SERIOUS,
+        source="src/operator/numpy/np_elemwise_unary_op_basic.cc: MixedUnaryOpType",
+        operators=f"{REAL_FUNCTIONS} {ROUNDINGS}",
+        dtypes="int16 uint16 uint32 uint64",
+        builds=(V2,),
+        effect=(
+            Computes(lambda right, x: right(x=widen(narrow(x, "float16"))), dtype="float16"),
+            Raises("Provided = float32, inferred type = float16", at=(WriteInto,)),
+        ),
+        cure=Rewrite(lambda node, x: same(node, x=op("Cast", x, dtype="float32"))),
+        workaround="Cast to a float first.",
+        script=gives("_npi_floor", "np.int16([4099])", "[4099]"),
     ),
 ]
