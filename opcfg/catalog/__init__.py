@@ -2,48 +2,36 @@
 
 from functools import cache
 
-from opcfg.catalog import (
-    activation,
-    attention,
-    attention_fusions,
-    binary,
-    boxes,
-    casts,
-    control,
-    convolution,
+from opcfg.catalog import frontend
+from opcfg.catalog.arrays import (
     creation,
-    densities,
-    detectors,
-    frontend,
-    fusions,
-    graphs,
-    image,
     indexing,
-    integer_layers,
     joining,
     linalg,
-    losses,
-    multi_optimizers,
-    normalization,
-    optimizers,
     ordering,
-    pooling,
-    products,
-    quantized,
     rearranging,
-    recurrent,
     reduction,
-    regions,
-    resampling,
-    samplers,
-    scalar,
     scattering,
     shapes,
-    softmax,
     sparse,
     statistics,
-    unary,
 )
+from opcfg.catalog.composite import attention_fusions, control, fusions, graphs
+from opcfg.catalog.elementwise import binary, casts, scalar, unary
+from opcfg.catalog.int8 import integer_layers, quantized
+from opcfg.catalog.layers import (
+    activation,
+    attention,
+    convolution,
+    normalization,
+    pooling,
+    products,
+    recurrent,
+    softmax,
+)
+from opcfg.catalog.probability import densities, samplers
+from opcfg.catalog.training import losses, multi_optimizers, optimizers
+from opcfg.catalog.vision import boxes, detectors, image, regions, resampling
 from opcfg.spec import Registry
 
 FAMILIES = (

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.reduction import Axes
+from opcfg.catalog.arrays.reduction import Axes
 from opcfg.defects.effects import Formula
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Graph, Node

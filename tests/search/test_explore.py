@@ -8,7 +8,7 @@ from support import cli, python
 
 import opcfg
 from opcfg.backend.instantiate import instantiate
-from opcfg.catalog.graphs import chain, convolution, fixed, negative
+from opcfg.catalog.composite.graphs import chain, convolution, fixed, negative
 from opcfg.checks.ways import Way
 from opcfg.config.document import as_yaml
 from opcfg.defects.register import REGISTER

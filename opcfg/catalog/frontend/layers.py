@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import scipy
 
-from opcfg.catalog import convolution, normalization, pooling
 from opcfg.catalog.frontend.calls import entry
-from opcfg.catalog.templates import along
+from opcfg.catalog.layers import convolution, normalization, pooling
+from opcfg.catalog.shared.templates import along
 from opcfg.numerics.arrays import Array
 from opcfg.spec import DROP, EXACT, UNIT_SCALE, Op, derived, each, indices, normal, positive
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.frontend.layers import block
-from opcfg.catalog.losses import ctc
-from opcfg.catalog.softmax import log_softmax
+from opcfg.catalog.layers.softmax import log_softmax
+from opcfg.catalog.training.losses import ctc
 from opcfg.numerics.arrays import Array
 from opcfg.spec import Op, constant, each, indices, normal, positive, uniform
 

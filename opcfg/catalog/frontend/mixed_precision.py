@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.convolution import convolve
 from opcfg.catalog.frontend.calls import entry
 from opcfg.catalog.frontend.values import ties
+from opcfg.catalog.layers.convolution import convolve
 from opcfg.numerics.arrays import Array
 from opcfg.spec import EXACT, Op, each
 
@@ -42,7 +42,7 @@ mx.nd.CachedOp(symbol)(*inputs).astype("float32")
 _CONVERTERS = {
     "convert_hybrid_block": _BLOCK,
     "convert_model": _FILES.format(
-        convert='symbol, params, _ = amp.convert_model('
+        convert="symbol, params, _ = amp.convert_model("
         'symbol, params, states, "bfloat16", **keywords)'
     ),
     "convert_symbol": _FILES.format(

@@ -6,8 +6,15 @@ from typing import Any
 import numpy as np
 import scipy
 
-from opcfg.catalog.distributions import DRAWS, QUANTILES, Quantiles, band, from_masses, log_binomial
 from opcfg.catalog.frontend.calls import entry
+from opcfg.catalog.shared.distributions import (
+    DRAWS,
+    QUANTILES,
+    Quantiles,
+    band,
+    from_masses,
+    log_binomial,
+)
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import Between
 from opcfg.spec import EXACT, Op, constant, each

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.activation import leaky_relu
-from opcfg.catalog.templates import single
+from opcfg.catalog.layers.activation import leaky_relu
+from opcfg.catalog.shared.templates import single
 from opcfg.defects.conditions import is_adding
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (

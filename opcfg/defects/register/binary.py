@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from opcfg.catalog.casts import cast
-from opcfg.catalog.templates import single
+from opcfg.catalog.elementwise.casts import cast
+from opcfg.catalog.shared.templates import single
 from opcfg.defects.conditions import is_one_of
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opcfg.catalog.casts import quantized_type
+from opcfg.catalog.elementwise.casts import quantized_type
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.convolution import col2im
-from opcfg.catalog.templates import along
-from opcfg.catalog.windows import Sizes, or_default
+from opcfg.catalog.layers.convolution import col2im
+from opcfg.catalog.shared.templates import along
+from opcfg.catalog.shared.windows import Sizes, or_default
 from opcfg.defects.conditions import is_frozen, may_be_blocked
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (

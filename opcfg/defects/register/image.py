@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from opcfg.catalog.image import LUMA, as_pixels, crop
+from opcfg.catalog.vision.image import LUMA, as_pixels, crop
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     BACKWARD,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.indexing import Bounds, places_named
+from opcfg.catalog.arrays.indexing import Bounds, places_named
 from opcfg.defects.conditions import is_adding, may_be_blocked
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.indexing import pick
-from opcfg.catalog.softmax import log_softmax
+from opcfg.catalog.arrays.indexing import pick
+from opcfg.catalog.layers.softmax import log_softmax
 from opcfg.defects.conditions import is_adding, is_unused
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.normalization import local_response_norm
-from opcfg.catalog.templates import along, single
+from opcfg.catalog.layers.normalization import local_response_norm
+from opcfg.catalog.shared.templates import along, single
 from opcfg.defects.conditions import head_may_be_blocked, may_be_blocked
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.optimizers import apply, centred_rmsprop, clipped, ftml
+from opcfg.catalog.training.optimizers import apply, centred_rmsprop, clipped, ftml
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Computes, Formula, Garbage, OnlyAt
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.templates import single
-from opcfg.catalog.windows import Sizes, is_channels_last, padded
+from opcfg.catalog.shared.templates import single
+from opcfg.catalog.shared.windows import Sizes, is_channels_last, padded
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import BACKWARD, INFERENCE, Computes, Garbage, Raises
 from opcfg.defects.formulas import running_sum

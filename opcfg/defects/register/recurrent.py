@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.recurrent import GATES, unpacked
+from opcfg.catalog.layers.recurrent import GATES, unpacked
 from opcfg.defects.conditions import is_frozen
 from opcfg.defects.cures import Otherwise, Rewrite, Setting
 from opcfg.defects.effects import (

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.templates import truncated_divide
+from opcfg.catalog.shared.templates import truncated_divide
 from opcfg.defects.conditions import is_adding, may_be_blocked, operand, reduced_axes, term_count
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (

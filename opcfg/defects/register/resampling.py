@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opcfg.catalog.sampling import resized
-from opcfg.catalog.templates import finite_only
+from opcfg.catalog.shared.sampling import resized
+from opcfg.catalog.shared.templates import finite_only
 from opcfg.defects.conditions import is_adding
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (

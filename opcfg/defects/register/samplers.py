@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opcfg.catalog.distributions import QUANTILES, band, from_masses, log_binomial
+from opcfg.catalog.shared.distributions import QUANTILES, band, from_masses, log_binomial
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     Computes,

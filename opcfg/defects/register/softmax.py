@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.softmax import softmax
-from opcfg.catalog.templates import along
+from opcfg.catalog.layers.softmax import softmax
+from opcfg.catalog.shared.templates import along
 from opcfg.defects.conditions import is_adding, may_be_blocked, operand
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.catalog.reduction import Axes
-from opcfg.catalog.templates import truncated_divide
+from opcfg.catalog.arrays.reduction import Axes
+from opcfg.catalog.shared.templates import truncated_divide
 from opcfg.defects.conditions import is_adding, is_frozen, operand, term_count
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (

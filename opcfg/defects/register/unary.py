@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import scipy
 
-from opcfg.catalog.casts import cast
-from opcfg.catalog.templates import single, truncated_divide
-from opcfg.catalog.unary import round_half_down, smallest_float
+from opcfg.catalog.elementwise.casts import cast
+from opcfg.catalog.elementwise.unary import round_half_down, smallest_float
+from opcfg.catalog.shared.templates import single, truncated_divide
 from opcfg.defects.conditions import is_one_of
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from random import Random
 from typing import Any
 
-from opcfg.catalog.control import BELOW, ITERATIONS, counted_to
+from opcfg.catalog.composite.control import BELOW, ITERATIONS, counted_to
 from opcfg.graph.terms import body_graph
 from opcfg.search.generate import palette
 from opcfg.search.generate.growing import Edge, Rejected

@@ -1,0 +1,1 @@
+"""Operators that make, reduce, rearrange or factor whole arrays."""

@@ -1,0 +1,1 @@
+"""Entries of several nodes: fusions, control flow and the graphs of defects."""

@@ -1,0 +1,149 @@
+"""Quantized operators called directly. Their results are judged once they are floats again."""
+
+import numpy as np
+
+from opcfg.catalog.shared.templates import WIDE
+from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import Between
+from opcfg.spec import DROP, Op, Tensor, constant, derived, each, indices, link, rows, tolerance
+from opcfg.spec.op import NO_BACKWARD
+
+LIMIT = 4.0
+
+
+def real(data: Array, min_range: Array, max_range: Array, top: float) -> Array:
+    return np.asarray(data * max(abs(min_range.item()), abs(max_range.item())) / top)
+
+
+def as_int8(values: Array, limit: float | None) -> tuple[Between, Array, Array]:
+    """Without a calibrated limit the range is the kernel's choice, and any that fits will do."""
+    limit = limit or float(np.abs(values).max())
+    # oneDNN maps the limit to 127.5, and may read its operands so too.
+    steps = values * 127 / limit
+    slack = np.abs(steps) / 127 + 0.5
+    ends = (np.clip(end, -128, 127) for end in (np.ceil(steps - slack), np.floor(steps + slack)))
+    return Between(*ends), np.array([-limit]), np.array([limit])
+
+
+def requantize(
+    data: Array, min_range: Array, max_range: Array, max_calib_range: float | None = None
+) -> tuple[Between, Array, Array]:
+    return as_int8(real(data, min_range, max_range, 2**31 - 1), max_calib_range)
+
+
+def requantize_unsigned(
+    data: Array, min_range: Array, max_range: Array, max_calib_range: float
+) -> tuple[Between, Array, Array]:
+    shares = real(data, min_range, max_range, 2**31 - 1) / max_calib_range
+    low, high = np.floor(shares * 255).clip(0, 255), np.ceil(shares * 255.5).clip(0, 255)
+    return Between(low, high), np.zeros(1), np.array([max_calib_range])
+
+
+def add(
+    lhs: Array,
+    rhs: Array,
+    lhs_min: Array,
+    lhs_max: Array,
+    rhs_min: Array,
+    rhs_max: Array,
+    max_calib_range: float,
+) -> tuple[Between, Array, Array]:
+    total = real(lhs, lhs_min, lhs_max, 127) + real(rhs, rhs_min, rhs_max, 127)
+    return as_int8(total, max_calib_range)
+
+
+def ends(limit: float) -> tuple[Tensor, Tensor]:
+    return constant([-limit], dtype="float32"), constant([limit], dtype="float32")
+
+
+INT8 = indices(3, WIDE, low=-127, high=128, dtype="int8")
+quantized = Op(
+    "quantized",
+    abstract=True,
+    returns=lambda: ("int8", "float32", "float32"),
+    dtypes=["float32"],
+    differentiable=NO_BACKWARD,
+)
+dequantize = Op(
+    "_contrib_dequantize",
+    based_on=quantized,
+    args={"data": INT8, "min_range,max_range": ends(LIMIT)},
+    reference=lambda data, min_range, max_range: real(data, min_range, max_range, 127),
+    returns=lambda: "float32",
+    accuracy=tolerance(rtol=0.004, reason="oneDNN divides by 127.5, the native kernel by 127"),
+)
+read_back = Op(
+    "read_back",
+    based_on=dequantize,
+    abstract=True,
+    accuracy=tolerance(rtol=0.012, atol=2.5 * LIMIT / 127, reason="a step, on either side's scale"),
+)
+READ_BACK = {
+    f"read.{name}": link("q", i) for i, name in enumerate(["data", "min_range", "max_range"])
+}
+
+unsigned = Op(
+    "_contrib_dequantize.uint8",
+    based_on=dequantize,
+    args={
+        "data": indices(3, WIDE, high=256, dtype="uint8"),
+        "min_range": each(zero=constant([0.0], dtype="float32"), shifted=ends(1.0)[0]),
+    },
+    # The inverse of `quantize`, which subtracts the minimum.
+    reference=lambda data, min_range, max_range: min_range + data * (max_range - min_range) / 255,
+    accuracy=tolerance(
+        atol=0.002 * LIMIT, reason="oneDNN divides by 255.5, the native kernel by 255"
+    ),
+)
+
+ENTRIES = [
+    dequantize,
+    unsigned,
+    Op(
+        "_contrib_requantize.uint8",
+        based_on=quantized,
+        operator="_contrib_requantize",
+        args={
+            "data": indices(3, WIDE, high=2**31, dtype="int32"),
+            "min_range,max_range": ends(LIMIT),
+            "min_calib_range,max_calib_range": (0.0, 3.0),
+            "out_type": each("uint8", "auto"),
+        },
+        reference=requantize_unsigned,
+        returns=lambda: ("uint8", "float32", "float32"),
+    ),
+    Op(
+        "requantize",
+        based_on=quantized,
+        nodes={
+            "q": Op("_contrib_requantize", based_on=quantized, reference=requantize),
+            "read": read_back,
+        },
+        args={
+            "q.data": rows(
+                spread=indices(3, WIDE, low=-(2**30), high=2**30, dtype="int32"),
+                extremes=constant([[2**31 - 1, 2**30, -(2**29), 0]], dtype="int32"),
+                lowest=constant([[-(2**31), 2**30, -(2**29), 0]], dtype="int32"),
+            ),
+            "q.min_range,q.max_range": ends(LIMIT),
+            "q.min_calib_range,q.max_calib_range": rows(dynamic=DROP, calibrated=(-3.0, 3.0)),
+            **READ_BACK,
+        },
+    ),
+    Op(
+        "quantized_elemwise_add",
+        based_on=quantized,
+        nodes={
+            "q": Op("_contrib_quantized_elemwise_add", based_on=quantized, reference=add),
+            "read": read_back,
+        },
+        args={
+            "q.lhs,q.rhs": (INT8, INT8),
+            "q.lhs_min,q.lhs_max": ends(1.0),
+            "q.rhs_min,q.rhs_max": ends(0.75),
+            "q.max_calib_range": each(2.0, 4.0, 8.0),
+            "q.min_calib_range": derived(lambda max_calib_range: -max_calib_range),
+            **READ_BACK,
+        },
+    ),
+]

@@ -1,0 +1,1 @@
+"""What several families use. There are no entries here."""

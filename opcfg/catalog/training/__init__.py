@@ -1,0 +1,1 @@
+"""Losses and optimizer updates."""
