@@ -16,6 +16,7 @@ from opcfg.backend.model import Model
 from opcfg.backend.signatures import Unsupported
 from opcfg.checks.result import Result
 from opcfg.graph.graph import Graph
+from opcfg.graph.threads import Threading, choosing
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.compare import compare_all
 from opcfg.numerics.expected import Expected, expect, in_canonical_form
@@ -42,15 +43,20 @@ def run(
     known: bool = True,
     baseline: Report | str | PathLike[str] | None = None,
     expect_fixed: Iterable[str] = (),
+    threads: int = 1,
+    engine: str = "naive",
 ) -> Report:
     """Checks the cases in worker processes, on all cores unless `workers` says otherwise.
 
     `timeout` is in seconds for each action of a check. Without `known`, registered defects count
     as failures; those in `expect_fixed` always do. With a `baseline`, only what is new since that
-    report is unexpected.
+    report is unexpected. Each kernel gets so many OpenMP `threads`, on the "naive" or the
+    "threaded" `engine`.
     """
     before = None if baseline is None else load_baseline(baseline)
-    report = run_gate(Gate(plan(cases, checks, seed), known, expect_fixed), seed, workers, timeout)
+    with choosing(Threading(threads, engine)):
+        gate = Gate(plan(cases, checks, seed), known, expect_fixed)
+        report = run_gate(gate, seed, workers, timeout)
     if report.interrupted:
         raise KeyboardInterrupt
     return Baseline(before, report.environment, known).applied(report) if before else report
@@ -98,13 +104,16 @@ def explore(
     workers: int | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     known: bool = True,
+    threads: int = 1,
+    engine: str = "naive",
 ) -> Report:
     """Checks random graphs: so many, or those with these ids, or as many as `minutes` allow.
 
     With neither, it checks 1,000. The other arguments are those of `run`.
     """
     tasks = Explorer(seed, known, minutes).tasks(graph_numbers(graphs, minutes))
-    report = explore_graphs(tasks, seed, workers, timeout)
+    with choosing(Threading(threads, engine)):
+        report = explore_graphs(tasks, seed, workers, timeout)
     if report.interrupted:
         raise KeyboardInterrupt
     return report

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import pytest
 from opcfg.api import Built, build, graph_numbers
 from opcfg.checks.result import Result, Status
 from opcfg.config import load_config
+from opcfg.graph.threads import Threading, choosing
 from opcfg.report import terminal
 from opcfg.report.baseline import Baseline, differences, load_baseline
 from opcfg.report.causes import causes
@@ -31,7 +33,13 @@ class Session:
     def __init__(self, config: pytest.Config) -> None:
         self._option = config.option
         self._folder = config.invocation_params.dir
-        self._worker = Worker(self._option.opcfg_timeout)
+        self._resources = ExitStack()
+        try:
+            threading = Threading(self._option.opcfg_threads, self._option.opcfg_engine)
+        except OpcfgError as error:
+            raise pytest.UsageError(f"opcfg: {error}") from None
+        self._resources.enter_context(choosing(threading))
+        self._worker = self._resources.enter_context(Worker(self._option.opcfg_timeout))
         self._gate = Gate([], not self._option.opcfg_no_known)
         self._before: Report | None = None
         self._baseline: Baseline | None = None
@@ -39,7 +47,7 @@ class Session:
         self._explorer = Explorer(self._option.opcfg_seed, not self._option.opcfg_no_known)
 
     def close(self) -> None:
-        self._worker.close()
+        self._resources.close()
 
     def collector(self, parent: pytest.Session) -> pytest.Collector:
         try:

@@ -25,6 +25,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--opcfg-baseline", metavar="REPORT", help="Fail only on what is new since.")
     group.addoption("--opcfg-expect-fixed", metavar="NAME", help="Fail on this defect.", **many)
     group.addoption("--opcfg-require-onednn", action="store_true", help="Fail without oneDNN.")
+    group.addoption("--opcfg-threads", type=int, default=1, metavar="N", help="For each kernel.")
+    group.addoption("--opcfg-engine", default="naive", metavar="naive|threaded", help="MXNet's.")
     group.addoption("--opcfg-seed", type=int, default=0, metavar="N", help="Seeds the data.")
     group.addoption("--opcfg-timeout", type=float, default=30, metavar="S", help="For each action.")
 

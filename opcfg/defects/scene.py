@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -83,15 +84,14 @@ class Scene:
     def holds(self, condition: Callable[..., object] | None) -> bool:
         if condition is None:
             return True
-        names = {*self.node.attrs, *self.node.inputs, *self._context()}
         try:
-            return names >= set(required(condition)) and bool(self.ask(condition))
+            return self._names.issuperset(required(condition)) and bool(self.ask(condition))
         except ReferenceFailed:  # It asks for values that an illegal graph does not have.
             return False
 
     def ask(self, function: Callable[..., Any], /, **given: Any) -> Any:
         """Calls a record's function. `given` adds names, or overrides them."""
-        args = {**self.node.attrs, **self._context(), **given}
+        args = {**self.node.attrs, **self._context, **given}
         wanted = parameters(function)
         inputs = {
             name: self._input(name) for name in wanted if name in self.node.inputs.keys() - args
@@ -103,6 +103,11 @@ class Scene:
         source = self.node.inputs[name]
         return tuple(map(self.values, source)) if isinstance(source, tuple) else self.values(source)
 
+    @cached_property
+    def _names(self) -> set[str]:
+        return {*self.node.attrs, *self.node.inputs, *self._context}
+
+    @cached_property
     def _context(self) -> dict[str, Any]:
         node, training = self.node, self.moment.call.training
 

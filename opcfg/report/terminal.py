@@ -11,7 +11,7 @@ from opcfg.checks.result import Result, Status
 from opcfg.defects.record import SERIOUS, Defect
 from opcfg.defects.register import BY_NAME
 from opcfg.defects.text import counts_text, worst_first
-from opcfg.graph.threads import chosen
+from opcfg.graph.threads import SERIAL, Threading, chosen
 from opcfg.report.baseline import ENDINGS
 from opcfg.report.causes import Cause, causes, is_shrunk
 from opcfg.report.report import Report
@@ -209,4 +209,6 @@ def _next_step(report: Report, met: Sequence[Defect]) -> str:
 
 
 def build_text(build: Mapping[str, Any]) -> str:
-    return f"MXNet {build.get('mxnet')}, {build.get('isa')}, seed {build.get('seed')}"
+    threading = Threading(build.get("threads", 1), build.get("engine", "naive"))
+    parts = [f"MXNet {build.get('mxnet')}", build.get("isa"), *[threading] * (threading != SERIAL)]
+    return ", ".join(map(str, [*parts, f"seed {build.get('seed')}"]))

@@ -121,6 +121,7 @@ def parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
         return {}
 
 
+@lru_cache(maxsize=4096)
 def required(function: Callable[..., Any]) -> list[str]:
     return [
         name
