@@ -1,4 +1,4 @@
-"""The public functions that no case calls, with the reasons. Keys are globs, separated by spaces."""
+"""The public functions that no case calls, and why. Keys are globs, separated by spaces."""
 
 NOT_CALLED = {
     "*.wrap_*_func np.linalg.reduce npx.check_call npx.classproperty npx.with_metaclass": (

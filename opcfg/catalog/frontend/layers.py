@@ -106,10 +106,9 @@ def _pooling(kind: str, rank: int) -> Iterator[Op]:
         return pooling.pool(
             data,
             kind.lower(),
-            *(
-                _sizes(x, rank)
-                for x in (pool_size, strides or pool_size, options.get("padding", 0))
-            ),
+            _sizes(pool_size, rank),
+            _sizes(strides or pool_size, rank),
+            _sizes(options.get("padding", 0), rank),
             pooling_convention="full" if options.get("ceil_mode") else "valid",
             count_include_pad=options.get("count_include_pad", True),
             layout=options.get("layout"),
@@ -118,7 +117,10 @@ def _pooling(kind: str, rank: int) -> Iterator[Op]:
     def of_all(data: Array, layout: str | None = None) -> Array:
         return pooling.pool(data, kind.lower(), global_pool=True, layout=layout)
 
-    shared = {"data": normal(2, 5, *(7, 5, 9)[:rank]), "layout": f"N{'DHW'[-rank:]}C"}
+    shared: dict[str, Any] = {
+        "data": normal(2, 5, *(7, 5, 9)[:rank]),
+        "layout": f"N{'DHW'[-rank:]}C",
+    }
     yield layer(f"Global{kind}Pool{rank}D", "; layout", of_all, **shared)
     yield layer(
         f"{kind}Pool{rank}D",

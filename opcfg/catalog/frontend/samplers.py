@@ -75,8 +75,8 @@ def sampler(name: str, keywords: str, law: str = "", **parameters: tuple[Any, fl
     )
 
 
-_SPAN = {"low": (0, -2), "high": (1, 3.5)}
-_PLACED = {"loc": (0, -2), "scale": (1, 3.5)}
+_SPAN: dict[str, Any] = {"low": (0, -2), "high": (1, 3.5)}
+_PLACED: dict[str, Any] = {"loc": (0, -2), "scale": (1, 3.5)}
 _CONTINUOUS = [
     sampler("np.random.uniform", "dtype out", **_SPAN),
     *(sampler(f"np.random.{name}", "dtype out", **_PLACED) for name in ("normal", "laplace")),
