@@ -84,12 +84,12 @@ class Draws:
     recover: takes `outputs`, and the arguments as the reference does. It gives what was drawn,
         which the reference then gets as `draw`; or None if the call draws nothing.
     laws: takes `draws`, those of some calls along a first axis, and the arguments. It gives, by
-        name, samples of independent values, each with the `Between` that holds it once sorted.
+        name, samples of independent values, each with its lower and upper bounds once sorted.
     calls: how many calls give the laws enough values.
     """
 
     recover: Callable[..., Any]
-    laws: Callable[..., Mapping[str, tuple[Any, Any]]]
+    laws: Callable[..., Mapping[str, tuple[Any, Any, Any]]]
     calls: int = 1
 
 

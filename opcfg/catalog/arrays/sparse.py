@@ -105,7 +105,7 @@ def neighbour_laws(
     if num_neighbor == 2:  # One is left if the other two are drawn, in either order.
         a, b = np.roll(shares, 1), np.roll(shares, 2)
         shares = a * b / (1 - a) + a * b / (1 - b)
-    same = 1 if share_a_draw else shares @ shares
+    same = 1.0 if share_a_draw else float(shares @ shares)
     return {
         "count": laws.discrete(taken.sum(-1), np.arange(4) == num_neighbor),
         "choice": laws.discrete(odd[:, 0], shares),
