@@ -1,26 +1,39 @@
-"""Rewrites tests/catalog/witnesses.tsv from the JSON reports of default runs, one for each build.
+"""Rewrites opcfg/catalog/witnesses.tsv from JSON reports of `opcfg run '*'`, one for each build.
 
-A witness is a check that meets a defect. The tests run these, and a sample of the others.
+A witness is a check that meets a defect, or reaches a kind of oneDNN primitive. The default run
+takes them all. A row stays if no report meets its defect or primitive, since another CPU may.
 """
 
 import sys
 from pathlib import Path
 
-from opcfg import Report
+import opcfg
+from opcfg.catalog import witnesses
+from opcfg.defects.register import BY_NAME
 
-TABLE = Path(__file__).parent.parent / "tests" / "catalog" / "witnesses.tsv"
+TABLE = Path(__file__).parent.parent / "opcfg" / "catalog" / "witnesses.tsv"
+PRIMITIVE = "oneDNN "
 
 
-def witnesses(report: Report) -> set[tuple[str, str, str]]:
-    """For each defect, the plainest check: with the fewest other defects, then the shortest id."""
-    known = [result for result in report.results if result.status == "known"]
-    known.sort(key=lambda result: (len(result.defects), len(result.id), result.id, result.check))
-    plainest = {name: result for result in reversed(known) for name in result.defects}
-    return {(name, result.id, result.check) for name, result in plainest.items()}
+def met_by(result):
+    return [*result.defects, *(PRIMITIVE + p for p in result.observed.get("primitives", ()))]
+
+
+def plainest(report, chosen):
+    """For each thing met, the check with the fewest defects; then a `chosen` or a short id."""
+    results = [result for result in report.results if result.status in ("passed", "known")]
+    results.sort(key=lambda r: (len(r.defects), r.id not in chosen, len(r.id), r.id, r.check))
+    best = {name: result for result in reversed(results) for name in met_by(result)}
+    return {(name, result.id, result.check) for name, result in best.items()}
 
 
 if __name__ == "__main__":
     if not sys.argv[1:]:
         sys.exit(__doc__)
-    rows = sorted(set().union(*(witnesses(Report.load(path)) for path in sys.argv[1:])))
-    TABLE.write_text("".join("\t".join(row) + "\n" for row in rows), "utf-8")
+    rows = set()
+    for path in sys.argv[1:]:
+        rows |= plainest(opcfg.Report.load(path), {case_id for _, case_id, _ in rows})
+    met = {name for name, _, _ in rows}
+    left = (row for row in witnesses() if row[0] not in met)
+    rows |= {tuple(row) for row in left if row[0] in BY_NAME or row[0].startswith(PRIMITIVE)}
+    TABLE.write_text("".join("\t".join(row) + "\n" for row in sorted(rows)), "utf-8")

@@ -1,6 +1,8 @@
 """The built-in entries: one module for each family, each entry beside its reference."""
 
+from collections import defaultdict
 from functools import cache
+from importlib.resources import files
 
 from opcfg.catalog import frontend
 from opcfg.catalog.arrays import (
@@ -81,7 +83,18 @@ FAMILIES = (
 @cache
 def builtin() -> Registry:
     """The built-in registry. Add entries of your own with its `extended` method."""
-    return Registry(op for family in FAMILIES for op in family.ENTRIES)
+    registry = Registry(op for family in FAMILIES for op in family.ENTRIES)
+    kept = defaultdict(set)
+    for _, case_id, _ in witnesses():
+        kept[case_id.partition("/")[0]].add(case_id)
+    registry._brief = {name: kept[name] for name in registry.names()}
+    return registry
+
+
+def witnesses() -> list[list[str]]:
+    """Rows of a defect or a oneDNN primitive, and the id and check that were seen to meet it."""
+    rows = files(__package__).joinpath("witnesses.tsv").read_text("utf-8").splitlines()
+    return [row.split("\t") for row in rows]
 
 
 def families() -> dict[str, str]:

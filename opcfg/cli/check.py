@@ -56,7 +56,7 @@ def run(
     configs = config or []
     files.require_outputs([json, html], [*configs, baseline])
     part, before = options.parse_shard(shard), baseline and load_baseline(baseline)
-    cases = list(options.selected(select, config, full, dtype))
+    cases = list(options.selected(select, config, full, dtype, check))
     jobs = plan(cases, check or (), seed)
     gate = Gate(jobs, not no_known, expect_fixed or (), part, require_onednn)
     selection = {
@@ -82,6 +82,8 @@ def run(
     with options.progress() as advance:
         report = run_gate(gate, seed, workers, timeout, lambda _: advance(len(gate.keys)), journal)
     notes = _without_checks(cases, jobs, check) if select or config else []
+    if not (select or config or full or dtype or check):
+        notes += ["This was a brief sample of each entry. `opcfg run '*'` checks far more."]
     notes += [journal.problem] if journal and journal.problem else []
     again = tuple(rerun_options(configs, seed, no_known, gate.expect_fixed, baseline))
     again += ("--require-onednn",) * require_onednn

@@ -31,7 +31,8 @@ def export(
         raise OpcfgError("name the operators or cases to export; '*' is all of them")
     offered = ", ".join(writing.CHECKS)
     part = options.parse_shard(shard)
-    jobs = in_shard(plan(options.selected(select, config, full, dtype), check or (), seed), *part)
+    cases = options.selected(select, config, full, dtype, check)
+    jobs = in_shard(plan(cases, check or (), seed), *part)
     for name in (name for name in check or () if name not in writing.CHECKS):
         raise OpcfgError(f"the check {name} cannot be exported, only {offered}")
     if not (jobs := [job for job in jobs if job.check in writing.CHECKS]):

@@ -33,7 +33,9 @@ Granularities = Annotated[
 ]
 Select = Annotated[
     list[str] | None,
-    typer.Argument(help="Operators, entries, case ids, their prefixes or globs. Default: all."),
+    typer.Argument(
+        help="Operators, entries, case ids, their prefixes or globs. Default: a few cases of each."
+    ),
 ]
 Checks = Annotated[
     list[str] | None, typer.Option("--check", metavar="NAME", help="Only this check. Repeatable.")
@@ -85,12 +87,14 @@ def selected(
     configs: list[Path] | None,
     full: bool = False,
     dtypes: list[str] | None = None,
+    checks: list[str] | None = None,
 ) -> "Iterator[Case]":
-    """Without a selection, config files stand for their own entries."""
+    """Without a selection, config files stand for their own entries, and checks for all cases."""
     from opcfg.config import default_selection
 
     registry = registry_of(configs)
-    return registry.cases(*select or default_selection(registry), full=full, dtypes=dtypes or ())
+    select = select or default_selection(registry) or ["*"] * bool(checks)
+    return registry.cases(*select, full=full, dtypes=dtypes or ())
 
 
 def vetted(cases: "Iterable[Case]", timeout: float) -> "list[Case]":

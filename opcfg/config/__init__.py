@@ -69,7 +69,7 @@ def _require_cases(registry: Registry, op: Op) -> None:
 
 
 def default_selection(registry: Registry) -> list[str]:
-    """Config files stand for their own entries. Without any, the selection is everything."""
+    """Config files stand for their own entries. Without any, nothing is selected."""
     own = [op for op in registry._ops.values() if op in registry._places]
     if own and all(op.abstract for op in own):
         place = registry._places[own[0]]["", ""]

@@ -100,7 +100,7 @@ def file_text(entry: str, checks: Sequence[Check], build: tuple[str, bool], seed
     return (
         f"{MARK}\n# The entry {entry!a}, from MXNet {build[0]} with seed {seed}.\n"
         "import warnings\n"
-        'warnings.simplefilter("ignore")  # MXNet\'s own, at import. pytest undoes this afterwards.\n'
+        'warnings.simplefilter("ignore")  # MXNet\'s own, at import. pytest then undoes this.\n'
         f"{preamble(Environment(threading=SERIAL))}\n"
         f"sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))\n"
         f"from {RUNNER} import Known, Right, Suite, values_of\n\n"

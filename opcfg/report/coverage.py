@@ -20,7 +20,7 @@ def _fused_operators(case: Case) -> Iterator[str]:
 
 def _uses(registry: Registry) -> dict[str, Use]:
     uses: dict[str, Use] = defaultdict(Use)
-    for case in registry.cases():
+    for case in registry.cases("*"):
         if case.front or not all(node.facts.reference for node in case.nodes):
             continue
         checks = checks_for(case)

@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
 from opcfg.spec import dtypes as dtype_names
+from opcfg.spec.brief import brief_cases
 from opcfg.spec.case import Case
 from opcfg.spec.entry import Entry, inherit
 from opcfg.spec.errors import OpcfgError, SpecError, did_you_mean
@@ -29,6 +30,8 @@ class Registry:
         self._places: dict[Op | KnownFailure, Places] = {}
         self._ops: dict[str, Op] = {}
         self._entries: dict[Op, Entry] = {}
+        # The entries that are sampled briefly if nothing is selected, with the ids that they keep.
+        self._brief: Mapping[str, Collection[str]] = {}
         self._add(ops)
 
     def extended(self, *ops: Op | KnownFailure) -> "Registry":
@@ -36,6 +39,7 @@ class Registry:
         registry = Registry()
         registry._ops, registry._entries = dict(self._ops), dict(self._entries)
         registry._known, registry._places = dict(self._known), dict(self._places)
+        registry._brief = self._brief
         registry._add(ops)
         return registry
 
@@ -44,10 +48,11 @@ class Registry:
         return [name for name, op in self._ops.items() if not op.abstract]
 
     def cases(self, *select: str, full: bool = False, dtypes: Sequence[str] = ()) -> Iterator[Case]:
-        """The cases that match any of `select`, or all cases, one entry at a time.
+        """The cases that match any of `select`, one entry at a time.
 
         A selector is the name of an entry or operator, a glob over ids, one id, or the leading
         parts of ids. Without `full`, general inputs are sampled; an id finds its case either way.
+        Without any argument, the built-in entries give the brief sample of the default run.
         """
         for dtype in dtypes:
             if dtype not in dtype_names.ALL:
@@ -60,7 +65,10 @@ class Registry:
             entry = self._entry(name)
             selectors = ids[name] + [s for s in others if _may_match(s, entry)]
             known, seen = self._known_in(entry) if selectors else {}, set()
-            for case, matched in _select(entry, selectors, full):
+            found = _select(entry, selectors, full)
+            if not (select or full or dtypes) and name in self._brief:
+                found = ((case, set()) for case in brief_cases(entry, self._brief[name]))
+            for case, matched in found:
                 if not dtypes or case.dtype in dtypes:
                     unmatched -= matched
                     if case.id not in seen:
@@ -107,7 +115,7 @@ class Registry:
     def _hint(self, selector: str, full: bool) -> str:
         name, slash, _ = selector.partition("/")
         if _WILDCARD.search(selector):
-            return "" if full else " in the default sample"
+            return "" if full else " without --full"
         if slash and name in self.names():
             return did_you_mean(selector, (case.id for case in self.cases(name)))
         return "" if name in self.names() else did_you_mean(name, self.names())
@@ -183,7 +191,7 @@ def _select(entry: Entry, selectors: list[str], full: bool) -> Iterator[tuple[Ca
         if matched:
             ids.discard(case.id)
             yield case, matched
-    for case in all_cases(entry, full=True) if ids else ():
+    for case in all_cases(entry, full=True, above=[*ids]) if ids else ():
         if case.id in ids:
             ids.discard(case.id)
             yield case, {case.id}

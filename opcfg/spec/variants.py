@@ -4,7 +4,7 @@ import itertools
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -58,8 +58,11 @@ _LONG_DTYPES = ("float16", "bfloat16", "int8")
 _ONEDNN_DTYPES = ("float32", "bfloat16", "int8", "uint8")
 
 
-def all_cases(entry: Entry, full: bool) -> Iterator[Case]:
-    """The declared cases, then their variants: all of them, or a sample of each kind."""
+def all_cases(entry: Entry, full: bool, above: Collection[str] | None = None) -> Iterator[Case]:
+    """The declared cases, then their variants: all of them, or a sample of each kind.
+
+    Variants are slow to make. `above` leaves out those of a case with none of these ids under it.
+    """
     declared = list(declared_cases(entry))
     if entry.facts.front:
         yield from _of_front_end(declared, entry)
@@ -70,6 +73,8 @@ def all_cases(entry: Entry, full: bool) -> Iterator[Case]:
     yield from _with_wrong_out(relatives[:1], full)
     by_kind: dict[tuple[str, ...], list[Case]] = defaultdict(list)
     for case in declared:
+        if above is not None and not any(f"{i}/".startswith(f"{case.id}/") for i in above):
+            continue
         if not case.illegal and _largest(case) <= _MAX_ELEMENTS and (full or not _is_pinned(case)):
             tried = entry.facts.dtypes
             general = _of_pattern(case, entry) if case.subgraph else _variants(case, tried)

@@ -3,13 +3,13 @@
 import shlex
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from support import IS_MXNET1, RELEASE, verdict
 
 import opcfg
 from opcfg.api import run_jobs
+from opcfg.catalog import witnesses
 from opcfg.defects.cures import FRESH_PROCESS
 from opcfg.defects.effects import Corrupts, Crashes
 from opcfg.defects.register import BY_NAME, REGISTER
@@ -22,18 +22,17 @@ from opcfg.spec.op import Missing
 
 pytestmark = pytest.mark.xdist_group("catalog")
 
-ROWS = Path(__file__).with_name("witnesses.tsv").read_text().splitlines()
-WITNESSES = {tuple(row.split("\t")[1:]) for row in ROWS}
-BASIC_CHECKS = ("forward", "precision", "gradient")
+WITNESSES = {(case_id, check) for _, case_id, check in witnesses()}
+BASIC_CHECKS = ("forward", "precision", "gradient", "frontend")
 
 
 @pytest.fixture(scope="module")
 def jobs():
-    """Each defect's witnesses, each entry's first case, each declared fusion, and a 96th of all."""
+    """Each defect's witnesses, each entry's first case, each declared fusion, and a 16th of all."""
     everything = plan(opcfg.builtin().cases())
     assert {(job.case.id, job.check) for job in everything} >= WITNESSES
     firsts = {job.case.entry: job.case.id for job in reversed(everything)}
-    sampled = {job.case.id for job in in_shard(everything, 1, 96)}
+    sampled = {job.case.id for job in in_shard(everything, 1, 16)}
     return [
         job
         for job in everything
