@@ -98,9 +98,11 @@ def coverage(
     json: options.Json = None,
 ) -> None:
     """Compare the installed build with the catalog. Exit status 1 if anything is missing."""
+    from opcfg.backend.frontend import public_functions
     from opcfg.backend.signatures import forward_operators
     from opcfg.catalog import families
     from opcfg.catalog.exclusions import EXCLUDED, SHALLOW
+    from opcfg.catalog.frontend.exclusions import NOT_CALLED
     from opcfg.report import coverage
     from opcfg.runner.worker import Worker
 
@@ -108,7 +110,9 @@ def coverage(
     registry = options.registry_of(config)
     with Worker() as worker:
         operators = worker.value_of(forward_operators)
+        functions = worker.value_of(public_functions)
     found = coverage.coverage(operators, registry, families(), EXCLUDED, SHALLOW)
+    found["depth"]["front-end functions"] = coverage.front_end(functions, registry, NOT_CALLED)
     print(*coverage.coverage_lines(found, verbose), sep="\n")
     if json:
         files.write_json(json, found)

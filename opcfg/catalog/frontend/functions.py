@@ -28,8 +28,8 @@ real_eager = partial(eager, dtypes=FLOATS)
 
 WHOLE = ("int32", "int64", "bool")
 SPECIAL = constant([[1.5, np.nan, -np.inf], [0, np.inf, -2]])
-WITH_NAN = Tensor((2, 3, 4), lambda rng, size: np.where(_HOLES, np.nan, rng.normal(size=size)))
 _HOLES = np.indices((2, 3, 4)).sum(axis=0) % 4 == 1
+WITH_NAN = Tensor((2, 3, 4), lambda rng, size: np.where(_HOLES, np.nan, rng.normal(size=size)))
 RISING = constant([-2, -1, 0, 1, 3])
 METHODS = each("lower", "higher", "midpoint", "nearest")
 

@@ -29,8 +29,8 @@ def _up_to_signs(name: str, signature: str, result: str, **stated: Any) -> Op:
     """`result` makes of the factors `y` something that does not depend on their signs or order."""
     body = f"y = mx.np.linalg.{name}(x, **keywords)\n{result}"
     front = {"target": f"np.linalg.{name}", "hybridizes": "sort" not in result}
-    facts = {"dtypes": FLOATS, "accuracy": FACTORIZED}
-    return entry(f"np.linalg.{name}", signature, body, front=front, **facts, **stated)
+    stated |= {"dtypes": FLOATS, "accuracy": FACTORIZED}
+    return entry(f"np.linalg.{name}", signature, body, front=front, **stated)
 
 
 SQUARES = each(invertible(3, 3), invertible(2, 3, 3))
