@@ -153,7 +153,9 @@ def _from_nothing(name: str, operator: str, call: str, **fields: Any) -> Defect:
     )
 
 
-def _is_empty_along(array: Array, axis: int) -> bool:
+def _is_empty_along(array: Array, axis: int | None) -> bool:
+    if axis is None:
+        return array.size == 0
     return -array.ndim <= axis < array.ndim and array.shape[axis] == 0
 
 

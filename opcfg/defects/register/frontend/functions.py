@@ -245,7 +245,7 @@ DEFECTS = [
         operators="np.empty_like",
         builds=(V2,),
         when=lambda dtype: True,
-        effect=Raises("kCustomOpPropInferType"),
+        effect=Raises("kCustomOpPropInferType|the CustomOp raised KeyError"),
         workaround="Use `zeros_like`.",
         script=in_numpy_mode('mnp.empty_like(mnp.ones(2), dtype="int32").asnumpy()'),
     ),
