@@ -7,6 +7,7 @@ from opcfg.backend.build import installed
 from opcfg.backend.callbacks import python_cause
 from opcfg.backend.probes import cpu_has_bfloat16
 from opcfg.graph.program import Moment
+from opcfg.spec.operators import is_for_numpy
 
 # MXNet's ways of saying that it has no kernel for a dtype. They never excuse float32.
 _DTYPE_REFUSALS = re.compile(
@@ -41,16 +42,16 @@ _EMPTY_REFUSALS = re.compile(
 )
 # Features that an operator says it lacks.
 _FEATURE_REFUSALS = {
-    "Deconvolution": "Dilate is not supported in 3d|[Oo]nly 1D or 2D Deconvolution is",
+    "Deconvolution": "[Oo]nly 1D or 2D Deconvolution is",
+    "RNN": "state clipping is only supported for GPU",
     "LRN": "local size must be smaller than nchannels|do not match target dimension 4",
     "_contrib_BatchNormWithReLU": r"is not implemented for CPU|only supports \S+ Backend",
-    "_npi_sum": "initial is not supported yet",
     "_npi_pad": "Other modes are not supported",
     "_npi_roll": "axes have duplicates",
     "_npi_solve": "7-th argument had an illegal value",  # LAPACKE refuses NaN
     "_npi_tensorsolve": "7-th argument had an illegal value",
-    "_npi_matrix_rank": "not support param.hermitian|Not support zero-size",
-    "_npi_matrix_rank_none_tol": "not support param.hermitian|Not support zero-size",
+    "_npi_matrix_rank": "Not support zero-size",
+    "_npi_matrix_rank_none_tol": "Not support zero-size",
     "_npx_modulated_deformable_convolution": "only implemented in GPU",
     "_contrib_ModulatedDeformableConvolution": "only implemented in GPU",
     "_contrib_quantized_conv": "only supports uint8|only supports int8|only available for GPU",
@@ -73,6 +74,10 @@ _REQUEST_REFUSALS = re.compile(
 )
 _GRADIENT_REFUSALS = re.compile(
     r"is non-differentiable|it is not in a computational graph|There are no inputs in computation"
+)
+_STORAGE_REFUSALS = re.compile(
+    r"not implemented: .+ storage types|temp\.IsDefaultData|Cannot use sparse_grad = "
+    r"|does not support computing the gradient of csr"
 )
 _INT8_REFUSALS = re.compile(
     "|".join(
@@ -115,8 +120,8 @@ def refuses_gradient(message: str) -> bool:
 
 
 def refuses_storage(message: str) -> bool:
-    """Whether there is no kernel for these storage types, or none that adds to a sparse array."""
-    return bool(re.search(r"not implemented: .+ storage types|temp\.IsDefaultData", message))
+    """Whether backward has no kernel for these storage types, or none that adds to them."""
+    return _STORAGE_REFUSALS.search(message) is not None
 
 
 def lacks_kernel(message: str) -> bool:
@@ -149,7 +154,7 @@ def why_unsupported(moment: Moment, message: str, edges: Iterable[str] = ()) -> 
         return f"{installed().why_no_onednn} ({message})" if installed().why_no_onednn else message
     if moment.int8 and _INT8_REFUSALS.search(message):
         return f"MXNet's int8 kernels do not offer this ({message})"
-    is_legacy = not all(node.facts.operator.startswith("_np") for node in graph.nodes)
+    is_legacy = not all(is_for_numpy(node.facts.operator) for node in graph.nodes)
     is_empty = any(values.size == 0 or values.ndim == 0 for values in graph.data.values())
     if is_legacy and is_empty and _EMPTY_REFUSALS.search(message):
         return f"this classic operator takes no empty or 0-d input ({message})"

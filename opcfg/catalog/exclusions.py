@@ -33,6 +33,15 @@ _SETTINGS = {
     "*.infer_range": "it takes the length from a later node of a graph",
     "*reshape.order": "only its default is documented as supported",
     "SequenceReverse.axis": "only its default is documented as supported",
+    "_sparse_adagrad_update.wd": "only its default is documented as supported",
+    "RNN.use_sequence_length": "only a GPU has it",
+    "*eformable*.layout=NCW *eformable*.layout=NCDHW Convolution_v1.layout=NCDHW": (
+        "its kernel has only two spatial axes"
+    ),
+    "_npi_blackman.dtype=*int* _npi_hamming.dtype=*int* _npi_hanning.dtype=*int*": (
+        "a window lies between 0 and 1, so rounding alone would decide its whole numbers"
+    ),
+    "_npi_mean.dtype=bool": "no documentation says what a mean is as a truth value",
     "_npx_constraint_check.msg": "it words an error",
     "_npi_nan_to_num.copy": "the Python function acts on it, by passing `out=`",
     "*all_finite.init_output": "it keeps what `out=` held, and a graph has no such thing",
@@ -54,7 +63,8 @@ _SETTINGS = {
         "batch_dot.forward_stype* mp_sgd*.lazy_update *_quantized_batch_norm.momentum "
         "*_quantized_batch_norm.use_global_stats *_quantized_batch_norm.output_mean_var "
         "*_quantized_embedding.dtype* *_quantized_embedding.sparse_grad "
-        "*_quantized_pooling.p_value *_quantized_pooling.output_size *SparseEmbedding.sparse_grad"
+        "*_quantized_pooling.p_value *_quantized_pooling.output_size *SparseEmbedding.sparse_grad "
+        "_image_random_resized_crop.?range"
     ): "it belongs to another operator, whose parameters this one shares",
 }
 SHALLOW = {

@@ -15,6 +15,7 @@ from opcfg.numerics.expected import Expected
 from opcfg.spec.case import Case
 from opcfg.spec.op import NoGradient
 from opcfg.spec.tensor import constant
+from opcfg.trial.storage import is_sparse
 
 VALUES = ("", "ties", "zeros", "negative", "edges", "positive")
 """Values of a size at which no backward formula overflows or cancels."""
@@ -106,7 +107,7 @@ def programs(subject: Subject) -> Iterator[Program]:
     # Frozen inputs get no buffer, which takes another path through backward.
     for name in names[:_ALONE] if case.relatives and len(names) > 1 else ():
         yield subject.program(*_both_ways((name,), heads, note=f", only for {name}"))
-    if graph.storages or (_is_first(case) and case.nodes[0].facts.sparse):
+    if is_sparse(graph) or (_is_first(case) and case.nodes[0].facts.sparse):
         yield from _sparse(subject, names, heads)
     if case.relatives and len(graph.nodes) == 1 and not graph.nodes[0].subgraphs:
         yield from _beyond_one_pass(subject, names, heads)

@@ -57,6 +57,10 @@ def is_frozen(scene: Scene, name: str) -> bool:
     return variables.keys().isdisjoint(scene.moment.call.wanted)
 
 
+def storage_of(scene: Scene, name: str) -> str:
+    return scene.graph.storages.get(str(scene.node.inputs.get(name)), "default")
+
+
 def may_be_blocked(scene: Scene, source: Any) -> bool:
     """Whether a value can be in oneDNN's own layout, which starts at a convolution."""
     key = may_be_blocked, source, scene.moment.interface, scene.moment.program.memory

@@ -39,6 +39,16 @@ def gradients(operator, *inputs, request="write", training=True, before=0, only=
     (y[0] if isinstance(y, list) else y).backward(head, train_mode=training)
     return [x.grad.astype("float32").asnumpy() for x in wanted]
 ''',
+    "second_gradients": '''
+def second_gradients(operator, x, head, **attrs):
+    """The gradients of the sum of x's gradient: by x, and by the head gradient."""
+    x, head = array(x), array(head)
+    x.attach_grad(), head.attach_grad()
+    with mx.autograd.record():
+        first = mx.autograd.grad(call(operator, x, **attrs), [x], head, True, True)[0]
+    first.backward()
+    return x.grad, head.grad
+''',
     "adds_gradients": """
 def adds_gradients(*operator, **attrs):
     right = gradients(*operator, **attrs)

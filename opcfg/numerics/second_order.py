@@ -50,7 +50,7 @@ def second_derivatives(
         outputs = zip(*(evaluate(graph, x, training) for x in (before, point, after)), strict=True)
         for port, (_, ys) in enumerate(zip(heads, outputs, strict=False)):
             # With an objective of its own, the gradient is not J' h.
-            known = [np.nan * y for y in ys] if graph.nodes[-1].facts.objective else ys
+            known = [(np.nan if graph.nodes[-1].facts.objective else 1.0) * y for y in ys]
             found[head_name(port)] = _difference(known, step, precision, terms, 0.0)
     return found
 

@@ -51,6 +51,11 @@ def has_dynamic_shape(name: str) -> bool:
     return canonical(name) in _DYNAMIC
 
 
+def is_for_numpy(name: str) -> bool:
+    """Whether `mx.np` or `npx` offers it, which promise to take empty and 0-d arrays."""
+    return any(spelling.startswith("_np") for spelling in spellings(name))
+
+
 def spellings(name: str) -> list[str]:
     """All names of an operator, `name` first."""
     own = canonical(name)

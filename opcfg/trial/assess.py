@@ -96,7 +96,7 @@ def _failure(scope: Scope, failure: Failure, found: Assessment) -> None:
 
 
 def _has_sparse(scope: Scope) -> bool:
-    return bool(scope.moment.call.storages or scope.answers.graph.storages)
+    return bool(scope.moment.call.storages) or storage.is_sparse(scope.answers.graph)
 
 
 def _edge_dtypes(scope: Scope) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from opcfg.backend.arrays import Stored
+from opcfg.graph.graph import Graph
 from opcfg.graph.program import Call
 from opcfg.numerics.reference import invoke
 from opcfg.numerics.symptoms import Symptom
@@ -10,6 +11,11 @@ from opcfg.trial.finding import Part, Value
 from opcfg.trial.scope import Assessment, Scope
 
 _FIRST = Value(Part.OUTPUT, 0)
+
+
+def is_sparse(graph: Graph) -> bool:
+    """Whether an input is, or a node asks for a sparse gradient."""
+    return bool(graph.storages) or any(node.attrs.get("sparse_grad") for node in graph.nodes)
 
 
 def assess_storage(scope: Scope, found: Assessment) -> None:

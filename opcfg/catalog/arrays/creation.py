@@ -78,7 +78,7 @@ def index_array(data: Array, axes: Sequence[int] | None = None) -> Array:
 def window(name: str) -> Op:
     function = getattr(np, name)
     sizes = {"M": each(WIDE, 8, 1, 0)}
-    return creator(f"_npi_{name}", lambda M: function(M), sizes, TYPES[:2], accuracy=UNIT_SCALE)
+    return creator(f"_npi_{name}", lambda M: function(M), sizes, dtypes.FLOATS, accuracy=UNIT_SCALE)
 
 
 like = Op(

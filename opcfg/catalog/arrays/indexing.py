@@ -231,7 +231,16 @@ ENTRIES = [
         "_contrib_SparseEmbedding",
         based_on="Embedding",
         args={"weight": normal(7, WIDE, storage="row_sparse")},
-        variations={"integers": {"data": indices(M, high=7, dtype="int32")}, "type": DROP},
+        variations={
+            "integers": {"data": indices(M, high=7, dtype="int32")},
+            "type": {
+                "data": places([[2, 0], [6, 2]], "float32"),
+                "dtype": each(*dtypes.FLOATS[1:], "int8", "uint8", "int32", "int64"),
+                "weight": derived(
+                    lambda dtype: pinned(indices(7, WIDE, high=99, storage="row_sparse"), dtype)
+                ),
+            },
+        },
         reference=embed,
         dtypes=["float32"],
     ),

@@ -15,6 +15,7 @@ from opcfg.numerics.arrays import Array
 from opcfg.spec import (
     DROP,
     EXACT,
+    POINTWISE,
     Op,
     Tensor,
     constant,
@@ -26,7 +27,7 @@ from opcfg.spec import (
     rows,
 )
 from opcfg.spec.args import call_by_name
-from opcfg.spec.op import DISCRETE, NO_BACKWARD, Draws
+from opcfg.spec.op import DISCRETE, NO_BACKWARD, Draws, NoGradient
 
 
 def nothing(*shape: int, storage: str) -> Tensor:
@@ -63,6 +64,24 @@ def retain(data: Array, indices: Array) -> Array:
     return np.where(np.isin(np.arange(len(data)), indices)[:, None], data, 0)
 
 
+def where_stored(data: Array, result: Array, storage: str) -> Array:
+    """The `_scatter` operators leave what is not stored at 0."""
+    return np.where(data != 0 if storage == CSR else data.any(1, keepdims=True), result, 0)
+
+
+def scattering(name: str, function: np.ufunc, storage: str) -> Op:
+    return Op(
+        f"{name}.{storage}",
+        based_on=stored,
+        operator=name,
+        args={"data": finite(5, WIDE, storage=storage), "scalar": 3.5},
+        reference=lambda data, scalar: where_stored(data, function(data, scalar), storage),
+        accuracy=POINTWISE,
+        sparse=storages.kept,
+        differentiable=NoGradient("its dense entry has the gradient"),
+    )
+
+
 def subgraph(graph: Array, data: tuple[Array, ...]) -> tuple[Array, Array]:
     """The edges among some vertices: numbered anew, and under their old numbers."""
     old = graph[np.ix_(data[0], data[0])]
@@ -70,17 +89,24 @@ def subgraph(graph: Array, data: tuple[Array, ...]) -> tuple[Array, Array]:
 
 
 def sample(
-    csr_matrix: Array, max_num_vertices: int, probability: Array | None = None
+    csr_matrix: Array,
+    seed_arrays: tuple[Array, ...],
+    num_hops: int,
+    max_num_vertices: int,
+    probability: Array | None = None,
 ) -> tuple[Array, ...]:
-    """Every vertex is a seed. The list of vertices ends with their count."""
-    count = len(csr_matrix)
-    spare = np.ma.masked_all(max_num_vertices - count, int)
-    weights = [] if probability is None else [np.ma.concatenate([probability, spare])]
+    """The vertices in reach, ending with their count; their edges; and the hops to each."""
+    hops = np.where(np.isin(np.arange(len(csr_matrix)), seed_arrays[0]), 0, num_hops + 1)
+    for hop in range(num_hops):
+        hops[csr_matrix[hops == hop].any(0) & (hops > hop)] = hop + 1
+    reached = np.flatnonzero(hops <= num_hops)
+    spare = np.ma.masked_all(max_num_vertices - len(reached), int)
+    weights = [] if probability is None else [np.ma.concatenate([probability[reached], spare])]
     return (
-        np.ma.concatenate([np.arange(count), spare, [count]]),
-        np.pad(csr_matrix, [(0, len(spare)), (0, 0)]),
+        np.ma.concatenate([reached, spare, [len(reached)]]),
+        np.pad((csr_matrix * (hops < num_hops)[:, None])[reached], [(0, len(spare)), (0, 0)]),
         *weights,
-        np.ma.concatenate([np.zeros(count, int), spare]),
+        np.ma.concatenate([hops[reached], spare]),
     )
 
 
@@ -125,6 +151,7 @@ sampling = Op(
     based_on=stored,
     abstract=True,
     args={"csr_matrix": GRAPH, "num_hops,num_neighbor": (1, 3), "max_num_vertices": each(5, 4)},
+    variations={"hops": {"seed_arrays,num_hops": ((places([2]),), 2)}},
     dtypes=["int64"],
     differentiable=DISCRETE,
 )
@@ -242,6 +269,7 @@ ENTRIES = [
                 "num_neighbor": each(1, 2),
                 **weights,
             },
+            variations={"hops": DROP},
             reference=sampled_edges,
             random=True,
             draws=Draws(neighbours_taken, neighbour_laws, laws.CALLS // 2),
@@ -260,10 +288,10 @@ ENTRIES = [
             "lhs,rhs,transpose_a,transpose_b,forward_stype": rows(
                 left=(csr(5, 7), finite(7, WIDE), False, False, DROP),
                 vector=(csr(5, 7), finite(7), False, False, DROP),
-                rows=(finite(5, 7, storage=CSR), some_rows(7, WIDE), False, False, DROP),
+                rows=(csr(5, 7), finite(7, WIDE, storage=ROW_SPARSE), False, False, DROP),
                 turned=(csr(7, 5), finite(7, WIDE), True, False, DENSE),
                 turned_to_rows=(csr(7, 5), finite(7, WIDE), True, False, ROW_SPARSE),
-                turned_rows=(finite(7, 5, storage=CSR), some_rows(7, WIDE), True, False, DROP),
+                turned_rows=(csr(7, 5), finite(7, WIDE, storage=ROW_SPARSE), True, False, DROP),
                 right=(finite(5, 7), csr(7, WIDE), False, False, CSR),
                 right_to_dense=(finite(5, 7), csr(7, WIDE), False, False, DENSE),
                 right_turned=(finite(5, 7), csr(WIDE, 7), False, True, DENSE),
@@ -286,7 +314,6 @@ ENTRIES = [
         "FullyConnected",
         {
             "data,weight,bias": rows(
-                rows=(finite(3, 7), some_rows(5, 7), finite(5, 1)),
                 all_rows=(
                     normal(3, 7),
                     positive(5, 7, storage=ROW_SPARSE),
@@ -297,6 +324,8 @@ ENTRIES = [
             "num_hidden": 5,
         },
         False,
+        # It is documented to need every row.
+        illegal={"missing-rows": {"weight": finite(5, 7, storage=ROW_SPARSE)}},
     ),
     kernel(
         "take",
@@ -383,6 +412,28 @@ ENTRIES = [
             False,
         )
         for name in ("Linear", "Logistic", "MAE")
+    ),
+    *(
+        scattering(name, function, storage)
+        for name, function in (
+            ("_scatter_plus_scalar", np.add),
+            ("_scatter_minus_scalar", np.subtract),
+        )
+        for storage in (CSR, ROW_SPARSE)
+    ),
+    kernel(
+        "_scatter_elemwise_div",
+        {
+            "lhs": finite(5, 7, storage=ROW_SPARSE),
+            # Each stores every element, so that no divisor is 0.
+            "rhs": each(
+                **{
+                    storage or DENSE: constant(np.arange(1, 36).reshape(5, 7), storage=storage)
+                    for storage in (None, ROW_SPARSE, CSR)
+                }
+            ),
+        },
+        storages.kept,
     ),
     Op(
         "ftrl_update.sparse",

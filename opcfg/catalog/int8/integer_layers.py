@@ -194,6 +194,7 @@ ENTRIES = [
         variations={
             "global": {"global_pool": True, "pool_type": each("max", "avg")},
             "padded": {"pad,pool_type": ((1, 1), "avg"), "count_include_pad": each(True, False)},
+            "same": {"data,kernel,stride,pooling_convention": (steps(2, 3, 7), (3,), (2,), "same")},
             "full": {"stride,pooling_convention": ((2, 3), "full")},
             "layout": {
                 "data,kernel,stride,layout": rows(
@@ -201,6 +202,8 @@ ENTRIES = [
                     NCW=(steps(2, 3, 6), (3,), DROP, "NCW"),
                     NCDHW=(steps(2, 3, 3, 6, 4), (2, 3, 2), DROP, "NCDHW"),
                     NHWC=(steps(2, 6, 4, 3), (3, 2), DROP, "NHWC"),
+                    NWC=(steps(2, 6, 3), (3,), DROP, "NWC"),
+                    NDHWC=(steps(2, 3, 6, 4, 3), (2, 3, 2), DROP, "NDHWC"),
                 )
             },
         },

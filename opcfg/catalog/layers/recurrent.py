@@ -22,13 +22,20 @@ def _relu(values: Array) -> Array:
 
 
 def _step(
-    mode: str, fed: Array, kept: Array, hidden: Array, cell: Array, relu: Callable[[Array], Array]
+    mode: str,
+    fed: Array,
+    kept: Array,
+    hidden: Array,
+    cell: Array,
+    relu: Callable[[Array], Array],
+    limits: tuple[float, float] | None,
 ) -> tuple[Array, Array]:
     """The new hidden and cell states, from the input's and the old state's share of the gates."""
     sigmoid = scipy.special.expit
     if mode == "lstm":
         enter, forget, new, leave = np.split(fed + kept, 4, -1)
         cell = sigmoid(forget) * cell + sigmoid(enter) * np.tanh(new)
+        cell = np.clip(cell, *limits) if limits else cell
         return sigmoid(leave) * np.tanh(cell), cell
     if mode == "gru":
         size = hidden.shape[-1]
@@ -39,13 +46,18 @@ def _step(
 
 
 def unpacked(
-    parameters: Array, widths: list[int], gates: int, size: int
+    parameters: Array, widths: list[int], gates: int, size: int, cell_size: int = 0
 ) -> Iterator[tuple[Array, ...]]:
-    """Each cell's two weights and two biases. All weights come before all biases."""
+    """Each cell's two weights and two biases. All weights come before all biases.
+
+    With a `cell_size`, the state of `size` is a projection, whose matrix is given last.
+    """
     biases = parameters[-2 * gates * len(widths) :].reshape(len(widths), 2, gates)
     for width, bias in zip(widths, biases, strict=True):
         feed, keep, parameters = np.split(parameters, [gates * width, gates * (width + size)])
-        yield feed.reshape(gates, width), keep.reshape(gates, size), *bias
+        projection = [parameters[: size * cell_size].reshape(size, cell_size)] if cell_size else []
+        parameters = parameters[size * cell_size :]
+        yield feed.reshape(gates, width), keep.reshape(gates, size), *bias, *projection
 
 
 def recur(
@@ -59,6 +71,9 @@ def recur(
     bidirectional: bool = False,
     state_outputs: bool = False,
     p: float = 0,
+    projection_size: int | None = None,
+    lstm_state_clip_min: float | None = None,
+    lstm_state_clip_max: float = np.inf,
     training: bool = False,
     draw: Any = None,
     relu: Callable[[Array], Array] = _relu,
@@ -71,23 +86,26 @@ def recur(
     # Dropout acts between the layers, and only in training.
     drops = training and p > 0 and num_layers > 1
     ways = 1 + bidirectional
-    widths = [data.shape[2]] * ways + [state_size * ways] * ways * (num_layers - 1)
-    cells = enumerate(unpacked(parameters, widths, GATES[mode] * state_size, state_size))
+    size, cell_size = (projection_size, state_size) if projection_size else (state_size, 0)
+    widths = [data.shape[2]] * ways + [size * ways] * ways * (num_layers - 1)
+    cells = enumerate(unpacked(parameters, widths, GATES[mode] * state_size, size, cell_size))
+    limits = None if lstm_state_clip_min is None else (lstm_state_clip_min, lstm_state_clip_max)
     memory = np.zeros_like(state) if state_cell is None else state_cell
     for layer in range(num_layers):
         if layer and drops and draw is not None:
             data = data * (
                 np.broadcast_to(draw, (num_layers - 1, *data.shape))[layer - 1] / (1 - p)
             )
-        out = np.zeros((*data.shape[:2], ways, state_size), like=data)
+        out = np.zeros((*data.shape[:2], ways, size), like=data)
         for way in range(ways):
-            n, (feed, keep, feed_bias, keep_bias) = next(cells)
+            n, (feed, keep, feed_bias, keep_bias, *projection) = next(cells)
             fed = data @ feed.T + feed_bias
             for time in range(len(data))[:: -1 if way else 1]:
                 kept = fed_back(state[n]) @ keep.T + keep_bias
-                state[n], memory[n] = _step(mode, fed[time], kept, state[n], memory[n], relu)
+                hidden, memory[n] = _step(mode, fed[time], kept, state[n], memory[n], relu, limits)
+                state[n] = hidden @ projection[0].T if projection else hidden
                 out[time, :, way] = state[n]
-        data = out.reshape(*data.shape[:2], ways * state_size)
+        data = out.reshape(*data.shape[:2], ways * size)
     outputs = (data, state, memory)[: 1 + state_outputs * (1 + (mode == "lstm"))]
     return tuple(undefined_where(drops and draw is None, output) for output in outputs)
 
@@ -173,6 +191,27 @@ ENTRIES = [
         illegal={"parameters": {"parameters": normal(7)}},
         reference=recur,
         dtypes=dtypes.FLOATS[:2],
+    ),
+    Op(
+        "RNN.lstm",
+        based_on="RNN",
+        fresh=True,
+        args={
+            "mode,state_size,state_outputs": ("lstm", 4, True),
+            "num_layers": 1,
+            "data": normal(3, 2, 5, role="fixed"),
+            "parameters": normal(scale=0.4, role="fixed"),
+            "state,state_cell": (normal(role="fixed"), normal(role="fixed")),
+        },
+        variations={
+            "projection": {
+                "projection_size": 3,
+                "num_layers,bidirectional": rows(one=(1, False), stacked=(2, True)),
+            },
+            "clipped": {
+                "lstm_state_clip_min,lstm_state_clip_max,lstm_state_clip_nan": (-0.25, 0.125, True)
+            },
+        },
     ),
     Op(
         "RNN.dropout",

@@ -42,6 +42,7 @@ sampler = Op(
     ),
 )
 TYPED = {"type": {"dtype": each("float64", "float16")}}
+EVERY_FLOAT = {"type": {"dtype": each("float32", "float64", "float16")}}
 
 
 def _drawing(distribution: str, key: str) -> Any:
@@ -278,10 +279,12 @@ ENTRIES = [
     numpy("_npi_uniform_n", "uniform", "low,high", (-1.5, 2.0), (0.5, 3.5)),
     numpy("_npi_normal", "normal", "loc,scale", *LOCATED, variations=TYPED, **NEGATIVE_SCALE),
     numpy("_npi_normal_n", "normal", "loc,scale", *LOCATED, **NEGATIVE_SCALE),
-    numpy("_npi_gamma", "gamma", "shape,scale", *SHAPED, **NEGATIVE_SCALE),
+    numpy("_npi_gamma", "gamma", "shape,scale", *SHAPED, variations=EVERY_FLOAT, **NEGATIVE_SCALE),
     numpy("_npi_gumbel", "gumbel", "loc,scale", *LOCATED, **NEGATIVE_SCALE),
     numpy("_npi_logistic", "logistic", "loc,scale", *LOCATED, **NEGATIVE_SCALE),
-    numpy("_npi_laplace", "laplace", "loc,scale", *LOCATED, **NEGATIVE_SCALE),
+    numpy(
+        "_npi_laplace", "laplace", "loc,scale", *LOCATED, variations=EVERY_FLOAT, **NEGATIVE_SCALE
+    ),
     numpy("_npi_exponential", "scaled_exponential", "scale", (2.5,), (0.25,), **NEGATIVE_SCALE),
     numpy("_npi_rayleigh", "rayleigh", "scale", (2.5,), (0.25,), **NEGATIVE_SCALE),
     numpy("_npi_weibull", "weibull", "a", (2.5,), (0.75,), **NEGATIVE_SHAPE),
@@ -293,6 +296,9 @@ ENTRIES = [
         args={
             "prob,logit,is_logit": rows(share=(0.25, None, False), logit=(None, 1.5, True)),
             "size": (DRAWS,),
+        },
+        variations={
+            "type": {"dtype": each("float32", "float64", "float16", "int32", "uint8", "bool")}
         },
         illegal={"parameters": {"prob": 1.5}},
         reference=lambda prob, logit: band(
@@ -307,6 +313,7 @@ ENTRIES = [
             "shape": (DRAWS,),
             "dtype": each("int32", "float32", "uint8"),
         },
+        variations=TYPED,
         reference=categories,
     ),
     Op(
@@ -334,6 +341,7 @@ ENTRIES = [
         "_sample_multinomial",
         based_on=sampler,
         args={"n": constant([12]), "p": constant([SHARES]), "shape": (DRAWS,), "dtype": "float32"},
+        variations={"type": {"dtype": each("float64", "float16", "int32", "uint8")}},
         reference=lambda n, p: _by_category(counts(n[:, None], p)),
         canonical=_each_category_sorted,
     ),

@@ -213,6 +213,7 @@ ENTRIES = [
             "data": uniform(SOME, 5, low=0.1, high=0.9),
             "moving_avg": uniform(5, low=0.2, high=0.8, role="index"),
         },
+        variations={"settings": {"sparseness_target,penalty,momentum": (0.25, 0.5, 0.75)}},
         reference=lambda data, moving_avg: data.reshape(len(data), *moving_avg.shape),
         objective=sparseness_penalized,
         dtypes=["float32"],

@@ -328,14 +328,14 @@ STEP = {
 SPARSE_GRADIENT = {"grad": normal(5, WIDE, storage="row_sparse"), "wd": DROP, "epsilon": 0.0625}
 
 
-def with_sparse_gradient(name: str) -> Op:
+def with_sparse_gradient(name: str, *dropped: str) -> Op:
     gradient = normal(M, WIDE, storage="row_sparse")
     args = {"grad": gradient, "lazy_update": each(True, False)}
     return Op(
         f"{name}.sparse",
         based_on=name,
         args=args,
-        variations={"clip": {"clip_gradient": 0.375}},
+        variations={"clip": {"clip_gradient": 0.375}} | dict.fromkeys(dropped, DROP),
         in_place=[0],
     )
 
@@ -369,7 +369,8 @@ ENTRIES = [
     optimizer("signsgd_update", sign_sgd, variations=STEP_VARIATIONS | ASCENT),
     optimizer("signum_update", signum, "mom", {**MOMENTUM, "wd_lh": 0.5}),
     optimizer("adam_update", adam, "mean var", BETAS, [1], variations=STEP_VARIATIONS | IN_HALF),
-    *map(with_sparse_gradient, ("sgd_update", "sgd_mom_update", "adam_update")),
+    *map(with_sparse_gradient, ("sgd_update", "sgd_mom_update")),
+    with_sparse_gradient("adam_update", *IN_HALF),
     optimizer("_adamw_update", adamw, "mean var", SCALED_BY_TENSOR, variations=SKIPPING),
     optimizer("_mp_adamw_update", adamw, "mean var", SCALED_BY_TENSOR),
     optimizer(

@@ -79,9 +79,15 @@ def crop(data: Array, x: int, y: int, width: int, height: int) -> Array:
     return data[..., y : y + height, x : x + width, :]
 
 
-def crop_at_share(data: Array, xrange: Any, yrange: Any, width: int, height: int) -> Array:
+def crop_at_share(
+    data: Array, xrange: Any, yrange: Any, width: int, height: int, interp: int = 1
+) -> Array:
+    """An image that is smaller than the crop is resized."""
     across, down = data.shape[-2] - width, data.shape[-3] - height
-    require(min(across, down) >= 0, "an image that is smaller than the crop is resized")
+    if min(across, down) < 0:
+        is_similar = width * data.shape[-3] == height * data.shape[-2]
+        require(is_similar and interp == 0, "only a whole image by nearest pixels is described")
+        return resize(data, (width, height), interp=interp)
     x, y = drawn_from(*xrange) * across, drawn_from(*yrange) * down
     return crop(data, int(x), int(y), width, height)
 
@@ -96,9 +102,20 @@ def crop_whole(image: Array, width: int, height: int, area: Any, ratio: Any) -> 
     return resize(image, (width, height))
 
 
-def bordered(src: Array, top: int, bot: int, left: int, right: int, type: int) -> Array:
+def bordered(
+    src: Array,
+    top: int,
+    bot: int,
+    left: int,
+    right: int,
+    type: int,
+    value: float = 0,
+    values: Sequence[float] = (),
+) -> Array:
     mode: Any = {0: "constant", 1: "edge", 2: "symmetric", 3: "wrap", 4: "reflect"}[type]
-    return np.pad(src, [(top, bot), (left, right), (0, 0)], mode)
+    widths = [(top, bot), (left, right), (0, 0)]
+    is_border = np.pad(np.zeros(src.shape, bool), widths, constant_values=type == 0)
+    return np.where(is_border, values or value, np.pad(src, widths, mode))
 
 
 image = Op(
@@ -309,6 +326,7 @@ ENTRIES = [
         "_image_random_crop",
         based_on=batched,
         args={"xrange,yrange": ((0.5, 0.5), (1, 1)), "width,height": (2, 3)},
+        variations={"enlarged": {"width,height,interp": (12, 8, 0)}},
         reference=crop_at_share,
         accuracy=EXACT,
     ),
@@ -350,6 +368,7 @@ ENTRIES = [
             "top,bot,left,right": (1, 2, 3, 0),
             "type": each(0, 1, 2, 3, 4),
         },
+        variations={"value": {"value": 7}, "values": {"values": (7, 8, 9)}},
         reference=bordered,
         accuracy=EXACT,
     ),

@@ -196,11 +196,18 @@ deformable = Op(
     variations={
         "window": {"stride,dilate,pad": ((2, 1), (1, 2), (1, 1))},
         "groups": {"num_group,num_deformable_group": rows((2, 1), (1, 2), (2, 2))},
+        "layout": {"layout": "NCHW"},
     },
     reference=deform,
     dtypes=WITH_COORDINATES,
 )
-modulated = Op("modulated", based_on=deformable, abstract=True, args={"mask": _per_tap(1, low=0)})
+modulated = Op(
+    "modulated",
+    based_on=deformable,
+    abstract=True,
+    args={"mask": _per_tap(1, low=0)},
+    variations={"im2col_step": {"im2col_step": 1}},
+)
 
 ENTRIES = [
     Op(

@@ -29,6 +29,7 @@ from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import IMAGES, refuses, runs, writes
 from opcfg.defects.templates import kept_beside_empty
 from opcfg.graph.graph import Node, Source
+from opcfg.graph.program import BackwardTwice
 from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.symptoms import Symptom
@@ -320,13 +321,18 @@ DEFECTS = [
     Defect(
         "deconvolution-computed-weights-gradient",
         "If the weights are another operator's result, as under weight or spectral normalisation, "
-        "or are shared, backward crashes or raises: their gradient has no memory yet.",
+        "or are shared, or under `autograd.grad`, backward crashes or raises: their gradient has "
+        "no memory yet.",
         severity=SERIOUS,
         source="src/ndarray/ndarray.cc: NDArray::UpdateDNNLMemDesc",
         operators="Deconvolution",
         kernel="onednn",
-        when=lambda scene, graph, node: (
-            (graph.producer(weight := node.input("weight")) or graph.users(weight)[1:])
+        when=lambda scene, graph, node, moment: (
+            (
+                graph.producer(weight := node.input("weight"))
+                or graph.users(weight)[1:]
+                or isinstance(moment.action, BackwardTwice)
+            )
             and not is_frozen(scene, "weight")
         ),
         effect=(
@@ -420,6 +426,20 @@ DEFECTS = [
             "Convolution",
             "ramp(1, 3, 3, 3), ramp(3, 3, 3, 3), [0, 0, 0], kernel=(3, 3), pad=(1, 1), "
             "num_filter=3, layout='NHWC'",
+        ),
+    ),
+    Defect(
+        "deconvolution-volume-dilation",
+        "With three spatial axes any `dilate` raises, though `Conv3DTranspose` documents one.",
+        severity=EDGE,
+        source="src/operator/nn/deconvolution.cc: DeconvolutionShape",
+        operators="Deconvolution",
+        when=lambda kernel, dilate: len(kernel) == 3 and max(dilate, default=1) > 1,
+        effect=Raises("Dilate is not supported in 3d", at=INFERENCE),
+        workaround="Put zeros between the weights in place of `dilate`.",
+        script=runs(
+            "Deconvolution",
+            "*np.ones((2, 1, 1, 2, 2, 2), 'f'), kernel=(2, 2, 2), dilate=(1, 1, 2), num_filter=1",
         ),
     ),
 ]

@@ -241,4 +241,16 @@ DEFECTS = [
         workaround="Give the vector a second axis.",
         script=gives("_npi_matrix_rank", "[1, 0], 0.5", "1"),
     ),
+    Defect(
+        "rank-hermitian-raises",
+        "`matrix_rank(hermitian=True)` is documented, and raises.",
+        severity=EDGE,
+        source="src/operator/numpy/linalg/np_matrix_rank-inl.h: MatrixRankForwardImpl",
+        operators="_npi_matrix_rank _npi_matrix_rank_none_tol",
+        builds=(V2,),
+        when=lambda M, hermitian: hermitian and M.ndim > 1,
+        effect=Raises("not support param.hermitian"),
+        workaround="Leave `hermitian` out, which gives the same rank.",
+        script=runs("_npi_matrix_rank", "[[1, 0], [0, 1]], 0.5, hermitian=True"),
+    ),
 ]

@@ -7,12 +7,13 @@ import numpy as np
 
 from opcfg.catalog.arrays.indexing import pick
 from opcfg.catalog.layers.softmax import log_softmax
-from opcfg.defects.conditions import is_adding, is_unused
+from opcfg.defects.conditions import is_adding, is_unused, storage_of
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
     Buffer,
     Computes,
+    ComputesGradient,
     Crashes,
     Formula,
     Garbage,
@@ -174,11 +175,23 @@ DEFECTS = [
         operators=REGRESSIONS,
         source="src/operator/regression_output-inl.h: RegressionBackward",
         when=is_adding,
-        # (1 + s) * (held + gradient / s), for the scale s.
-        effect=Buffer(
-            of="data",
-            held=lambda scene: 1 + scene.ask(_regression_scale),
-            new=lambda scene: 1 + 1 / scene.ask(_regression_scale),
+        effect=(
+            # (1 + s) * (held + gradient / s), for the scale s.
+            Buffer(
+                of="data",
+                held=lambda scene: 1 + scene.ask(_regression_scale),
+                new=lambda scene: 1 + 1 / scene.ask(_regression_scale),
+            ),
+            # Where a CSR label is stored, the output is added once more.
+            ComputesGradient(
+                lambda scene, right, label: (
+                    scene.ask(_regression_scale) * (right() * (1 + (label != 0)) - label)
+                ),
+                of="data",
+                when=lambda scene, node: (
+                    storage_of(scene, "label") == "csr" and node.operator != "MAERegressionOutput"
+                ),
+            ),
         ),
         cure=through_copies("data"),
         workaround=COPY_FIRST,

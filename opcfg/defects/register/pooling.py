@@ -8,7 +8,7 @@ import numpy as np
 from opcfg.catalog.shared.templates import single
 from opcfg.catalog.shared.windows import Sizes, is_channels_last, padded
 from opcfg.defects.cures import Rewrite, Setting
-from opcfg.defects.effects import BACKWARD, INFERENCE, Computes, Garbage, Raises
+from opcfg.defects.effects import ANYWHERE, BACKWARD, INFERENCE, Computes, Garbage, Raises
 from opcfg.defects.formulas import running_sum
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import in_float32
@@ -223,7 +223,7 @@ DEFECTS = [
         operators="_contrib_AdaptiveAvgPooling2D",
         builds=(V2,),
         when=lambda output_size=None: output_size is None,
-        effect=Raises("0D pooling not supported|bad optional|Check failed", at=INFERENCE),
+        effect=Raises("0D pooling not supported", at=ANYWHERE),
         cure=Rewrite(lambda node: same(node, output_size=(1, 1))),
         workaround="Pass `output_size=1`.",
         script=runs("_contrib_AdaptiveAvgPooling2D", "ramp(1, 1, 2, 2)"),

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.defects.conditions import is_adding, is_frozen, outgrows_scratch
+from opcfg.defects.conditions import is_adding, is_frozen, outgrows_scratch, storage_of
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     BACKWARD,
@@ -101,6 +101,15 @@ def _cross_of_equal_ranks(node: Node, scene: Scene, a: Source, b: Source, axisb:
     for _ in range(scene.values(a).ndim - rank):
         raised = op("expand_dims", raised, axis=0)
     return same(node, b=raised, axisb=axisb % rank - rank)
+
+
+def _is_csr_on_the_left(scene: Scene, transpose_b: bool = False) -> bool:
+    return storage_of(scene, "lhs") == "csr" and not transpose_b
+
+
+def _is_csr_on_the_right(scene: Scene, transpose_a: bool = False) -> bool:
+    storages = storage_of(scene, "lhs"), storage_of(scene, "rhs")
+    return storages == ("default", "csr") and not transpose_a
 
 
 DEFECTS = [
@@ -294,5 +303,37 @@ DEFECTS = [
         operators="_npi_tensordot _npi_tensordot_int_axes _npi_dot _npi_einsum",
         when=lambda node, optimize=0: node.operator != "_npi_einsum" or optimize,
         script=writes("_npi_tensordot_int_axes", 'np.ones((0, 2), "f"), ramp(2, 3), axes=1'),
+    ),
+    Defect(
+        "dot-skips-csr-gradient",
+        "A CSR factor gets no gradient. A dense buffer for it keeps the previous step's values, "
+        "with no error.",
+        severity=EDGE,
+        operators="dot",
+        source="src/operator/tensor/dot-inl.h: DotBackwardEx",
+        effect=(
+            Buffer(held=1, new=0, of="lhs", when=_is_csr_on_the_left),
+            Buffer(held=1, new=0, of="rhs", when=_is_csr_on_the_right),
+        ),
+        workaround="Make the factor dense.",
+        script="""
+            a, b = array([[1, 0]]).tostype("csr"), array([[2], [3]])
+            a.attach_grad(stype="default"), b.attach_grad()
+            with mx.autograd.record():
+                y = call("dot", a, b)
+            y.backward()
+            close(a.grad, [[2, 3]])
+        """,
+    ),
+    Defect(
+        "sparse-dot-of-vector",
+        "A CSR matrix times a vector raises, though the documentation takes any dense array.",
+        severity=EDGE,
+        operators="dot",
+        source="src/operator/tensor/dot-inl.h: DotForwardEx",
+        when=lambda scene, rhs: rhs.ndim == 1 and storage_of(scene, "lhs") == "csr",
+        effect=Raises("sparse dot only supports 2 dimensional rhs"),
+        workaround="Make the vector a column.",
+        script=runs("dot", 'array([[1, 0]]).tostype("csr"), [2, 3]'),
     ),
 ]

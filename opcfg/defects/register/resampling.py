@@ -14,6 +14,7 @@ from opcfg.defects.effects import (
     Buffer,
     Computes,
     Corrupts,
+    Garbage,
     GradientWithin,
     Raises,
     Within,
@@ -177,6 +178,36 @@ DEFECTS = [
                 y = call("{RESIZE}", x, like, mode="like")
             y.backward()
             close(memory[1:], np.ones((3, 1, 3, 3)))
+        """,
+    ),
+    Defect(
+        "spatial-transformer-spoils-grid",
+        "Backward writes the grid's gradient over the saved grid, so a second pass through a "
+        "retained graph gives wrong gradients.",
+        severity=EDGE,
+        operators="SpatialTransformer",
+        source="src/operator/spatial_transformer-inl.h: SpatialTransformerOp::Backward",
+        when=lambda moment: moment.repeats_backward,
+        effect=Garbage(at=BACKWARD),
+        cure=Rewrite(
+            lambda data, loc, target_shape: op(
+                "BilinearSampler",
+                data,
+                op("GridGenerator", loc, transform_type="affine", target_shape=target_shape),
+            )
+        ),
+        workaround="Use `GridGenerator` and `BilinearSampler`.",
+        script="""
+            x = array(ramp(1, 1, 3, 3))
+            kinds = dict(transform_type="affine", sampler_type="bilinear")
+            x.attach_grad()
+            with mx.autograd.record():
+                y = call("SpatialTransformer", x, np.eye(2, 3, dtype="f").reshape(1, 6) / 2,
+                         target_shape=(2, 2), **kinds)
+            y.backward(retain_graph=True)
+            first = x.grad.asnumpy()
+            y.backward()
+            close(x.grad, first)
         """,
     ),
 ]

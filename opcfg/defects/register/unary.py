@@ -12,6 +12,8 @@ from opcfg.catalog.shared.templates import single, truncated_divide
 from opcfg.defects.conditions import is_one_of
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
+    SECOND_ORDER,
+    Buffer,
     Computes,
     ComputesGradient,
     Formula,
@@ -21,7 +23,7 @@ from opcfg.defects.effects import (
     Within,
 )
 from opcfg.defects.formulas import LARGEST32, ULP32, as_float32, for_each
-from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
+from opcfg.defects.record import ANY_OPERATOR, EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import in_float32
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives
@@ -369,5 +371,41 @@ DEFECTS = [
         cure=Rewrite(lambda node, x: same(node, x=op("Cast", x, dtype="float32"))),
         workaround="Cast to a float first.",
         script=gives("_npi_floor", "np.int16([4099])", "[4099]"),
+    ),
+    Defect(
+        "head-gradient-is-constant",
+        "With `autograd.grad(create_graph=True)`, `head_grads` is cut off from its own history. So "
+        "the derivative of a gradient by its head gradient is silently 0, for every operator.",
+        severity=EDGE,
+        operators=f"log {ANY_OPERATOR}",
+        source="src/imperative/imperative.cc: Imperative::Backward",
+        effect=Buffer(new=0, of="head", at=SECOND_ORDER),
+        workaround="Take that derivative as a difference of two forward passes.",
+        script='close(second_gradients("log", [2, 4], [1, 1])[1], [0.5, 0.25])',
+    ),
+    Defect(
+        "inverse-hyperbolic-second-gradient",
+        "The second derivative has the wrong sign.",
+        severity=SERIOUS,
+        operators="arcsinh arccosh",
+        source="src/operator/tensor/elemwise_unary_op_trig.cc: _backward_arcsinh",
+        effect=Buffer(new=-1, at=SECOND_ORDER),
+        workaround="Negate it.",
+        script='close(second_gradients("arcsinh", [1], [1])[0], [-(2**-1.5)])',
+    ),
+    Defect(
+        "log-sigmoid-second-gradient",
+        "The second derivative is wrong: it takes the head gradient h for the first derivative, "
+        "and is h * (h - 1) * sigmoid(-x).",
+        severity=SERIOUS,
+        operators="log_sigmoid",
+        source="src/operator/tensor/elemwise_unary_op_basic.cc: _backward_log_sigmoid",
+        builds=(V2,),
+        effect=ComputesGradient(
+            lambda data, head, outer: outer * head * (head - 1) / (1 + np.exp(data)),
+            at=SECOND_ORDER,
+        ),
+        workaround="Use `log(sigmoid(x))`.",
+        script='close(second_gradients("log_sigmoid", [0], [1])[0], [-0.25])',
     ),
 ]

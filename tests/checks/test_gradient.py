@@ -1,0 +1,26 @@
+import pytest
+from support import symptoms, verdict
+
+from opcfg import Op
+from opcfg.spec.op import NO_BACKWARD
+
+
+def test_a_silent_zero_fails_where_no_backward_is_declared(worker):
+    op = Op("silent", based_on="BlockGrad", objective=lambda data, head: data * head)
+    result = verdict(worker, Op("tried", based_on=op, differentiable=NO_BACKWARD), "gradient")
+    assert symptoms(result) == {"gradient"}
+    assert "got 0," in result.message
+
+
+def test_a_refused_gradient_is_unsupported(worker):
+    result = verdict(worker, "sgd_update/base", "gradient")
+    assert result.status == "unsupported"
+    assert result.message.startswith("MXNet refuses to differentiate it")
+
+
+@pytest.mark.parametrize(("operator", "is_wrong"), [("sinh", False), ("arcsinh", True)])
+def test_second_derivatives_are_compared(worker, operator, is_wrong):
+    result = verdict(worker, f"{operator}/matrix", "gradient")
+    wrong = {(finding.stage, finding.value.name) for finding in result.findings}
+    assert result.observed["second_order"] == "checked"
+    assert (("second order", "data") in wrong) == is_wrong
