@@ -4,12 +4,15 @@ A witness is a check that meets a defect, or reaches a kind of oneDNN primitive.
 takes them all. A row stays if no report meets its defect or primitive, since another CPU may.
 """
 
+import math
 import sys
 from pathlib import Path
 
 import opcfg
 from opcfg.catalog import witnesses
+from opcfg.checks.table import checks_for
 from opcfg.defects.register import BY_NAME
+from opcfg.spec.brief import brief_cases
 
 TABLE = Path(__file__).parent.parent / "opcfg" / "catalog" / "witnesses.tsv"
 PRIMITIVE = "oneDNN "
@@ -19,10 +22,17 @@ def met_by(result):
     return [*result.defects, *(PRIMITIVE + p for p in result.observed.get("primitives", ()))]
 
 
-def plainest(report, chosen):
-    """For each thing met, the check with the fewest defects; then a `chosen` or a short id."""
-    results = [result for result in report.results if result.status in ("passed", "known")]
-    results.sort(key=lambda r: (len(r.defects), r.id not in chosen, len(r.id), r.id, r.check))
+def cost_of(case):
+    """In input elements, to which a check adds a fixed cost, and `state` as much as four checks."""
+    checks = checks_for(case)
+    elements = sum(math.prod(tensor.shape or ()) for tensor in case.tensors())
+    return (len(checks) + 3 * ("state" in checks)) * (5000 + elements)
+
+
+def plainest(report, costs):
+    """For each thing met, the check with the fewest defects, and then the cheapest case."""
+    results = [r for r in report.results if r.status in ("passed", "known") and r.id in costs]
+    results.sort(key=lambda r: (len(r.defects), costs[r.id], len(r.id), r.id, r.check))
     best = {name: result for result in reversed(results) for name in met_by(result)}
     return {(name, result.id, result.check) for name, result in best.items()}
 
@@ -30,9 +40,13 @@ def plainest(report, chosen):
 if __name__ == "__main__":
     if not sys.argv[1:]:
         sys.exit(__doc__)
-    rows = set()
+    registry, rows = opcfg.builtin(), set()
+    costs = {case.id: cost_of(case) for case in registry.cases("*")}
+    for entry in map(registry._entry, registry.names()):
+        costs |= {case.id: 0 for case in brief_cases(entry, ())}
     for path in sys.argv[1:]:
-        rows |= plainest(opcfg.Report.load(path), {case_id for _, case_id, _ in rows})
+        rows |= plainest(opcfg.Report.load(path), costs)
+        costs |= {case_id: 0 for _, case_id, _ in rows}
     met = {name for name, _, _ in rows}
     left = (row for row in witnesses() if row[0] not in met)
     rows |= {tuple(row) for row in left if row[0] in BY_NAME or row[0].startswith(PRIMITIVE)}

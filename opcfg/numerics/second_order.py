@@ -63,7 +63,7 @@ def _difference(
     The backward formula counts as an unknown algorithm, in which terms of the typical size may
     cancel. `inherited` is the relative error that it takes over from the first derivative.
     """
-    before, centre, after = values
+    before, centre, after = (np.asarray(each, np.float64) for each in values)
     left, right = (centre - before) / step, (after - centre) / step
     slope = (left + right) / 2
     noise = probing.relative_error(precision_of("float64"), terms) / step

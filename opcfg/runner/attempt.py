@@ -1,7 +1,9 @@
 """One job as a worker does it: the check, and the excuses that the register offers for it."""
 
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from opcfg.backend.kernels import Trace
 from opcfg.checks.audit import Plant, Planter
@@ -11,7 +13,9 @@ from opcfg.defects.effects import Corrupts, Hangs
 from opcfg.defects.explain import Excuse, Explainer, Remedy, cured, hazards
 from opcfg.defects.record import Defect
 from opcfg.graph.program import Environment, Moment
+from opcfg.numerics.symptoms import Symptom
 from opcfg.runner.jobs import Job, plan_of
+from opcfg.spec.errors import OpcfgError
 from opcfg.trial.finding import Failure, Finding
 from opcfg.trial.progress import Place
 from opcfg.trial.step import Runner, Step
@@ -32,6 +36,12 @@ class Hearing:
     done: frozenset[Place] = frozenset()
     remedies: Mapping[Place, Mapping[str, Remedy]] = field(default_factory=dict)
     planted: Mapping[Plant, "Hearing"] = field(default_factory=dict)
+
+    @classmethod
+    def failed(cls, job: Job, symptom: Symptom, message: str) -> "Hearing":
+        """Of a check that came to no end of its own, for which there is no excuse."""
+        finding = Finding(symptom, message, fingerprint=symptom.value)
+        return cls(Result.of(job.case, job.check, Status.FAILED, findings=(finding,)), ((),))
 
     @property
     def findings(self) -> list[tuple[Finding, tuple[Excuse, ...]]]:
@@ -85,6 +95,19 @@ class Attempt:
         return Deferred(may_hang, corrupting) if met else None
 
     def __call__(self) -> Hearing | Deferred:
+        try:
+            return self._hear()
+        except OpcfgError:
+            raise
+        except Exception as error:  # One check that cannot be judged must not end the whole run.
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            message = (
+                f"opcfg could not judge this, which says nothing about MXNet: "
+                f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
+            )
+            return Hearing.failed(self.job, Symptom.DECLARATION, message)
+
+    def _hear(self) -> Hearing | Deferred:
         with Trace() as trace:
             plan = self.plan()
             if self.hazards and (deferred := self._deferred(plan)):

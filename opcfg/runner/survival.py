@@ -7,12 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from opcfg.backend.callbacks import dropped_in
-from opcfg.checks.result import Result, Status
 from opcfg.numerics.symptoms import Symptom
 from opcfg.runner.attempt import Attempt, Hearing
 from opcfg.runner.host import Died, Hung
 from opcfg.runner.worker import Worker
-from opcfg.trial.finding import Failure, Finding
+from opcfg.trial.finding import Failure
 from opcfg.trial.progress import Place
 
 _CAUSE = re.compile(r"what\(\):|corrupt|invalid (pointer|size|next size)|Assertion")
@@ -28,9 +27,8 @@ def hear(
     outcome = outlast(worker, attempt, outcome, suspects)
     if isinstance(outcome, Hearing):
         return outcome
-    failure, job = failure_of(outcome), attempt.job
-    finding = Finding(failure.symptom, failure.message, fingerprint=failure.symptom.value)
-    return Hearing(Result.of(job.case, job.check, Status.FAILED, findings=(finding,)), ((),))
+    failure = failure_of(outcome)
+    return Hearing.failed(attempt.job, failure.symptom, failure.message)
 
 
 def outlast(

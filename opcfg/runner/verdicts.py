@@ -36,12 +36,12 @@ class Verdict:
 class Judge:
     """Runs jobs against a register of defects. Threads may share one.
 
-    A kernel that raises may leave work behind, which fails the jobs after it. With `starts_anew`,
-    those get another process.
+    A kernel that raises may leave work behind, which fails the jobs after it. So those get another
+    process, unless a defect accounts for the error. With `starts_anew` they get one even then.
     """
 
     def __init__(self, defects: Sequence[Defect], starts_anew: bool = False) -> None:
-        self._is_last = _has_raised if starts_anew else lambda outcome: False
+        self._is_last = partial(_has_raised, even_if_excused=starts_anew)
         self._defects = {defect.name: defect for defect in defects}
         # Whether or not they count as known, such cases must not take others with them.
         self._hazards = {
@@ -162,8 +162,9 @@ def _is_clear(outcome: object) -> bool:
     return isinstance(outcome, Hearing) and not (outcome.result.findings or outcome.planted)
 
 
-def _has_raised(outcome: object) -> bool:
-    return isinstance(outcome, Hearing) and any(f.error for f in outcome.result.findings)
+def _has_raised(outcome: object, even_if_excused: bool) -> bool:
+    findings = outcome.findings if isinstance(outcome, Hearing) else []
+    return any(f.error and (even_if_excused or not excuses) for f, excuses in findings)
 
 
 def _patience(worker: Worker, is_known_to_hang: bool) -> AbstractContextManager[None]:

@@ -33,7 +33,7 @@ _DATA_SECONDS = 10
 
 
 class Explorer:
-    """Threads may share one. No batch starts once `minutes` have passed."""
+    """Threads may share one. No batch but the first starts once `minutes` have passed."""
 
     def __init__(self, seed: int, known: bool, minutes: float | None = None) -> None:
         self._seed, self._known = seed, known
@@ -45,7 +45,7 @@ class Explorer:
         """They are cut the same way for any number of workers."""
 
         def task(among: Sequence[int], worker: Worker) -> Iterator[Result]:
-            if time.monotonic() < self._deadline:
+            if among[0] == numbers[0] or time.monotonic() < self._deadline:
                 yield from self.results(worker, [n for n in among if is_in_shard(id_of(n), *shard)])
 
         size = _BATCH * shard[1]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import planted
 import pytest
-from support import first_case, verdict
+from support import first_case, symptoms, verdict
 
 import opcfg
 from opcfg import Op, constant, normal
@@ -123,3 +123,14 @@ def test_fingerprints_do_not_depend_on_the_seed(worker):
 def test_a_check_that_outlasts_the_timeout_is_no_hang_while_its_actions_end():
     with Worker(timeout=5) as worker:
         assert verdict(worker, planted.entry("slow", "dawdle"), "state").status == "passed"
+
+
+def test_an_error_in_judging_fails_that_check_alone_and_does_not_blame_mxnet(worker):
+    unjudgeable = opcfg.Op("odd", based_on="relu", canonical=lambda *outputs: 1 / 0)
+    jobs = [
+        Job(first_case(unjudgeable), "forward"),
+        Job(next(opcfg.builtin().cases("relu")), "forward"),
+    ]
+    results = {r.id.split("/")[0]: r for r in Judge(()).results(worker, jobs)}
+    assert (results["odd"].status, results["relu"].status) == ("failed", "passed")
+    assert symptoms(results["odd"]) == {"declaration"}

@@ -93,9 +93,10 @@ def test_shards_hold_each_graph_once(worker):
     assert all(shards)
 
 
-def test_no_graph_starts_after_the_minutes_have_passed(worker):
-    (task,) = Explorer(0, known=True, minutes=0).tasks(range(6))
-    assert list(task(worker)) == []
+def test_only_the_first_batch_starts_after_the_minutes_have_passed(worker):
+    first, second = Explorer(0, known=True, minutes=0).tasks(range(121))
+    assert next(first(worker)).id.startswith("graph/")
+    assert list(second(worker)) == []
 
 
 def test_a_failure_shrinks_to_its_cause_and_the_plainest_way(failure):

@@ -33,7 +33,9 @@ def distinct(*shape: int) -> Tensor:
 
 
 def invertible(*shape: int) -> Tensor:
-    return Tensor(shape, lambda rng, size: rng.uniform(-1, 1, size) + 4 * np.eye(size[-2], size[-1]))
+    return Tensor(
+        shape, lambda rng, size: rng.uniform(-1, 1, size) + 4 * np.eye(size[-2], size[-1])
+    )
 
 
 LONG = 1.2345649
