@@ -36,12 +36,16 @@ _POLL = 0.1
 
 @dataclass(frozen=True)
 class Batch:
-    """`calls` is a pickled list of functions, and a test of their values that ends it early."""
+    """`calls` is a pickled list of functions, and a test of their values that ends it early.
+
+    warm_ups: called before the fork, so that later batches find their imports and caches.
+    """
 
     calls: bytes
     settings: dict[str, str]
     timeout: float
     import_path: list[str]
+    warm_ups: set[Callable[[], object]]
 
 
 @dataclass(frozen=True)
@@ -83,11 +87,13 @@ def serve(parent: Connection) -> None:
         return
     amp_lists("float16")  # so that no batch has to import them
     forking.prepare(chosen())
-    # A fork's collector would otherwise touch, and so copy, every object that exists by now.
-    gc.freeze()
     parent.send(None)
     while True:
         batch: Batch = parent.recv()
+        for warm_up in batch.warm_ups:
+            warm_up()
+        # A fork's collector would otherwise touch, and so copy, every object that exists by now.
+        gc.freeze()
         with tempfile.TemporaryFile() as log:
             _supervise(batch, parent, log)
         parent.send_bytes(b"")

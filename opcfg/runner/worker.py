@@ -22,10 +22,15 @@ _ATTEMPTS = 6
 
 
 class Worker:
-    """Runs functions in processes that may crash. It starts on first use, and again if killed."""
+    """Runs functions in processes that may crash. It starts on first use, and again if killed.
+
+    warm_ups: cached functions of opcfg's own that run no operator. Their work, and the import of
+    their modules, is then done once and not in each call's process.
+    """
 
     def __init__(self, timeout: float = DEFAULT_TIMEOUT) -> None:
         self.timeout = timeout
+        self.warm_ups: set[Callable[[], object]] = set()
         self._hosts: dict[Threading, Launched] = {}
         self._stopped = Event()
 
@@ -69,9 +74,8 @@ class Worker:
         host = self._hosts.setdefault(threading, Launched(threading, self._stopped))
         try:
             connection = host.connect()
-            connection.send(
-                Batch(payload, kernel_settings(environment, traced), self.timeout, import_path())
-            )
+            settings = kernel_settings(environment, traced)
+            connection.send(Batch(payload, settings, self.timeout, import_path(), self.warm_ups))
             while raw := connection.recv_bytes():
                 message = pickle.loads(raw)
                 if isinstance(message, Raised):
