@@ -1,6 +1,7 @@
 """Tiny models, written as files without MXNet."""
 
 import json
+import os
 
 import numpy as np
 
@@ -63,3 +64,12 @@ def wrong(report):
 
 def statuses(report):
     return {r.status for r in report.results}
+
+
+def in_stock_mxnet(folder, found, x):
+    """The outputs of a tuned model, loaded by the lines that `tune` prints. It needs a worker."""
+    os.chdir(folder)
+    names = {"mx": (mx := opcfg.load_mxnet())}
+    exec("\n".join(found["load"]), names)
+    outputs = names["net"]((mx.nd.array if mx.__version__ < "2" else mx.np.array)(np.float32(x)))
+    return [y.asnumpy() for y in (outputs if isinstance(outputs, list | tuple) else [outputs])]

@@ -1,5 +1,6 @@
 """`opcfg model`."""
 
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from opcfg.cli import options
+from opcfg.cli.threads import threaded
 from opcfg.spec import files
 from opcfg.spec.errors import OpcfgError
 
@@ -26,7 +28,7 @@ def _file(text: str) -> Any:
 Symbol = Annotated[Path, typer.Argument(metavar="SYMBOL.json", help="The exported graph.")]
 Params = Annotated[Path | None, _file("Its parameters. Default: the latest epoch beside it.")]
 Data = Annotated[Path | None, _file("Samples, as .npy, or as .npz by input name.")]
-Labels = Annotated[Path | None, _file("Their classes. Without them, top-1 agreement is scored.")]
+Labels = Annotated[Path | None, _file("Their classes, or what a metric of your own takes.")]
 Calib = Annotated[Path | None, _file("Samples to calibrate on. Default: the data.")]
 Shapes = Annotated[
     list[str] | None,
@@ -45,6 +47,22 @@ BatchAxes = Annotated[
 ]
 Exclude = Annotated[
     list[str] | None, typer.Option(metavar="LAYER", help="Keep in float32. Repeatable.")
+]
+Out = Annotated[Path, typer.Option(metavar="PREFIX", help="Starts the names of the files written.")]
+Metric = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="The score: accuracy, top-K, agreement, pixel-agreement, cosine, relative-error, "
+        "detections or MODULE:FUNCTION. Default: chosen for the model.",
+    ),
+]
+Output = Annotated[
+    str | None, typer.Option(metavar="NAME|N", help="The output to score, by layer or number.")
+]
+Minutes = Annotated[
+    float | None,
+    typer.Option(min=0, metavar="M", help="Stop after so long, and report what is done."),
 ]
 
 
@@ -92,14 +110,21 @@ def _required(data: Path | None, calib: Path | None) -> Path:
     raise OpcfgError("this needs samples; give --data FILE")
 
 
-def _searching(calibrator: Any, dtype: Any, granularity: Any, exclude: Any) -> dict[str, Any]:
-    given = {
-        "calibrators": calibrator,
-        "dtypes": dtype,
-        "granularities": granularity,
-        "exclude": exclude,
-    }
-    return {name: values for name, values in given.items() if values}
+def _searching(calibrator: Any, dtype: Any, granularity: Any, **others: Any) -> dict[str, Any]:
+    """The options that were given, by their names in Python."""
+    if ":" in (others["metric"] or ""):
+        sys.path.append(os.getcwd())  # The user's module is most likely here.
+    given = {"calibrators": calibrator, "dtypes": dtype, "granularities": granularity, **others}
+    return {name: value for name, value in given.items() if value not in (None, [])}
+
+
+def _report_search(found: dict[str, Any], json: Path | None, html: Path | None) -> None:
+    from opcfg.report.search import search_lines
+
+    print(*search_lines(found), sep="\n")
+    options.write_reports(found, "search", json, html)
+    if found["stopped"] == "interrupted":
+        raise typer.Exit(options.INTERRUPTED)
 
 
 @app.command()
@@ -134,6 +159,7 @@ def extract(
 
 
 @app.command()
+@threaded
 def observe(
     symbol: Symbol,
     params: Params = None,
@@ -154,12 +180,16 @@ def observe(
 
 
 @app.command()
+@threaded
 def sweep(
     symbol: Symbol,
     params: Params = None,
     data: Data = None,
     labels: Labels = None,
     calib: Calib = None,
+    metric: Metric = None,
+    output: Output = None,
+    minutes: Minutes = None,
     calibrator: options.Calibrators = None,
     dtype: options.Int8Types = None,
     granularity: options.Granularities = None,
@@ -171,30 +201,35 @@ def sweep(
     html: options.Html = None,
 ) -> None:
     """Measure accuracy, latency and each layer's error over int8 settings."""
-    from opcfg.report.model import search_lines
-
-    search = _searching(calibrator, dtype, granularity, exclude) | (
-        {"mantissa_bits": bits} if bits else {}
-    )
+    asked = {"metric": metric, "output": output, "minutes": minutes, "exclude": exclude}
+    search = _searching(calibrator, dtype, granularity, mantissa_bits=bits, **asked)
     with _opened(symbol, params, [data, labels, calib], [json, html], batch_axis) as model:
         found = model.sweep(
             _required(data, calib), labels, calibration=calib, batch_size=batch_size, **search
         )
-    print(*search_lines(found), sep="\n")
-    options.write_reports(found, "search", json, html)
+    _report_search(found, json, html)
 
 
 @app.command()
+@threaded
 def tune(
     symbol: Symbol,
-    out: Annotated[
-        Path, typer.Option(metavar="PREFIX", help="Starts the names of the files written.")
-    ],
+    out: Out,
     params: Params = None,
     data: Data = None,
     labels: Labels = None,
     calib: Calib = None,
-    max_drop: Annotated[float, typer.Option(min=0, help="How far the score may fall.")] = 0.01,
+    holdout: Annotated[
+        Path | None, _file("Samples for the verdict alone. Default: half of the data.")
+    ] = None,
+    holdout_labels: Annotated[Path | None, _file("Their labels.")] = None,
+    metric: Metric = None,
+    output: Output = None,
+    max_drop: Annotated[float, typer.Option(min=0, help="How far the score may worsen.")] = 0.01,
+    min_sqnr: Annotated[
+        float, typer.Option(metavar="DB", help="The least signal-to-noise ratio of every output.")
+    ] = 15.0,
+    minutes: Minutes = None,
     recipe: Annotated[Path | None, _file("Rebuild the model from this, with no search.")] = None,
     calibrator: options.Calibrators = None,
     dtype: options.Int8Types = None,
@@ -205,11 +240,11 @@ def tune(
     json: options.Json = None,
     html: options.Html = None,
 ) -> None:
-    """Write the model with the most layers in int8 that meets the target. Exit status 1 if none."""
-    from opcfg.report.model import search_lines
-
-    search = _searching(calibrator, dtype, granularity, exclude)
-    with _opened(symbol, params, [data, labels, calib, recipe], [json, html], batch_axis) as model:
+    """Write the fastest int8 model that meets the target. Exit status 1 if none."""
+    asked = {"metric": metric, "output": output, "minutes": minutes, "exclude": exclude}
+    search = _searching(calibrator, dtype, granularity, **asked)
+    inputs = [data, labels, calib, holdout, holdout_labels, recipe]
+    with _opened(symbol, params, inputs, [json, html], batch_axis) as model:
         files.require_outputs([json, html], model._output_paths(out))
         if recipe:
             model.rebuild(recipe, out)
@@ -220,10 +255,13 @@ def tune(
             labels,
             out=out,
             max_drop=max_drop,
-            calibration=calib,
+            min_sqnr=min_sqnr,
+            holdout=holdout,
+            holdout_labels=holdout_labels,
+            # If these are the data too, their held-out part must not calibrate.
+            calibration=calib if data not in (None, calib) else None,
             batch_size=batch_size,
             **search,
         )
-    print(*search_lines(found), sep="\n")
-    options.write_reports(found, "search", json, html)
+    _report_search(found, json, html)
     raise typer.Exit(int(not found["met"]))

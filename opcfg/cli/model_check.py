@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from opcfg.cli import options
+from opcfg.cli import options, output
 from opcfg.cli.model import (
     BatchAxes,
     BatchSize,
@@ -18,6 +18,7 @@ from opcfg.cli.model import (
     _opened,
     _shapes,
 )
+from opcfg.graph.threads import chosen
 from opcfg.spec import files
 
 
@@ -55,14 +56,15 @@ def check(
     except KeyboardInterrupt:
         report = Report({"mxnet": "not loaded", "isa": "unknown CPU", "seed": 0}, (), True)
     inputs = _flags(params=params, data=data, shape=shape, batch_axis=batch_axis)
-    inputs += _flags(batch_size=batch_size != 2 and batch_size)
+    inputs += _flags(batch_size=batch_size != 2 and batch_size) + chosen().options
     needed = [] if data or shape else ["--data", "FILE"]
     repair = ["opcfg", "model", "repair", str(symbol), *inputs, *needed, "--out", "fixed"]
     print(*check_lines(report, repair), sep="\n")
     shrunk = (result.observed.get("shrunk", {}) for result in report.results)
     if script and (text := next((each["script"] for each in shrunk if "script" in each), None)):
-        files.write_text(script, text)
-        print(f"Wrote {script}")
+        with output.going_on():
+            files.write_text(script, text)
+            print(f"Wrote {script}")
     elif script:
         print(f"opcfg: no failure has a script, so {script} was not written", file=sys.stderr)
     commands = {"command": ["opcfg", *sys.argv[1:]], "repair": repair}

@@ -1,8 +1,5 @@
 """`opcfg model repair`."""
 
-from pathlib import Path
-from typing import Annotated
-
 import typer
 
 from opcfg.cli import model, options
@@ -11,9 +8,7 @@ from opcfg.spec import files
 
 def repair(
     symbol: model.Symbol,
-    out: Annotated[
-        Path, typer.Option(metavar="PREFIX", help="Starts the names of the files written.")
-    ],
+    out: model.Out,
     params: model.Params = None,
     data: model.Data = None,
     shape: model.Shapes = None,

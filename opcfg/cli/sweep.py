@@ -1,5 +1,7 @@
 """`opcfg sweep`."""
 
+import math
+import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from opcfg.cli import options
+from opcfg.cli.model import Minutes
 from opcfg.spec import Case, files
 from opcfg.spec.int8_variants import is_quantizable
 
@@ -21,6 +24,7 @@ def sweep(
         options.repeatable("--distribution", "normal, uniform, heavy-tailed, outliers, drifting"),
     ] = None,
     bits: options.Bits = None,
+    minutes: Minutes = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
     timeout: options.Timeout = 30,
@@ -30,9 +34,12 @@ def sweep(
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the rows as CSV.")] = None,
 ) -> None:
     """Measure accuracy over quantization settings, on ids or on each entry's first case."""
+    from opcfg.report.search import stop_lines
     from opcfg.report.sweep import sweep_csv, sweep_lines
+    from opcfg.runner.sweep import Unfinished
     from opcfg.runner.sweep import sweep as run_sweep
 
+    deadline, stopped = time.monotonic() + 60 * (math.inf if minutes is None else minutes), ""
     files.require_outputs([json, csv, html], config or ())
     chosen: dict[str, Case] = {}
     for case in options.selected(select, config):
@@ -43,15 +50,27 @@ def sweep(
     given = {"calibrators": calibrator, "dtypes": dtype, "granularities": granularity}
     asked: dict[str, Any] = {**given, "distributions": distribution, "mantissa_bits": bits}
     with options.progress() as advance:
-        rows = run_sweep(
-            chosen.values(),
-            **{name: values for name, values in asked.items() if values},
-            seed=seed,
-            workers=workers,
-            timeout=timeout,
-            on_row=advance,
-        )
-    options.write_reports({"rows": [asdict(row) for row in rows]}, "sweep", json, html)
+
+        def on_row(total: int) -> None:
+            advance(total)
+            if time.monotonic() > deadline:
+                raise KeyboardInterrupt
+
+        try:
+            rows = run_sweep(
+                chosen.values(),
+                **{name: values for name, values in asked.items() if values},
+                seed=seed,
+                workers=workers,
+                timeout=timeout,
+                on_row=on_row,
+            )
+        except Unfinished as unfinished:
+            rows = unfinished.rows
+            stopped = "time" if time.monotonic() > deadline else "interrupted"
+    print(*sweep_lines(rows), *stop_lines(stopped), sep="\n")
+    content = {"rows": [asdict(row) for row in rows], "stopped": stopped}
+    options.write_reports(content, "sweep", json, html)
     if csv:
         files.write_text(csv, sweep_csv(rows))
-    print(*sweep_lines(rows), sep="\n")
+    raise typer.Exit(options.INTERRUPTED * (stopped == "interrupted"))

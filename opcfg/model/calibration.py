@@ -12,6 +12,7 @@ from opcfg.graph.passes import fused_groups
 from opcfg.graph.symbol_json import graph_of, to_json
 from opcfg.model.network import weighted
 from opcfg.model.outliers import calibration_without
+from opcfg.model.rewrites import UNCHANGED, Rewrites, rewritten
 from opcfg.model.study import Study
 from opcfg.numerics.int8 import Range
 from opcfg.quant.calibrators import calibrate
@@ -56,12 +57,16 @@ def tensor_names(study: Study) -> dict[Source, str]:
 
 
 def calibrate_all(
-    study: Study, settings: Sequence[Int8], ignored: Sequence[int] = ()
+    study: Study,
+    settings: Sequence[Int8],
+    ignored: Sequence[int] = (),
+    rewrites: Rewrites = UNCHANGED,
 ) -> list[dict[str, Range]]:
     """The ranges for each setting, from all samples but the `ignored`.
 
     MXNet's own calibrators take a pass each.
     """
+    study = rewritten(study, rewrites)
     seen = (
         _observe(study, ignored)
         if any(s.calibrator not in MXNET_CALIBRATORS for s in settings)

@@ -10,9 +10,10 @@ from opcfg.graph.passes import fused_groups
 from opcfg.graph.symbol_json import graph_of, to_json
 from opcfg.model.activations import first_batch
 from opcfg.model.calibration import quantized_groups, tensor_names
-from opcfg.model.evaluation import decibels
 from opcfg.model.network import weighted
 from opcfg.model.recipe import Recipe, cook, layers_in_int8
+from opcfg.model.rewrites import rewritten
+from opcfg.model.scoring import decibels
 from opcfg.model.study import Study
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.int8 import STEPS, reach
@@ -20,6 +21,7 @@ from opcfg.numerics.int8 import STEPS, reach
 
 def layer_errors(study: Study, recipe: Recipe) -> list[dict[str, Any]]:
     """On the first batch, at the output of whatever each layer is fused with."""
+    study = rewritten(study, recipe.rewrites)
     network, given, names = study.network, first_batch(study), tensor_names(study)
     params = {name: given[name] for name in study.params}
     tensors = dict(zip(names, study.model(list(names)).run(given), strict=True))

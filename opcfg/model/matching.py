@@ -50,7 +50,7 @@ def match_layers(study: Study) -> dict[str, Match | str]:
 
 
 @cache
-def _entries() -> dict[str, list[Entry]]:
+def entries_by_operator() -> dict[str, list[Entry]]:
     found = defaultdict(list)
     for entry in map(builtin()._entry, builtin().names()):
         if not (entry.parts or entry.subgraph or entry.facts.front or entry.facts.draws):
@@ -69,7 +69,7 @@ def _declared(name: str) -> dict[str, list[Any]]:
 
 
 def match_layer(layer: Node) -> Match | str:
-    entries = _entries().get(layer.operator)
+    entries = entries_by_operator().get(layer.operator)
     if layer.subgraphs:
         return f"{layer.facts.operator} holds a graph of its own"
     if not entries:

@@ -24,7 +24,12 @@ _LOSSES = (
 
 
 def read_network(path: str | PathLike[str]) -> Graph:
-    content = read_json(path, "model's -symbol.json", "nodes", MAX_BYTES)
+    if Path(path).suffix == ".params":
+        raise OpcfgError(f"{path}: it holds parameters; give the model's -symbol.json")
+    return network_of(read_json(path, "model's -symbol.json", "nodes", MAX_BYTES), path)
+
+
+def network_of(content: Any, path: str | PathLike[str]) -> Graph:
     try:
         network = _with_dtypes(from_json(content), content["nodes"])
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, RecursionError) as error:
@@ -91,5 +96,11 @@ def has_open_shape(layer: Node) -> bool:
 
 
 def weighted(network: Graph) -> list[Node]:
-    """The layers that are counted, reported and left out one by one in quantization."""
+    """The layers that are reported and left out one by one in quantization."""
     return network.find("Convolution", "FullyConnected")
+
+
+def counted(network: Graph) -> list[Node]:
+    """What a share of layers in int8 is taken of: those, recurrent ones, and loops over them."""
+    heavy = {layer.name for layer in (*weighted(network), *network.find("RNN"))}
+    return [n for n in network.nodes if n.name in heavy or any(map(counted, n.subgraphs))]

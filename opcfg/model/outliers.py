@@ -30,14 +30,8 @@ def outlier_samples(study: Study) -> list[dict[str, Any]]:
 def calibration_without(study: Study, samples: Collection[int]) -> Iterator[dict[str, Array]]:
     start = 0
     for batch in study.batches("calibration"):
-        axes = {name: study.axes.get(name, 0) for name in batch}
-        count = batch[study.inputs[0]].shape[axes[study.inputs[0]]]
+        count = study.count(batch)
         kept = ~np.isin(np.arange(start, start + count), list(samples))
         start += count
-        if kept.all():
-            yield batch
-        elif kept.any():
-            yield {
-                name: v.compress(kept, axes[name]) if v.shape[axes[name]] == count else v
-                for name, v in batch.items()
-            }
+        if kept.any():
+            yield batch if kept.all() else study.some_of(batch, np.flatnonzero(kept))

@@ -1,7 +1,9 @@
 """A model and its data, checked once and kept in a folder where workers can read them."""
 
+import math
 import pickle
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -32,12 +34,17 @@ TIMEOUT = 86_400.0
 """A pass over a user's data may rightly take hours."""
 
 
+class OutOfTime(Exception):
+    """The session's deadline has passed."""
+
+
 @dataclass(frozen=True)
 class Study:
     """`params` names the stored variables, and `counts` the batches of each set of data.
 
     axes: those that count the samples, as `data.Axes` has them.
     is_legacy: the model fits its data only with MXNet 1's meaning of shapes, and so gets that.
+    held: values that stand in for the files of their names.
     """
 
     network: Graph
@@ -46,6 +53,7 @@ class Study:
     counts: dict[str, int] = field(default_factory=dict)
     axes: Mapping[str, int] = field(default_factory=dict)
     is_legacy: bool = False
+    held: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
     def inputs(self) -> list[str]:
@@ -53,6 +61,23 @@ class Study:
         free = [name for name in self.network.tensors if name not in self.params]
         labels = label_inputs(self.network)
         return [name for name in free if name not in labels] or free
+
+    @property
+    def model_paths(self) -> tuple[Path, Path]:
+        """Of the symbol and parameters of the model that is being tried."""
+        return self.folder / "model-symbol.json", self.folder / "model.params"
+
+    def count(self, batch: Mapping[str, Array]) -> int:
+        """The samples in a batch."""
+        return int(batch[self.inputs[0]].shape[self.axes.get(self.inputs[0], 0)])
+
+    def some_of(self, batch: Mapping[str, Array], samples: Array) -> dict[str, Array]:
+        """These samples of each array that has one row for each."""
+        count, axes = self.count(batch), {name: self.axes.get(name, 0) for name in batch}
+        return {
+            name: v.take(samples, axes[name]) if v.shape[axes[name]] == count else v
+            for name, v in batch.items()
+        }
 
     def save(self, name: str, value: Any) -> None:
         try:
@@ -66,6 +91,8 @@ class Study:
 
     def load(self, name: str) -> Any:
         """Only ever what `save` wrote, in a folder that is this run's own."""
+        if name in self.held:
+            return self.held[name]
         with (self.folder / name).open("rb") as file:
             return pickle.load(file)
 
@@ -80,14 +107,19 @@ class Study:
 
 
 class Session:
-    """A study, with the worker that does its MXNet work."""
+    """A study, with the worker that does its MXNet work until `deadline` by `time.monotonic`."""
 
-    def __init__(self, study: Study, worker: Worker) -> None:
-        self.study, self.worker = study, worker
+    def __init__(self, study: Study, worker: Worker, deadline: float = math.inf) -> None:
+        self.study, self.worker, self.deadline = study, worker, deadline
 
     def attempt(self, work: Callable[..., Any], *args: Any) -> Any:
         """`work(study, *args)` in a fresh process, or how MXNet failed."""
-        outcome = self.worker.call(partial(_guarded, work, self.study, *args), traced=False)
+        if (left := self.deadline - time.monotonic()) <= 0:
+            raise OutOfTime
+        with self.worker.waiting_at_most(left):
+            outcome = self.worker.call(partial(_guarded, work, self.study, *args), traced=False)
+        if isinstance(outcome, Hung) and time.monotonic() >= self.deadline:
+            raise OutOfTime
         return failure_of(outcome) if isinstance(outcome, Died | Hung) else outcome
 
     def each(self, work: Callable[..., Any], items: Sequence[Any], *args: Any) -> Iterator[Any]:
@@ -163,7 +195,7 @@ def session(network: Graph, params: Path | None, shared: Worker | None = None) -
     with tempfile.TemporaryDirectory(prefix="opcfg-") as folder, Worker(TIMEOUT) as worker:
         opened = Session(Study(network, Path(folder)), shared or worker)
         opened.ask(_require_operators)
-        names = opened.attempt(_stored_params, params) if params else ()
+        names = opened.attempt(_stored_params, params.absolute()) if params else ()
         if isinstance(names, Failure):
             raise OpcfgError(f"{params}: it is cut short, or not a file of MXNet parameters")
         opened.study = replace(opened.study, params=names)
@@ -176,6 +208,7 @@ def _is_failure(outcome: object) -> bool:
 
 def _guarded(work: Callable[..., Any], study: Study, *args: Any) -> Any:
     use_legacy_shapes(study.is_legacy)
+    tempfile.tempdir = str(study.folder)  # A worker that is killed cannot clean up after itself.
     try:
         with shape_semantics(study.network.needs_numpy_shapes):
             return work(study, *args)

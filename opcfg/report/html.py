@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from opcfg.checks.result import Result, Status
-from opcfg.report import model, model_check
+from opcfg.report import model, model_check, search
 from opcfg.report.causes import causes
 from opcfg.report.drawing import drawing
 from opcfg.report.report import Report
@@ -31,9 +31,13 @@ def page(kind: str, content: Content) -> str:
     )
     environment.filters |= {"setting": model.setting_text, "heat": _heat, "plot": _plot}
     environment.filters |= {"drawing": drawing}
-    view = {"run": _run, "check": _check, "sweep": _sweep, "observe": _observe, "search": _search}[
-        kind
-    ]
+    view = {
+        "run": _run,
+        "check": _check,
+        "sweep": _sweep,
+        "observe": _observe,
+        "search": search.view,
+    }[kind]
     template = "run" if kind == "check" else kind
     return environment.get_template(f"{template}.html").render(view(content))
 
@@ -132,7 +136,8 @@ def _sweep(content: Content) -> dict[str, Any]:
     return {
         "verdict": f"Best most often: {wins[0][0]}" if wins else "No int8 setting gave a result",
         "is_good": bool(wins),
-        "subtitle": f"{measured:,} of {len(rows):,} measurements have a result",
+        "subtitle": f"{measured:,} of {len(rows):,} measurements have a result"
+        + ", and it was stopped early" * bool(content.get("stopped")),
         "maps": maps,
         "distributions": list(dict.fromkeys(row["distribution"] for row in rows)),
     }
@@ -147,15 +152,4 @@ def _observe(content: Content) -> dict[str, Any]:
         "is_good": not outliers,
         "subtitle": " ".join([*outliers[1:10], advised]),
         "layers": content["layers"],
-    }
-
-
-def _search(content: Content) -> dict[str, Any]:
-    return {
-        "verdict": model.search_verdict(content),
-        "is_good": any(row["is_best"] for row in content["rows"]),
-        "subtitle": ", ".join(content.get("files", ())),
-        "caveat": model.SATURATION * content["cpu_saturates"],
-        "scored_by": content["float32"]["scored_by"],
-        "rows": content["rows"],
     }

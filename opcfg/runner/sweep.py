@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +15,13 @@ from opcfg.spec.errors import OpcfgError
 from opcfg.spec.int8 import CHOICES, Int8, require_choice
 
 _FLOAT32_BITS = 23
+
+
+class Unfinished(KeyboardInterrupt):
+    """Ctrl-C in a sweep, with the rows that were done."""
+
+    def __init__(self, rows: list[SweepRow]) -> None:
+        self.rows = rows
 
 
 def sweep(
@@ -48,9 +56,17 @@ def sweep(
         raise OpcfgError("there is nothing to sweep")
     done: dict[int, list[SweepRow]] = {}
     tasks = [partial(_measure, number, group) for number, group in enumerate(groups)]
-    for number, row in run_tasks(tasks, workers, timeout):
-        done.setdefault(number, []).append(row)
-        on_row(sum(map(len, groups)))
+    try:
+        with closing(run_tasks(tasks, workers, timeout)) as measured:
+            for number, row in measured:
+                done.setdefault(number, []).append(row)
+                on_row(sum(map(len, groups)))
+    except KeyboardInterrupt:
+        raise Unfinished(_in_order(done)) from None
+    return _in_order(done)
+
+
+def _in_order(done: dict[int, list[SweepRow]]) -> list[SweepRow]:
     return [row for number in sorted(done) for row in _with_best_marked(done[number])]
 
 

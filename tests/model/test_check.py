@@ -185,7 +185,7 @@ def test_control_flow_is_held_to_the_references_of_its_body(export):
     assert list(wrong(looping("_npi_rint"))) == [("loop", "forward")]
 
 
-def test_each_layer_of_a_tuned_model_is_checked(export, tmp_path, worker):
+def test_each_layer_of_an_int8_model_is_checked(export, in_int8, tmp_path):
     layers = [
         conv("first", "x", 16),
         relu("relu", "first"),
@@ -196,11 +196,9 @@ def test_each_layer_of_a_tuned_model_is_checked(export, tmp_path, worker):
     ]
     uneven = normal((16, 8, 1, 1)) * np.arange(1, 17).reshape(16, 1, 1, 1)
     model = export(layers, first_w=normal((16, 4, 1, 1)), grouped_w=uneven, last_w=normal((4, 64)))
-    data, one = normal((8, 4, 3, 3)), {"calibrators": ["minmax"], "granularities": ["tensor-wise"]}
-    model.tune(data, out=tmp_path / "q", max_drop=1, **one)
+    report = in_int8(model, data := normal((8, 4, 3, 3))).check(data)
     nodes = json.loads((tmp_path / "q-symbol.json").read_text())["nodes"]
     names = [node["name"] for node in nodes if node["op"] != "null"]
-    report = opened(worker, tmp_path / "q-symbol.json").check(data)
     assert [r.id for r in report.results] == [*names, WHOLE]
     assert {"quantized_pool", "quantized_flat"} < {*names}
     assert statuses(report) == {"passed", "known"}

@@ -1,9 +1,10 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import cli, python
+from support import IS_MXNET1
 from tiny_models import dense, opened
 
 import opcfg
@@ -46,13 +47,16 @@ def test_tune_leaves_out_a_product_that_raises_in_int8_and_keeps_every_dense_lay
     assert (row["in_float"], row["int8_layers"]) == (["swish"], ["first", "last"])
 
 
-def test_tune_writes_nothing_if_the_target_is_out_of_reach(fragile, tmp_path):
-    np.save(tmp_path / "d.npy", RNG.normal(size=(300, 6)))
-    limits = ["--exclude", "first", "--exclude", "last", "--calibrator", "minmax"]
-    ran = cli(
-        "model", "tune", "m-symbol.json", "--data", "d.npy", "--out", "q", *limits, cwd=tmp_path
-    )
-    assert ran.returncode == 1
+def test_tune_writes_nothing_if_the_target_is_out_of_reach(fragile, run, tmp_path):
+    np.save("d.npy", RNG.normal(size=(64, 6)))
+    limits = [
+        "--exclude=first",
+        "--exclude=last",
+        "--calibrator=minmax",
+        "--granularity=tensor-wise",
+    ]
+    ran = run("tune", "m-symbol.json", "--data", "d.npy", "--out", "q", *limits)
+    assert ran.exit_code == 1
     assert "no model was written" in ran.stdout
     assert not list(tmp_path.glob("q-*"))
 
@@ -98,6 +102,10 @@ def unknown_operator():
         (lambda: truncate("digits-0000.params"), {}, "cut short"),
         (unknown_operator, {}, "needs Puddling"),
         (lambda: None, {"exclude": ["nowhere"]}, "no layer 'nowhere'"),
+        (lambda: None, {"metric": "cosin"}, "unknown metric 'cosin'.*cosine"),
+        (lambda: None, {"metric": "nowhere:f1"}, "cannot load the metric nowhere:f1"),
+        (lambda: None, {"output": 1}, "no output '1'; it has 0"),
+        (lambda: None, {"holdout": "test.npy"}, "both have labels, or neither"),
         (lambda: None, {"out": "digits"}, "it is an input"),
     ],
 )
@@ -108,16 +116,36 @@ def test_bad_input_gets_its_cause(digits, worker, spoil, options, message):
         opened(worker, digits / "digits-symbol.json").tune("test.npy", "labels.npy", **options)
 
 
-def test_the_command_refuses_to_write_over_an_input(digits):
-    files = ["--data", "test.npy", "--out", "q", "--json", "test.npy"]
-    ran = cli("model", "tune", "digits-symbol.json", *files)
-    assert ran.returncode == 2
-    assert ran.stderr == "opcfg: cannot write test.npy: it is an input, or another output\n"
+def test_the_command_refuses_to_write_over_an_input(digits, run):
+    with pytest.raises(
+        opcfg.OpcfgError, match=r"cannot write test\.npy: it is an input, or another"
+    ):
+        run("tune", "digits-symbol.json", "--data", "test.npy", "--out", "q", "--json", "test.npy")
 
 
-@pytest.mark.parametrize(("name", "shape"), [("lstm", (2, 5, 6)), ("resnet18_v1", (1, 3, 32, 32))])
+def test_parameters_in_place_of_the_symbol_are_named():
+    with pytest.raises(opcfg.OpcfgError, match="holds parameters; give the model's -symbol"):
+        opcfg.ExportedModel("net-0000.params")
+
+
+def export_gluon(prefix, shape):
+    mx = opcfg.load_mxnet()
+    mx.random.seed(0)
+    if prefix.name == "lstm":
+        net = mx.gluon.nn.HybridSequential()
+        net.add(mx.gluon.rnn.LSTM(8, 2, layout="NTC", input_size=6), mx.gluon.nn.Dense(3))
+    else:  # ResNet-18 with fewer channels
+        resnet = mx.gluon.model_zoo.vision.resnet
+        net = resnet.ResNetV1(resnet.BasicBlockV1, [2] * 4, [16, 16, 24, 32, 48], classes=10)
+    net.initialize(mx.init.Uniform(0.3) if prefix.name == "lstm" else mx.init.Xavier())
+    net.hybridize()
+    net((mx.nd.array if IS_MXNET1 else mx.np.array)(np.ones(shape, "float32")))
+    net.export(str(prefix))
+
+
+@pytest.mark.parametrize(("name", "shape"), [("lstm", (2, 5, 6)), ("resnet", (1, 3, 32, 32))])
 def test_gluon_networks_pass_through_extract_and_check(tmp_path, worker, name, shape):
-    python(Path(__file__).with_name("networks.py"), name, cwd=tmp_path, OMP_NUM_THREADS="1")
+    worker.value_of(partial(export_gluon, tmp_path / name, shape))
     model = opened(worker, tmp_path / f"{name}-symbol.json")
     left_out = model.extract(tmp_path / "suite.yaml", shapes=shape)
     assert len(left_out) <= 2

@@ -1,17 +1,14 @@
 import json
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support import IS_MXNET1
-from typer.testing import CliRunner
 
 import opcfg
 from opcfg.backend.exported import load_symbol, params_file
 from opcfg.backend.loader import shape_semantics
-from opcfg.cli import app
 from opcfg.defects.register import BY_NAME, REGISTER
 from opcfg.model.repair import search
 from opcfg.model.repair.writing import interface
@@ -40,7 +37,7 @@ def export(worker, tmp_path, monkeypatch):
     """`layers` holds each one's name, operator, inputs and attributes. A name ends at any "#"."""
     monkeypatch.chdir(tmp_path)
 
-    def exported(layers, outputs=None, **params):
+    def exported(layers, outputs=None, dtype="float32", **params):
         nodes, places = [], {}
         for name, operator, inputs, attrs in layers:
             for variable in (source for source in inputs.split() if source not in places):
@@ -60,7 +57,7 @@ def export(worker, tmp_path, monkeypatch):
         }
         Path("m-symbol.json").write_text(text := json.dumps(content))
         if params:
-            arrays = {name: np.float32(values) for name, values in params.items()}
+            arrays = {name: np.array(values, dtype) for name, values in params.items()}
             Path("m-0000.params").write_bytes(worker.call(partial(stored_params, text, arrays)))
         model = opcfg.ExportedModel(tmp_path / "m-symbol.json")
         model._worker = worker
@@ -70,12 +67,9 @@ def export(worker, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def command(worker, tmp_path, monkeypatch):
-    """Runs it on the exported model in this process, which spares the start of a worker."""
-    monkeypatch.setattr("opcfg.model.study.Worker", lambda timeout: nullcontext(worker))
+def command(run, tmp_path):
     np.save(tmp_path / "x.npy", IMAGES)
-    words = ["model", "repair", str(tmp_path / "m-symbol.json"), "--data=x.npy", "--out=fixed"]
-    return lambda *more: CliRunner().invoke(app, [*words, *more], catch_exceptions=False)
+    return partial(run, "repair", str(tmp_path / "m-symbol.json"), "--data=x.npy", "--out=fixed")
 
 
 def written(prefix="fixed"):
@@ -195,3 +189,15 @@ def test_nothing_is_written_without_a_proof_or_over_an_input(export, command):
     ran = command()
     assert (ran.exit_code, list(Path().glob("fixed*"))) == (1, [])
     assert "layer 'noise' is random" in ran.stdout
+
+
+def test_a_float16_model_is_repaired_in_float16(export):
+    layers = [("scaled", "broadcast_mul", "x w", {}), ("ties", "_npi_rint", "scaled", {})]
+    found = export(layers, dtype="float16", w=[[1.5]]).repair(np.array([[1, 2, 3]]), out="fixed")
+    assert (found["status"], changes(found)) == ("repaired", [("ties", "rint-ties-down")])
+
+
+def test_an_int8_model_is_refused(export):
+    model = export([("q", "_contrib_quantize_v2", "x", {"out_type": "int8"})])
+    with pytest.raises(opcfg.OpcfgError, match=r"layer 'q' is in int8.*opcfg model tune"):
+        model.repair(IMAGES, out="fixed")

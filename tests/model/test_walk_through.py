@@ -1,31 +1,26 @@
 import json
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 
-from support import cli, python
+import numpy as np
+import pytest
+from support import cli
+from tiny_models import in_stock_mxnet
 
 PAGE = Path(__file__).parents[2] / "docs" / "models.md"
-STOCK_MXNET = """
-import numpy as np
-from opcfg import load_mxnet
-
-mx = load_mxnet()
-net = mx.gluon.SymbolBlock.imports("int8-symbol.json", ["data"], "int8-0000.params")
-array = mx.nd.array if mx.__version__ < "2" else mx.np.array
-print(np.mean(net(array(np.load("test.npy"))).asnumpy().argmax(1) == np.load("labels.npy")))
-"""
 
 
-def test_the_commands_of_the_docs(digits):
+def test_the_commands_of_the_docs(digits, run, worker):
     printed = {}
     for line in re.findall(
         r"^opcfg (model .*)$", PAGE.read_text().replace("\\\n", ""), re.MULTILINE
     ):
         args = shlex.split(line)
         name = "rebuild" if "--recipe" in args else args[1]
-        ran = cli(*args, "--json", f"{name}.json")
-        assert ran.returncode == 0, ran.stdout + ran.stderr
+        ran = run(*args[1:], "--json", f"{name}.json")
+        assert ran.exit_code == 0, ran.stdout
         printed[name] = ran.stdout
     assert list(printed) == ["extract", "check", "observe", "sweep", "tune", "rebuild"]
     assert (
@@ -49,6 +44,7 @@ def test_the_commands_of_the_docs(digits):
     assert [layer["name"] for layer in row["layers"]] == [
         layer["name"] for layer in found("observe")["layers"]
     ]
-    assert abs(float(python("-c", STOCK_MXNET).stdout) - row["score"]) < 0.005
+    (logits,) = worker.call(partial(in_stock_mxnet, digits, found("tune"), np.load("test.npy")))
+    assert np.mean(logits.argmax(1) == np.load("labels.npy")) == pytest.approx(row["score"])
     for end in ("symbol.json", "0000.params"):
         assert (digits / f"again-{end}").read_bytes() == (digits / f"int8-{end}").read_bytes()

@@ -48,3 +48,11 @@ def test_crashes_and_float32_graphs_are_shown_as_such_in_every_format(tmp_path):
         assert [row["status"] for row in csv.DictReader(file)] == [row["status"] for row in rows]
     assert "crashed: killed by SIG" in ran.stdout
     assert "* int8 mxnet-none tensor-wise" in ran.stdout
+
+
+def test_the_finished_rows_outlive_the_budget_and_a_full_disk(command, tmp_path):
+    files = ["--json=/dev/full", "--csv", tmp_path / "s.csv"]
+    ran = command("sweep", "FullyConnected", "--minutes=0", "--workers=1", *files)
+    assert (ran.returncode, "No space left" in ran.stderr) == (2, True)
+    assert all(told in ran.stdout for told in ("FullyConnected", "The time ran out"))
+    assert len((tmp_path / "s.csv").read_text().splitlines()) == 2

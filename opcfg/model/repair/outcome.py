@@ -12,6 +12,7 @@ from opcfg.model.repair.reference import Reference, work_out
 from opcfg.model.repair.runs import ALONE, WAYS, Draft, milliseconds
 from opcfg.model.repair.search import Edits, Search
 from opcfg.model.study import Session
+from opcfg.trial.finding import Failure
 
 _TIMEOUT = 600
 _UNFUSED = (ALONE, *(way for way in WAYS if not way.is_fused))
@@ -19,9 +20,15 @@ _UNFUSED = (ALONE, *(way for way in WAYS if not way.is_fused))
 
 def repair(session: Session, text: str) -> tuple[str | None, dict[str, Any]]:
     """The symbol file that is proved right, if there is one, and the account of it."""
+    return repair_against(session, text, session.attempt(work_out))
+
+
+def repair_against(
+    session: Session, text: str, reference: Reference | Failure | str
+) -> tuple[str | None, dict[str, Any]]:
+    """The same, given what `work_out` came to."""
     told: dict[str, Any] = {"status": "unrepaired", "reason": "", "faults": {}, "changes": []}
     told |= {"defects": [], "setting": "", "latency_ms": {}, "unchecked": []}
-    reference = session.attempt(work_out)
     if not isinstance(reference, Reference):
         return None, told | {"reason": str(reference)}
     told["unchecked"] = list(reference.unchecked)

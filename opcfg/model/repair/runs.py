@@ -12,7 +12,7 @@ from opcfg.backend.exported import load_symbol
 from opcfg.backend.kernels import variables_of
 from opcfg.backend.model import Model
 from opcfg.graph.graph import Graph, Source
-from opcfg.graph.program import Action, Call, Environment, Fuse, Hybridize
+from opcfg.graph.program import Action, Call, Environment, Fuse, Hybridize, Quantize
 from opcfg.graph.symbol_json import to_json
 from opcfg.model.activations import FUSION, first_batch
 from opcfg.model.describing import described_model
@@ -21,6 +21,7 @@ from opcfg.model.study import Study
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.compare import compare
 from opcfg.numerics.expected import Expected
+from opcfg.spec.int8 import Int8
 
 _TIMED_CALLS = 7
 
@@ -56,12 +57,14 @@ class Way:
     name: str
     is_fused: bool = False
     is_static: bool = False
+    int8: Int8 | None = None
 
     @property
     def actions(self) -> tuple[Action, ...]:
         """As the register's patterns read it."""
         fusing = (Fuse(FUSION),) if self.is_fused else ()
-        return *fusing, Hybridize(self.is_static, self.is_static), Call()
+        passes = (Quantize(self.int8, ()),) if self.int8 else fusing
+        return *passes, Hybridize(self.is_static, self.is_static), Call()
 
 
 ALONE = Way("alone")
