@@ -43,9 +43,11 @@ _EMPTY_REFUSALS = re.compile(
 # Features that an operator says it lacks.
 _FEATURE_REFUSALS = {
     "Deconvolution": "[Oo]nly 1D or 2D Deconvolution is",
-    "RNN": "state clipping is only supported for GPU",
+    "RNN": "state clipping is only supported for GPU|Training mode is not implemented"
+    "|No training support for LSTM with projection",
     "LRN": "local size must be smaller than nchannels|do not match target dimension 4",
     "_contrib_BatchNormWithReLU": r"is not implemented for CPU|only supports \S+ Backend",
+    "_npi_gamma": "tensor scale case not supported",
     "_npi_pad": "Other modes are not supported",
     "_npi_roll": "axes have duplicates",
     "_npi_solve": "7-th argument had an illegal value",  # LAPACKE refuses NaN
@@ -74,6 +76,7 @@ _REQUEST_REFUSALS = re.compile(
 )
 _GRADIENT_REFUSALS = re.compile(
     r"is non-differentiable|it is not in a computational graph|There are no inputs in computation"
+    r"|Backward for \w+ not implemented"
 )
 _STORAGE_REFUSALS = re.compile(
     r"not implemented: .+ storage types|temp\.IsDefaultData|Cannot use sparse_grad = "

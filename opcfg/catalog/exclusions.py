@@ -52,6 +52,10 @@ _SETTINGS = {
     ),
     "*_quantized_act.act_type=*": "only `relu` is documented as supported",
     "*_quantized_pooling.pool_type=*": "only `max` and `avg` are documented as supported",
+    "*_quantized_pooling.layout=* *_quantized_pooling.pooling_convention=same": (
+        "it says that it takes only NCHW and NCDHW, and `same` needs one spatial axis"
+    ),
+    "amp_cast.dtype=*int*": "it is documented to cast only between floats",
     "*_quantized_rnn.*": "its kernel raises for any setting: see `int8-lstm-weights`",
     "*onvolution*.layout=N*C *_quantized_conv.layout*": "only a GPU has channels last",
     # These come with a parameter struct that is another operator's too.

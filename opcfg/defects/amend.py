@@ -97,8 +97,11 @@ def _widened(total: Leeway, effect: Effect, scene: Scene, names: Mapping[str, An
         case ComputesGradient(formula):
             return replace(total, gradient=np.asarray(told(formula), float))
         case Buffer():
-            held = total.held if effect.held is None else told(effect.held)
-            return replace(total, held=held, new=total.new * told(effect.new))
+            held: Any = total.held if effect.held is None else told(effect.held)
+            new = told(effect.new)
+            if effect.held is not None and scene.moment.repeats_backward:
+                held, new = held * held, new * (1 + held)  # It acts on what the first pass left.
+            return replace(total, held=held, new=total.new * new)
     return total
 
 

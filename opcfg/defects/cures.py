@@ -6,7 +6,7 @@ from typing import Any
 
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Graph
-from opcfg.graph.program import Action, Environment, Program, Quantize
+from opcfg.graph.program import Action, Backward, Environment, Program, Quantize
 from opcfg.graph.terms import Term, replaced
 from opcfg.graph.threads import Threading
 
@@ -71,6 +71,18 @@ class Otherwise(Cure):
         actions = (
             replace(a, **scene.ask(self.changes, action=a)) if isinstance(a, self.kind) else a
             for a in program.actions
+        )
+        return replace(program, actions=tuple(actions))
+
+
+@dataclass(frozen=True)
+class CallAgain(Cure):
+    """Each backward pass gets a call of its own, so one that another follows becomes a call."""
+
+    def applied(self, program: Program, scene: Scene) -> Program:
+        actions = (
+            moment.call if isinstance(a, Backward) and a.keeps_graph else a
+            for a, moment in zip(program.actions, program.moments, strict=True)
         )
         return replace(program, actions=tuple(actions))
 

@@ -13,7 +13,7 @@ from opcfg.defects.effects import (
     Garbage,
     Raises,
 )
-from opcfg.defects.record import EDGE, Defect
+from opcfg.defects.record import EDGE, SERIOUS, Defect
 from opcfg.defects.rewrites import KEEP_FIRST_OUTPUT
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Node
@@ -59,6 +59,18 @@ def kept_beside_empty(
         effect=Buffer(held=1, new=0, of=of, when=when),
         workaround="Skip empty batches, or zero the gradients first.",
         **fields,
+    )
+
+
+def silent_zero(name: str, what: str, call: str, **fields: Any) -> Defect:
+    """`call` is the text of the first operator's arguments, for which the slope is not 0."""
+    operator = fields["operators"].split()[0]
+    return Defect(
+        name,
+        f"The gradient of {what} is 0, with no error, so what comes before it does not learn.",
+        effect=Buffer(new=0),
+        script=f'assert gradients("{operator}", {call})[0].any()',
+        **{"severity": SERIOUS, **fields},
     )
 
 

@@ -314,6 +314,7 @@ ENTRIES = [
         "FullyConnected",
         {
             "data,weight,bias": rows(
+                # It is documented to need every row.
                 all_rows=(
                     normal(3, 7),
                     positive(5, 7, storage=ROW_SPARSE),
@@ -324,8 +325,6 @@ ENTRIES = [
             "num_hidden": 5,
         },
         False,
-        # It is documented to need every row.
-        illegal={"missing-rows": {"weight": finite(5, 7, storage=ROW_SPARSE)}},
     ),
     kernel(
         "take",

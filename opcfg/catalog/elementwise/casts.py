@@ -97,12 +97,6 @@ ENTRIES = [
     Op(
         "amp_cast",
         args={"data": normal(M, WIDE), "dtype": each(*dtypes.FLOATS)},
-        variations={
-            "integers": {
-                "data": pinned(uniform(3, WIDE, low=0, high=99)),
-                "dtype": each("int32", "int64", "int8", "uint8"),
-            }
-        },
         reference=cast,
         # As documented, it casts only float32 and the half floats.
         returns=lambda data, dtype: data if data == "float64" else dtype,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.arrays.shapes import DEPRECATED_SHAPES, numpy_reshape, reshape
-from opcfg.catalog.int8.quantized import INT8, LIMIT, ends, quantized, real
+from opcfg.catalog.int8.quantized import INT8, LIMIT, OF_RANGES, ends, quantized, real
 from opcfg.catalog.layers.convolution import convolve
 from opcfg.catalog.layers.normalization import batch_norm
 from opcfg.catalog.layers.pooling import pool
@@ -194,16 +194,11 @@ ENTRIES = [
         variations={
             "global": {"global_pool": True, "pool_type": each("max", "avg")},
             "padded": {"pad,pool_type": ((1, 1), "avg"), "count_include_pad": each(True, False)},
-            "same": {"data,kernel,stride,pooling_convention": (steps(2, 3, 7), (3,), (2,), "same")},
             "full": {"stride,pooling_convention": ((2, 3), "full")},
             "layout": {
                 "data,kernel,stride,layout": rows(
                     NCHW=(steps(2, 3, 6, 4), (3, 2), DROP, "NCHW"),
-                    NCW=(steps(2, 3, 6), (3,), DROP, "NCW"),
                     NCDHW=(steps(2, 3, 3, 6, 4), (2, 3, 2), DROP, "NCDHW"),
-                    NHWC=(steps(2, 6, 4, 3), (3, 2), DROP, "NHWC"),
-                    NWC=(steps(2, 6, 3), (3,), DROP, "NWC"),
-                    NDHWC=(steps(2, 3, 6, 4, 3), (2, 3, 2), DROP, "NDHWC"),
                 )
             },
         },
@@ -276,6 +271,7 @@ ENTRIES = [
             "float32" if enable_float_output else ("int8", "float32", "float32")
         ),
         accuracy=POINTWISE,
+        differentiable=OF_RANGES,
     ),
     Op(
         "_contrib_quantized_concat",

@@ -6,7 +6,7 @@ from opcfg.catalog.shared.templates import WIDE
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import Between
 from opcfg.spec import DROP, Op, Tensor, constant, derived, each, indices, link, rows, tolerance
-from opcfg.spec.op import NO_BACKWARD
+from opcfg.spec.op import NO_BACKWARD, NoGradient
 
 LIMIT = 4.0
 
@@ -56,6 +56,7 @@ def ends(limit: float) -> tuple[Tensor, Tensor]:
     return constant([-limit], dtype="float32"), constant([limit], dtype="float32")
 
 
+OF_RANGES = NoGradient("its only floats are the ends of a range, which calibration fixes")
 INT8 = indices(3, WIDE, low=-127, high=128, dtype="int8")
 quantized = Op(
     "quantized",
@@ -71,6 +72,7 @@ dequantize = Op(
     reference=lambda data, min_range, max_range: real(data, min_range, max_range, 127),
     returns=lambda: "float32",
     accuracy=tolerance(rtol=0.004, reason="oneDNN divides by 127.5, the native kernel by 127"),
+    differentiable=OF_RANGES,
 )
 read_back = Op(
     "read_back",

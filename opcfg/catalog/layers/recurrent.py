@@ -170,6 +170,11 @@ sequence = Op(
 )
 BATCH_FIRST = {"batch-first": {"data": normal(3, 4, 5), "axis": 1}}
 TIME, BATCH = Axis("T", 3, least=1, short=True), Axis("B", 2, least=1, short=True)
+SEQUENCES = {
+    kernel: normal(3, 2, 5, role="fixed", dtype=dtype)
+    for kernel, dtype in (("native", "float64"), ("onednn", "float32"))
+}
+"""The dtype chooses the kernel of an RNN."""
 
 ENTRIES = [
     Op(
@@ -198,20 +203,22 @@ ENTRIES = [
         fresh=True,
         args={
             "mode,state_size,state_outputs": ("lstm", 4, True),
-            "num_layers": 1,
-            "data": normal(3, 2, 5, role="fixed"),
+            "num_layers,data": (1, SEQUENCES["native"]),
             "parameters": normal(scale=0.4, role="fixed"),
             "state,state_cell": (normal(role="fixed"), normal(role="fixed")),
         },
         variations={
             "projection": {
+                "data": each(**SEQUENCES),
                 "projection_size": 3,
                 "num_layers,bidirectional": rows(one=(1, False), stacked=(2, True)),
             },
             "clipped": {
-                "lstm_state_clip_min,lstm_state_clip_max,lstm_state_clip_nan": (-0.25, 0.125, True)
+                "data": each(**SEQUENCES),
+                "lstm_state_clip_min,lstm_state_clip_max,lstm_state_clip_nan": (-0.25, 0.125, True),
             },
         },
+        dtypes=["float64"],
     ),
     Op(
         "RNN.dropout",

@@ -16,6 +16,7 @@ from opcfg.defects.effects import (
     Crashes,
     Formula,
     Garbage,
+    GradientOnlyAt,
     GradientWithin,
     OnlyAt,
     Raises,
@@ -24,7 +25,7 @@ from opcfg.defects.effects import (
 from opcfg.defects.formulas import LARGEST32, ULP32, as_float32
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1_7, V2, Defect
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import adds, gives, runs, writes
+from opcfg.defects.scripts import adds, gives, has_gradient, runs, writes
 from opcfg.defects.templates import kept_beside_empty
 from opcfg.graph.graph import Source
 from opcfg.graph.terms import Operand, Term, op, same
@@ -370,5 +371,19 @@ DEFECTS = [
         ),
         workaround="Order the ends.",
         script=gives("clip", "[0, 3], a_min=2, a_max=1", "[2, 2]"),
+    ),
+    Defect(
+        "rrelu-gradient-in-predict-mode",
+        "In predict mode, the gradient of `rrelu` below 0 is made from uninitialised memory: "
+        "backward reads slopes that only training writes.",
+        severity=EDGE,
+        source="src/operator/leaky_relu-inl.h: LeakyReLUOp::Backward",
+        operators="LeakyReLU",
+        when=lambda act_type, training: act_type == "rrelu" and not training,
+        effect=GradientOnlyAt(lambda data: data <= 0),
+        workaround="Use `leaky`, with the mean of the two bounds as its slope.",
+        script=has_gradient(
+            "LeakyReLU", '-ramp(99), act_type="rrelu", training=False', "np.full(99, 0.2295)"
+        ),
     ),
 ]

@@ -6,6 +6,7 @@ from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Computes
 from opcfg.defects.record import EDGE, Defect
 from opcfg.defects.scripts import gives
+from opcfg.defects.templates import silent_zero
 from opcfg.graph.terms import same
 
 DEFECTS = [
@@ -36,5 +37,13 @@ DEFECTS = [
             }
         ),
         script=gives("_contrib_bipartite_matching", "[[0.5]], threshold=0.5", "[0]"),
+    ),
+    silent_zero(
+        "boxes-zero-gradient",
+        "`box_iou`, `box_encode` and `box_decode`",
+        "[[0, 0, 2, 2]], [[1, 1, 3, 3]]",
+        operators="_contrib_box_iou _contrib_box_encode _contrib_box_decode",
+        source="src/operator/contrib/bounding_box.cc: FGradient",
+        workaround="For a loss on boxes, write the formula with elementwise operators.",
     ),
 ]

@@ -1,11 +1,11 @@
 """Defects of the anchors, targets and proposals of SSD and Faster R-CNN."""
 
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import Computes
+from opcfg.defects.effects import Buffer, Computes
 from opcfg.defects.record import EDGE, Defect
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import gives
-from opcfg.defects.templates import insists_on_writing
+from opcfg.defects.scripts import gives, writes
+from opcfg.defects.templates import insists_on_writing, silent_zero
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.terms import Term, op, same
 
@@ -55,5 +55,26 @@ DEFECTS = [
         "s=(1, 24, 2, 2)",
         operators="_contrib_Proposal _contrib_MultiProposal",
         source="src/operator/contrib/proposal.cc: ProposalOp::Forward",
+    ),
+    silent_zero(
+        "detections-zero-gradient",
+        "a detector's scores and boxes",
+        "[[[0.1], [0.9]]], np.zeros((1, 4), 'f'), [[[0.1, 0.1, 0.5, 0.5]]]",
+        operators="_contrib_MultiBoxDetection _contrib_Proposal _contrib_MultiProposal",
+        source="src/operator/contrib/multibox_detection-inl.h, proposal.cc: Backward",
+        severity=EDGE,
+        debatable="Detectors are usually trained with these held constant.",
+    ),
+    Defect(
+        "multibox-target-keeps-gradient",
+        "The anchors and labels get no gradient. Their buffers keep the previous step's values.",
+        severity=EDGE,
+        operators="_contrib_MultiBoxTarget",
+        source="src/operator/contrib/multibox_target-inl.h: MultiBoxTargetOp::Backward",
+        effect=Buffer(held=1, new=0, of="anchor label"),
+        workaround="Pass both through `BlockGrad`.",
+        script=writes(
+            "_contrib_MultiBoxTarget", "[[[0, 0, 1, 1]]], [[[0, 0, 0, 1, 1]]], [[[0], [1]]]"
+        ),
     ),
 ]

@@ -12,6 +12,7 @@ from opcfg.defects.effects import (
     BACKWARD,
     Computes,
     ComputesGradient,
+    Corrupts,
     Crashes,
     Garbage,
     OnlyAt,
@@ -226,5 +227,29 @@ DEFECTS = [
         effect=Crashes("SIGSEGV", at=BACKWARD),
         workaround="Draw the place yourself, and use `image.crop`.",
         script=runs_backward("_image_random_crop", "ramp(4, 4, 3), width=2, height=2"),
+    ),
+    Defect(
+        "random-crop-does-not-enlarge",
+        "An image that is smaller than the crop and has its aspect ratio is not resized. The "
+        "result is read from past its end.",
+        severity=SERIOUS,
+        operators="_image_random_crop",
+        source="src/operator/image/crop-inl.h: RandomCropOpForward",
+        builds=(V2,),
+        when=lambda data, width, height: (
+            width > data.shape[-2] and width * data.shape[-3] == height * data.shape[-2]
+        ),
+        effect=Corrupts(),
+        cure=Rewrite(
+            lambda data, width, height, interp=1: op(
+                "_image_resize", data, size=(width, height), interp=interp
+            )
+        ),
+        workaround="Resize the image first.",
+        script=gives(
+            "_image_random_crop",
+            "[[[1], [2]], [[3], [4]]], width=4, height=4, interp=0",
+            "np.kron([[1, 2], [3, 4]], np.ones((2, 2)))[..., None]",
+        ),
     ),
 ]

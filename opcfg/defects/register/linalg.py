@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.defects.conditions import is_adding, outgrows_scratch
-from opcfg.defects.cures import Rewrite
+from opcfg.defects.cures import CallAgain, Rewrite
 from opcfg.defects.effects import (
     BACKWARD,
     Buffer,
@@ -21,7 +21,7 @@ from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import SQUARE, adds, gives, has_gradient, runs, runs_backward
-from opcfg.defects.templates import OVERWRITES
+from opcfg.defects.templates import OVERWRITES, silent_zero
 from opcfg.graph.graph import Source
 from opcfg.graph.terms import Term, op, same
 from opcfg.numerics.arrays import Array
@@ -252,5 +252,42 @@ DEFECTS = [
         effect=Raises("not support param.hermitian"),
         workaround="Leave `hermitian` out, which gives the same rank.",
         script=runs("_npi_matrix_rank", "[[1, 0], [0, 1]], 0.5, hermitian=True"),
+    ),
+    silent_zero(
+        "eigenvalues-zero-gradient",
+        "`eig`, `eigh`, `eigvals` and `eigvalsh`",
+        "[[2, 1], [1, 3]]",
+        operators="_npi_eigvalsh _npi_eigh _npi_eig _npi_eigvals",
+        source="src/operator/numpy/linalg/np_eig.cc, np_eigvals.cc: FGradient",
+        workaround="For a symmetric matrix, use `linalg.syevd`.",
+    ),
+    silent_zero(
+        "least-squares-zero-gradient",
+        "`pinv` and `lstsq`",
+        "[[2, 1], [1, 3]]",
+        operators="_npi_pinv_scalar_rcond _npi_pinv _npi_lstsq",
+        source="src/operator/numpy/linalg/np_pinv.cc, np_lstsq.cc: FGradient",
+        workaround="At full rank, `solve` the normal equations.",
+    ),
+    Defect(
+        "determinant-spoils-factors",
+        "Backward writes the inverse over the saved LU factors, so a second pass through a "
+        "retained graph gives a wrong gradient.",
+        severity=EDGE,
+        source="src/operator/tensor/la_op-inl.h: det_backward, slogdet_backward",
+        operators="_linalg_det _linalg_slogdet",
+        when=lambda moment: moment.repeats_backward,
+        effect=Garbage(at=BACKWARD),
+        cure=CallAgain(),
+        workaround="Run the forward pass again for each backward pass.",
+        script="""
+            a = array([[2, 1], [1, 3]])
+            a.attach_grad()
+            with mx.autograd.record():
+                y = call("_linalg_det", a)
+            for _ in range(2):
+                y.backward(retain_graph=True)
+                close(a.grad, [[3, -1], [-1, 2]])
+        """,
     ),
 ]

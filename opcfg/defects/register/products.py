@@ -318,7 +318,7 @@ DEFECTS = [
         workaround="Make the factor dense.",
         script="""
             a, b = array([[1, 0]]).tostype("csr"), array([[2], [3]])
-            a.attach_grad(stype="default"), b.attach_grad()
+            a.attach_grad(stype="default")
             with mx.autograd.record():
                 y = call("dot", a, b)
             y.backward()

@@ -1,6 +1,7 @@
 """Defects of recurrent layers and of the operators on sequences, and that of `out=` an input."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -162,7 +163,8 @@ def _relu_gradient_error(got: Array, data: Array, num_layers: int) -> float:
     return (len(data) + num_layers) * epsilon("float32") * np.abs(got).max()
 
 
-def _lower_recurrent_weights(
+def _marked_weights(
+    which: str,
     got: Array,
     data: Array,
     mode: str,
@@ -170,11 +172,12 @@ def _lower_recurrent_weights(
     num_layers: int,
     bidirectional: bool = False,
 ) -> Array:
+    """The "recurrent" weights below the top layer, or the "input" weights of the middle layers."""
     ways, marked = 1 + bidirectional, np.zeros(got.shape, bool)
     widths = [data.shape[2]] * ways + [state_size * ways] * ways * (num_layers - 1)
     cells = list(unpacked(marked, widths, GATES[mode] * state_size, state_size))
-    for _, keep, *_ in cells[:-ways]:
-        keep[:] = True  # It is a view.
+    for feed, keep, *_ in cells[ways * (which == "input") : -ways]:
+        (feed if which == "input" else keep)[:] = True  # It is a view.
     return marked
 
 
@@ -270,7 +273,18 @@ DEFECTS = [
         when=lambda scene, mode, num_layers: (
             mode.startswith("rnn_") and num_layers > 2 and "native" in scene.kernels
         ),
-        effect=ComputesGradient(_gradient_from_own_output, of="parameters"),
+        effect=(
+            ComputesGradient(
+                _gradient_from_own_output,
+                of="parameters",
+                when=lambda training, p=0: not (training and p),
+            ),
+            GradientOnlyAt(
+                partial(_marked_weights, "input"),
+                of="parameters",
+                when=lambda training, p: training and p,
+            ),
+        ),
         workaround="Use float32 with oneDNN on, or stack operators of at most two layers.",
         script="""
             x = ramp(3, 2, 5) - 1.5, np.sin(ramp(124) * 500) / 2, ramp(3, 2, 4) - 1.5
@@ -408,7 +422,7 @@ DEFECTS = [
             training and p > 0 and num_layers > 1 and "native" in scene.kernels
         ),
         effect=(
-            GradientOnlyAt(_lower_recurrent_weights, of="parameters"),
+            GradientOnlyAt(partial(_marked_weights, "recurrent"), of="parameters"),
             GradientOnlyAt(
                 _below_top_layer, of="parameters state", when=lambda mode: mode == "gru"
             ),
@@ -422,6 +436,25 @@ DEFECTS = [
             by_x, by_weights, _ = gradients("RNN", x, weights, state, **layers)
             # Each state of the first layer is 1, so its weight gets what the second step gets.
             close(by_weights[1], by_x[1].sum())
+        """,
+    ),
+    Defect(
+        "lstm-ignores-state-clipping",
+        "In float32, `state_clip_min` and `state_clip_max` are ignored. The native kernel refuses "
+        "them.",
+        severity=SERIOUS,
+        operators="RNN",
+        source="src/operator/nn/dnnl/dnnl_rnn-inl.h: SupportDNNLRnn",
+        kernel="onednn",
+        when=lambda lstm_state_clip_min: lstm_state_clip_min is not None,
+        effect=Computes(given={"lstm_state_clip_min": None}),
+        workaround="Unroll an `LSTMCell`, and clip its state after each step.",
+        script="""
+            state = np.ones((1, 1, 1), "f")
+            limits = dict(lstm_state_clip_min=0, lstm_state_clip_max=0.5)
+            *_, cell = call("RNN", state, np.ones(16, "f"), state, state, mode="lstm", state_size=1,
+                            num_layers=1, state_outputs=True, **limits)
+            close(cell, [[[0.5]]])
         """,
     ),
 ]

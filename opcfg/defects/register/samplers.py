@@ -3,8 +3,10 @@
 import numpy as np
 
 from opcfg.catalog.shared.distributions import QUANTILES, band, from_masses, log_binomial
+from opcfg.defects.conditions import is_adding
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
+    Buffer,
     Computes,
     ComputesGradient,
     Crashes,
@@ -16,7 +18,8 @@ from opcfg.defects.effects import (
     Within,
 )
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
-from opcfg.defects.scripts import gives, refuses, runs
+from opcfg.defects.scripts import adds, gives, refuses, runs, writes
+from opcfg.defects.templates import silent_zero
 from opcfg.graph.program import Sample
 from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array, epsilon
@@ -211,5 +214,53 @@ DEFECTS = [
                 y.backward(retain_graph=True)
                 close(x.grad, y)
         """,
+    ),
+    silent_zero(
+        "samplers-zero-gradient",
+        "a draw by its distribution's parameters",
+        "[1], [2]",
+        operators="_sample_uniform _sample_normal _sample_gamma _sample_exponential _npi_uniform "
+        "_npi_uniform_n _npi_laplace _npi_powerd _npi_gamma",
+        when=lambda node, release: node.operator != "_npi_gamma" or release == 1,
+        source="src/operator/numpy/random/np_uniform_op.cc, and the others: FGradient",
+        severity=EDGE,
+        workaround="Draw with fixed parameters, and then shift and scale the draw.",
+        debatable="A draw may be meant as a constant, but `np.random.normal` has this gradient.",
+    ),
+    Defect(
+        "gamma-keeps-gradient",
+        "If shape and scale are both arrays, neither gets a gradient. The buffers keep the "
+        "previous step's values: the refusal that was meant for this counts the inputs wrongly.",
+        severity=EDGE,
+        operators="_npi_gamma",
+        source="src/operator/numpy/random/np_gamma_op.h: NumpyGammaGrad",
+        builds=(V2,),
+        when=lambda node: len(node.sources) == 2,
+        effect=Buffer(held=1, new=0),
+        workaround="Draw with a scale of 1, and multiply.",
+        script=writes("_npi_gamma", "[2], [3], shape=None, scale=None, head=[0]"),
+    ),
+    Defect(
+        "gamma-scales-buffer",
+        "Under `grad_req='add'`, what the buffer held is multiplied by `scale`.",
+        severity=EDGE,
+        operators="_npi_gamma",
+        source="src/operator/numpy/random/np_gamma_op.h: GammaReparamBackwardImpl",
+        builds=(V2,),
+        when=lambda moment, scale: is_adding(moment) and scale is not None,
+        effect=Buffer(held=lambda scale: scale),
+        workaround="Draw with a scale of 1, and multiply.",
+        script=adds("_npi_gamma", "[2], shape=None, scale=3, head=[0]"),
+    ),
+    Defect(
+        "multinomial-ignores-dtype",
+        "`dtype` is ignored: the counts have the dtype of `n`.",
+        severity=EDGE,
+        operators="_sample_multinomial",
+        source="src/operator/random/sample_multinomial_op.h: SampleMultinomialOpType",
+        builds=(V2,),
+        effect=Computes(dtype=lambda n: n),
+        workaround="Cast the result.",
+        script='assert call("_sample_multinomial", [3], [[1, 0]], dtype="int32").dtype == np.int32',
     ),
 ]

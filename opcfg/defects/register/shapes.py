@@ -10,6 +10,7 @@ from opcfg.defects.effects import ANYWHERE, INFERENCE, Buffer, Corrupts, Crashes
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import BARRIER, fenced
 from opcfg.defects.scripts import adds, refuses, runs
+from opcfg.defects.templates import silent_zero
 from opcfg.graph.program import Infer
 from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array
@@ -150,5 +151,13 @@ DEFECTS = [
             tall = mx.sym.reshape_like(conv, mx.sym.zeros((1, 16, 4, 1)))
             run(mx.sym.Pooling(tall, kernel=(1, 1)), x=(1, 16, 2, 2))
         """,
+    ),
+    silent_zero(
+        "atleast-zero-gradient",
+        "`atleast_1d`, `atleast_2d` and `atleast_3d`",
+        "[1, 2], num_args=1",
+        operators="_npi_atleast_2d _npi_atleast_1d _npi_atleast_3d",
+        source="src/operator/numpy/np_init_op.cc: NNVM_REGISTER_ATLEAST_N_D",
+        workaround="Use `reshape`.",
     ),
 ]

@@ -21,11 +21,11 @@ from opcfg.defects.effects import (
     Within,
 )
 from opcfg.defects.formulas import rounded
-from opcfg.defects.record import EDGE, PRECISION, SERIOUS, Defect
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, has_gradient, runs, writes
-from opcfg.defects.templates import OVERWRITES, insists_on_writing, needs_first_output
+from opcfg.defects.templates import OVERWRITES, insists_on_writing, needs_first_output, silent_zero
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import WriteInto
 from opcfg.graph.terms import Term, op, same
@@ -461,5 +461,22 @@ DEFECTS = [
         cure=Rewrite(lambda node, data: same(node, data=op("Cast", data, dtype="float32"))),
         workaround="Cast to a float first.",
         script=gives("_histogram", "np.int32([1, 2, 3]), bin_cnt=4, range=(1, 3)", "[1, 0, 1, 1]"),
+    ),
+    silent_zero(
+        "percentile-zero-gradient",
+        "`percentile`, `quantile` and `median`",
+        "[1, 2, 3], q_scalar=50",
+        operators="_npi_percentile",
+        source="src/operator/numpy/np_percentile_op.cc: FGradient",
+        workaround="Pick the element with `topk`, which has a gradient.",
+    ),
+    silent_zero(
+        "interp-zero-gradient",
+        "`interp`",
+        "np.float64([0, 2]), np.float64([1, 3]), np.float64([1]), x_is_scalar=False",
+        operators="_npi_interp",
+        source="src/operator/numpy/np_interp_op.cc: FGradient",
+        builds=(V2,),
+        severity=EDGE,
     ),
 ]

@@ -387,7 +387,7 @@ DEFECTS = [
         "inverse-hyperbolic-second-gradient",
         "The second derivative has the wrong sign.",
         severity=SERIOUS,
-        operators="arcsinh arccosh",
+        operators="arcsinh arccosh _npi_arcsinh _npi_arccosh",
         source="src/operator/tensor/elemwise_unary_op_trig.cc: _backward_arcsinh",
         effect=Buffer(new=-1, at=SECOND_ORDER),
         workaround="Negate it.",
