@@ -97,6 +97,7 @@ def statements(moment: Moment) -> Iterator[str]:
         yield "block = reloaded(block, len(inputs))"
     if moment.call.training and node.facts.front.gives_block:
         # Some kernels move their running statistics only in the backward pass.
+        yield "inputs[0].attach_grad()"
         yield f"with mx.autograd.record():\n    results = leaves({result})\nresults[0].backward()"
     else:
         mode = "with mx.autograd.train_mode():\n    " * moment.call.training

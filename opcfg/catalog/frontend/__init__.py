@@ -5,16 +5,23 @@ from opcfg.catalog.frontend import (
     extensions,
     functions,
     indexing,
+    initializers,
     layers,
     linalg,
     losses,
+    metrics,
     mixed_precision,
+    optimizers,
+    probability,
+    recurrent,
     samplers,
     training,
+    transforms,
 )
 
 _PARTS = (
     *(functions, linalg, samplers, extensions, arrays, indexing),
-    *(layers, losses, mixed_precision, training),
+    *(layers, recurrent, losses, transforms, probability, mixed_precision),
+    *(initializers, optimizers, training, metrics),
 )
 ENTRIES = [entry for part in _PARTS for entry in part.ENTRIES]

@@ -1,1 +1,125 @@
-ENTRIES = []
+"""What surrounds an optimizer: schedules of its learning rate, and Gluon's helpers for a step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opcfg.catalog.frontend.calls import entry
+from opcfg.numerics.arrays import Array
+from opcfg.spec import EXACT, Op, each, normal
+
+_UPDATES = 14
+_SCHEDULE = f"""
+rate = keywords.pop("learning_rate", keywords.get("base_lr", 0.01))
+schedule = mx.lr_scheduler.{{}}(**keywords)
+mx.optimizer.SGD(learning_rate=rate, lr_scheduler=schedule)
+np.float32([schedule(update) for update in range({_UPDATES})])
+"""
+
+
+def schedule(name: str, signature: str, rates: Callable[..., Array], **stated: Any) -> Op:
+    """An optimizer's `learning_rate` is documented to replace the schedule's `base_lr`."""
+
+    def reference(
+        base_lr: float = 0.01,
+        warmup_steps: int = 0,
+        warmup_begin_lr: float = 0,
+        warmup_mode: str = "linear",
+        **args: Any,
+    ) -> Array:
+        """`warmed_to` is for a defect."""
+        start, updates = args.pop("learning_rate", base_lr), np.arange(_UPDATES)
+        rise = (args.pop("warmed_to", start) - warmup_begin_lr) * (warmup_mode == "linear")
+        warming = warmup_begin_lr + rise * updates / max(warmup_steps, 1)
+        later = rates(updates, start, warmup_steps, **args)
+        return np.where(updates < warmup_steps, warming, later)
+
+    return entry(
+        f"lr_scheduler.{name}",
+        f"{signature} base_lr learning_rate warmup_steps",
+        _SCHEDULE.format(name),
+        front={"arrays": "gluon", "target": f"lr_scheduler.{name}"},
+        reference=reference,
+        table={"base_lr": 0.5, "learning_rate": 0.25, "warmup_steps": 3, "final_lr": 0.001},
+        variations={
+            "warmup": {
+                "warmup_steps": 3,
+                "warmup_begin_lr": 0.005,
+                "warmup_mode": each("linear", "constant"),
+            }
+        },
+        **stated,
+    )
+
+
+def _by_factor(
+    updates: Array, start: float, _: int, step: Any, factor: float, **args: Any
+) -> Array:
+    """`late` is for a defect."""
+    passed = np.maximum(updates - args.get("late", 0), 0)
+    if np.ndim(step):
+        return start * factor ** np.searchsorted(step, passed, "right")
+    return np.maximum(start * factor ** (passed // step), args.get("stop_factor_lr", 1e-8))
+
+
+def _decaying(curve: Callable[..., Array]) -> Callable[..., Array]:
+    def rates(updates: Array, start: float, warmup: int, max_update: int, **args: Any) -> Array:
+        final = args.pop("final_lr", 0)
+        done = np.clip((updates - warmup) / (max_update - warmup), 0, 1)
+        return final + (start - final) * curve(done, **args)
+
+    return rates
+
+
+def _clipped_together(arrays: tuple[Array, ...], max_norm: float) -> tuple[Array, ...]:
+    norm = np.sqrt(sum((x**2).sum() for x in arrays))
+    return (*(x * np.minimum(max_norm / norm, 1) for x in arrays), norm)
+
+
+ENTRIES = [
+    schedule(
+        "FactorScheduler",
+        "step! factor!; stop_factor_lr",
+        _by_factor,
+        step=4,
+        factor=0.5,
+        stop_factor_lr=0.004,
+    ),
+    schedule("MultiFactorScheduler", "step! factor!;", _by_factor, step=[4, 9], factor=0.5),
+    schedule(
+        "PolyScheduler",
+        "max_update!; pwr final_lr",
+        _decaying(lambda done, pwr=2: (1 - done) ** pwr),
+        max_update=11,
+        pwr=3,
+    ),
+    schedule(
+        "CosineScheduler",
+        "max_update!; final_lr",
+        _decaying(lambda done: (1 + np.cos(np.pi * done)) / 2),
+        max_update=11,
+    ),
+    entry(
+        "gluon.utils.clip_global_norm",
+        "arrays max_norm",
+        "arrays = [x.copy() for x in arrays]\n"
+        "norm = mx.gluon.utils.clip_global_norm(arrays, max_norm)\narrays, np.float32(norm)",
+        front={"arrays": "gluon", "target": "gluon.utils.clip_global_norm"},
+        reference=_clipped_together,
+        dtypes=["float32"],
+        max_norm=each(1.5, 99),
+    ),
+    entry(
+        "gluon.utils.split_data",
+        "data num_slice; batch_axis",
+        "mx.gluon.utils.split_data(data, num_slice, even_split=False, **keywords)",
+        front={"arrays": "gluon", "target": "gluon.utils.split_data"},
+        reference=lambda data, num_slice, batch_axis=0: np.array_split(data, num_slice, batch_axis),
+        accuracy=EXACT,
+        dtypes=["float32"],
+        data=normal(6, 5),
+        num_slice=each(2, 4, 1),
+        batch_axis=each(1, -1),
+    ),
+]

@@ -1,0 +1,213 @@
+"""Gluon's recurrent layers, its cells, and the cells that wrap others."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opcfg.catalog.frontend.calls import entry
+from opcfg.catalog.layers.recurrent import GATES, recur
+from opcfg.numerics.arrays import Array
+from opcfg.spec import EXACT, Op, constant, derived, each, normal
+
+_SIZE, _STEPS, _BATCH = 4, 3, 2
+"""Inputs are as wide as states, so that cells can be stacked and their inputs added."""
+_MODES = {"RNN": "rnn_tanh", "LSTM": "lstm", "GRU": "gru"}
+_KINDS = ("i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias")
+
+
+def _count(mode: str, num_layers: int = 1, ways: int = 1) -> int:
+    widths = 2 * _SIZE + 2 + (num_layers - 1) * ((ways + 1) * _SIZE + 2)
+    return GATES[mode] * _SIZE * ways * widths
+
+
+def _data(default: str) -> Any:
+    shapes = {"TNC": (_STEPS, _BATCH, _SIZE), "NTC": (_BATCH, _STEPS, _SIZE)}
+    return derived(lambda layout=default: normal(*shapes[layout]))
+
+
+def _entry(name: str, signature: str, body: str, reference: Any, **stated: Any) -> Op:
+    target = f"gluon.rnn.{name.partition('.')[0]}"
+    return entry(
+        f"gluon.rnn.{name}",
+        signature,
+        body,
+        front={"arrays": "gluon", "target": target},
+        operator=target,
+        reference=reference,
+        dtypes=["float32"],
+        hybridized=True,
+        **stated,
+    )
+
+
+# MXNet 2 keeps a layer's parameters in one vector, and MXNet 1 joins them in this order.
+_LAYER = f"""
+net = mx.gluon.rnn.{{}}({_SIZE}, **keywords)
+net.initialize(mx.init.Constant(2))
+net(data)
+places = [way + str(n) for n in range(net._num_layers) for way in "lr"[: net._dir]]
+groups = {(_KINDS[:2], _KINDS[2:])}
+names = [place + "_" + kind for kinds in groups for place in places for kind in kinds]
+held = [getattr(net, name) for name in (names if mx.__version__ < "2" else ["rnn_param"])]
+"""
+_CALLED = """\
+for parameter in held:
+    size = parameter.data().size
+    parameter.set_data(parameters[:size].reshape(parameter.shape))
+    parameters = parameters[size:] if parameter is not held[-1] else None
+net.hybridize(bool(hybridized))
+net(data) if states is None else net(data, list(states))
+"""
+
+
+def _layer(name: str) -> Op:
+    def reference(
+        data: Array,
+        parameters: Array,
+        states: tuple[Array, ...] = (),
+        layout: str = "TNC",
+        num_layers: int = 1,
+        bidirectional: bool = False,
+        activation: str = "relu",
+    ) -> tuple[Array, ...]:
+        mode = f"rnn_{activation}" if name == "RNN" else _MODES[name]
+        zeros = np.zeros((num_layers * (1 + bidirectional), _BATCH, _SIZE), like=data)
+        state, *cell = (x.copy() for x in states or (zeros, zeros))
+        axis = layout.index("T")
+        shape: Any = (mode, _SIZE, num_layers, cell[0] if cell else None, bidirectional)
+        out, *last = recur(data.swapaxes(0, axis), parameters, state, *shape, bool(states))
+        return out.swapaxes(0, axis), *last
+
+    def states(num_layers: int = 1, bidirectional: bool = False) -> Any:
+        state = normal(num_layers * (1 + bidirectional), _BATCH, _SIZE)
+        return (state,) * (1 + (name == "LSTM"))
+
+    def parameters(num_layers: int = 1, bidirectional: bool = False) -> Any:
+        return normal(_count(_MODES[name], num_layers, 1 + bidirectional), scale=0.4)
+
+    own = "activation" * (name == "RNN")
+    return _entry(
+        name,
+        f"data parameters; states? hybridized? layout num_layers bidirectional input_size {own}",
+        _LAYER.format(name) + _CALLED,
+        reference,
+        returns=lambda: "float32",
+        data=_data("TNC"),
+        parameters=derived(parameters),
+        states=derived(states),
+        layout="NTC",
+        num_layers=2,
+        bidirectional=True,
+        input_size=_SIZE,
+        activation="tanh",
+    )
+
+
+def _initialized(name: str) -> Op:
+    def reference(**given: Any) -> tuple[Array, ...]:
+        """The network's own initializer, which gives 2, is for weights alone."""
+        rows = GATES[_MODES[name]] * _SIZE
+        usual = {"weight": np.full(rows * _SIZE, 2.0), "bias": np.zeros(rows)}
+        parts = [(usual[kind[4:]], f"{kind}_initializer" in given) for kind in _KINDS]
+        return (np.concatenate([np.ones_like(x) if is_given else x for x, is_given in parts]),)
+
+    keywords = [f"{kind}_initializer" for kind in _KINDS]
+    return _entry(
+        f"{name}.initialized",
+        f"data; {' '.join(keywords)}",
+        _LAYER.format(name) + "np.concatenate([p.data().asnumpy().ravel() for p in held])",
+        reference,
+        accuracy=EXACT,
+        pairs=False,
+        data=_data("TNC"),
+        table=dict.fromkeys(keywords, "ones"),
+    )
+
+
+_UNROLLED = f"""
+rnn = mx.gluon.rnn
+def cell(name, sign=1):
+    made = getattr(rnn, name + "Cell")({_SIZE}, input_size={_SIZE})
+    return holding(made, **dict(zip({_KINDS}, (sign * w for w in weights))))
+def stacked(stack, *cells):
+    for one in cells:
+        stack.add(one)
+    return stack
+net = {{}}
+net.hybridize(bool(hybridized))
+y, states = net.unroll({_STEPS}, data, **keywords)
+if isinstance(y, list):
+    y = np.stack([step.asnumpy() for step in y], keywords.get("layout", "NTC").index("T"))
+y, states
+"""
+Sequence = tuple[Array, list[Array]]
+"""The outputs for one sample, as (steps, 1, width), and the last states."""
+
+
+def _cell(name: str, data: Array, weights: tuple[Array, ...], sign: int = 1) -> Sequence:
+    flat = sign * np.concatenate([w.ravel() for w in weights])
+    state, cell = (np.zeros((1, 1, _SIZE), like=data) for _ in range(2))
+    out, *states = recur(data, flat, state, _MODES[name], _SIZE, 1, cell, state_outputs=True)
+    return out, [state[0] for state in states]
+
+
+def _stack(name: str, data: Array, weights: tuple[Array, ...]) -> Sequence:
+    lower, states = _cell(name, data, weights)
+    out, more = _cell(name, lower, weights, -1)
+    return out, states + more
+
+
+def _both_ways(name: str, data: Array, weights: tuple[Array, ...]) -> Sequence:
+    (left, states), (right, more) = _cell(name, data, weights), _cell(name, data[::-1], weights, -1)
+    return np.concatenate([left, right[::-1]], 2), states + more
+
+
+def _residual(name: str, data: Array, weights: tuple[Array, ...]) -> Sequence:
+    out, states = _cell(name, data, weights)
+    return out + data, states
+
+
+def _unrolled(name: str, base: str, made: str, run: Callable[..., Sequence] = _cell) -> Op:
+    def reference(
+        data: Array, weights: tuple[Array, ...], layout: str = "NTC", valid_length: Any = None
+    ) -> tuple[Array, ...]:
+        """Each sample runs alone, as far as it is valid. Its later outputs are 0."""
+        axis = layout.index("T")
+        lengths = [_STEPS] * _BATCH if valid_length is None else valid_length.astype(int)
+        data = data.swapaxes(0, axis)
+        runs = [run(base, data[:end, n : n + 1], weights) for n, end in enumerate(lengths)]
+        padded = [np.pad(out, [(0, _STEPS - len(out)), (0, 0), (0, 0)]) for out, _ in runs]
+        states = zip(*(states for _, states in runs), strict=True)
+        return np.concatenate(padded, 1).swapaxes(0, axis), *map(np.concatenate, states)
+
+    rows = GATES[_MODES[base]] * _SIZE
+    return _entry(
+        name,
+        "data weights; hybridized? layout merge_outputs valid_length",
+        _UNROLLED.format(made.format(f"cell({base!r})", f"cell({base!r}, -1)")),
+        reference,
+        returns=lambda: "float32",
+        data=_data("NTC"),
+        weights=(*[normal(rows, _SIZE, scale=0.4)] * 2, *[normal(rows)] * 2),
+        layout="TNC",
+        merge_outputs=each(True, False),
+        valid_length=constant([2, 3], role="index"),
+    )
+
+
+# Outside training, dropout and zoneout change nothing.
+ENTRIES = [
+    *map(_layer, _MODES),
+    *map(_initialized, _MODES),
+    *(_unrolled(f"{name}Cell", name, "{}") for name in _MODES),
+    _unrolled("SequentialRNNCell", "LSTM", "stacked(rnn.SequentialRNNCell(), {}, {})", _stack),
+    _unrolled(
+        "HybridSequentialRNNCell", "GRU", "stacked(rnn.HybridSequentialRNNCell(), {}, {})", _stack
+    ),
+    _unrolled("BidirectionalCell", "LSTM", "rnn.BidirectionalCell({}, {})", _both_ways),
+    _unrolled("ResidualCell", "GRU", "rnn.ResidualCell({})", _residual),
+    _unrolled("ZoneoutCell", "LSTM", "rnn.ZoneoutCell({}, 0.5, 0.5)"),
+    _unrolled("VariationalDropoutCell", "GRU", "rnn.VariationalDropoutCell({}, 0.5, 0, 0.5)"),
+    _unrolled("DropoutCell", "RNN", "stacked(rnn.SequentialRNNCell(), rnn.DropoutCell(0.5), {})"),
+]
