@@ -31,6 +31,8 @@ _DECLINES = re.compile(
     r"|^(Value|Type)Error: (unsupported|only .* supported|order must be|`pad_width` must be)"
     r"|Incompatible attr in node +at 1-th input: expected (float|int|bool)"
 )
+# What is documented without a reservation is not excused by a refusal.
+_PROMISED = re.compile("hermitian is not supported|Dilate is not supported")
 _LATER_OPTIONS = re.compile(
     r"Cannot find argument 'where'|Invalid Input: '\w+', valid values|format for repeats expect int"
     r"|TripletLoss.hybrid_forward\(\) takes"
@@ -77,7 +79,7 @@ def declines(front: Front, message: str) -> bool:
         return unknown[1] not in _documented(resolve(front.target))
     if front.target.startswith("amp.") and "primitive descriptor" in message:
         return not cpu_has_bfloat16()
-    return bool(_DECLINES.search(message))
+    return bool(_DECLINES.search(message)) and not _PROMISED.search(message)
 
 
 def lacks_option(message: str) -> bool:

@@ -88,6 +88,7 @@ def optimizer(
         variations |= {label: way, f"{label}-all": way | settings}
     if defaults.get("momentum") and "centered" not in defaults:
         variations["no-momentum"] = {**settings, "momentum": 0.0}
+    variations["multi_precision-all"] = variations["multi_precision"] | settings
     variations["resumed-all"] = {"resumed": True, **settings}
     return entry(
         f"optimizer.{name}",
@@ -139,6 +140,14 @@ def _corrected(rule: Rule) -> Rule:
         return call_by_name(rule, {**args, "lr": lr * factor, "eta": 1})
 
     return step
+
+
+def _nesterov(weight: Array, g: Array, decayed: Array, lr: float, mom: Any, **args: Any) -> New:
+    """`decays_last` is for a defect."""
+    new = rules.nesterov(weight, decayed, lr, mom, args["momentum"])
+    if args.get("decays_last"):
+        new["mom"] = args["momentum"] * mom + lr * (g + args["wd"] * new["weight"])
+    return new
 
 
 def _adamw(weight: Array, g: Array, lr: float, wd: float, **args: Any) -> New:
@@ -212,12 +221,14 @@ def _lamb(t: int, counts: int = 1, **args: Any) -> New:
 
 
 def _lans(weight: Array, grad: Array, lr: float, **args: Any) -> New:
-    """`in_turn`, for a defect, makes the second half of the step from where the first ends."""
-    if not args.get("in_turn"):
+    """`decays_last`, for a defect, makes the second half of the step from where the first ends."""
+    if not args.get("decays_last"):
         return rules.lans(weight, grad, lr=lr, **args)
     args |= {"g": clipped(grad / np.linalg.norm(grad), args.get("clip_gradient", -1))}
     new = rules.lamb(weight, lr=lr * args["beta1"], **args)
-    way = call_by_name(rules.lamb_direction, {**args, "weight": new["weight"], "beta1": 0})["weight"]
+    way = call_by_name(rules.lamb_direction, {**args, "weight": new["weight"], "beta1": 0})[
+        "weight"
+    ]
     args |= {"weight": new["weight"], "g": way, "lr": lr * (1 - args["beta1"])}
     norms = {"r1": np.linalg.norm(weight), "r2": np.linalg.norm(way)}
     return new | call_by_name(rules.trusted_step, args | norms)
@@ -252,7 +263,7 @@ _FIRST = {"decays_first": True}
 
 ENTRIES = [
     optimizer("SGD", rules.sgd, "momentum", {"momentum": 0}),
-    optimizer("NAG", rules.nesterov, "momentum", {"momentum": 0.9}, {"momentum": 0}),
+    optimizer("NAG", _nesterov, "momentum", {"momentum": 0.9}, {"momentum": 0}),
     optimizer("Signum", _signum, "momentum wd_lh", {"momentum": 0.9, "wd_lh": 0}),
     optimizer("Adam", _corrected(rules.adam), _BETAS, _ADAM, _FIRST),
     optimizer("AdamW", _corrected(_adamw), f"{_BETAS} correct_bias", _LATER),

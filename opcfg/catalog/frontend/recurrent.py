@@ -8,6 +8,7 @@ import numpy as np
 from opcfg.catalog.frontend.calls import entry
 from opcfg.catalog.layers.recurrent import GATES, recur
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import filled
 from opcfg.spec import EXACT, Op, constant, derived, each, normal
 
 _SIZE, _STEPS, _BATCH = 4, 3, 2
@@ -149,7 +150,8 @@ def _cell(name: str, data: Array, weights: tuple[Array, ...], sign: int = 1) -> 
     flat = sign * np.concatenate([w.ravel() for w in weights])
     state, cell = (np.zeros((1, 1, _SIZE), like=data) for _ in range(2))
     out, *states = recur(data, flat, state, _MODES[name], _SIZE, 1, cell, state_outputs=True)
-    return out, [state[0] for state in states]
+    # Nothing is undefined without dropout, and a masked array takes no matrix product.
+    return filled(out) if np.ma.isMaskedArray(out) else out, [state[0] for state in states]
 
 
 def _stack(name: str, data: Array, weights: tuple[Array, ...]) -> Sequence:

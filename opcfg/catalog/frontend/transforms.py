@@ -20,6 +20,7 @@ def transform(name: str, signature: str, reference: Any, first: str = "", **stat
         f"data {signature}",
         f"T = mx.{_PACKAGE}\nT.{name}({first}{', ' * bool(first)}**keywords)(data)",
         front={"arrays": "gluon", "target": f"{_PACKAGE}.{name}"},
+        operator=f"{_PACKAGE}.{name}",
         reference=reference,
         table={"data": each(image=_IMAGE, batch=_BATCH)},
         **{"dtypes": ["float32"], "accuracy": EXACT, "returns": lambda data: data, **stated},
@@ -99,7 +100,7 @@ ENTRIES = [
             name,
             "p!",
             lambda data, p: np.maximum(data, 0) if p else data,
-             "mx.gluon.nn.Activation('relu')",
+            "mx.gluon.nn.Activation('relu')",
             data=normal(2, 3),
             p=_CERTAIN,
         )

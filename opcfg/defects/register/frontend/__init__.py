@@ -1,6 +1,16 @@
 """Defects of MXNet's Python front end, and the ways in which it meets those of the kernels."""
 
-from opcfg.defects.register.frontend import arrays, exporting, functions, gluon, kernels, samplers
+from opcfg.defects.register.frontend import (
+    arrays,
+    exporting,
+    functions,
+    gluon,
+    kernels,
+    probability,
+    samplers,
+    training,
+)
 
-DEFECTS = [d for part in (functions, samplers, arrays, exporting, gluon) for d in part.DEFECTS]
+_PARTS = (functions, samplers, arrays, exporting, gluon, training, probability)
+DEFECTS = [defect for part in _PARTS for defect in part.DEFECTS]
 THROUGH = kernels.THROUGH

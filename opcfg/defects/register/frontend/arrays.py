@@ -87,10 +87,10 @@ DEFECTS = [
     Defect(
         "number-as-truth-value",
         "Beside a bool array, a number counts only as true or false: `mask > 0.5` is all false. "
-        "In MXNet 1 that holds for `&`, `|` and `^` too.",
+        "It can hold for `&`, `|` and `^` too.",
         severity=EDGE,
         source="src/operator/tensor/elemwise_binary_scalar_op.h: BinaryScalarOp::ComputeLogic",
-        operators=f"{_methods('np.ndarray', f'{_ORDERS} and or xor')} "
+        operators=f"{_methods('np.ndarray', f'{_ORDERS} and or xor rand ror rxor')} "
         f"{under('np', 'bitwise_and bitwise_or bitwise_xor')}",
         dtypes="bool",
         effect=Computes(

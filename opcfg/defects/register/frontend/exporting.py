@@ -13,6 +13,13 @@ def _six_digits(node: Node) -> dict[str, Any]:
     return {name: type(value)(float(f"{value:.6g}")) for name, value in numbers.items()}
 
 
+def _start_as_parsed(node: Node, start: float) -> dict[str, Any]:
+    """dmlc reads "1.5e+07" as (1 + 5 / 10) * 1e7, which may fall short and so add an element."""
+    digits, _, exponent = f"{start:.5e}".replace(".", "").partition("e")
+    whole, fraction = divmod(int(digits), 10**5)
+    return {**_six_digits(node), "start": (whole + fraction / 10**5) * 10.0 ** int(exponent)}
+
+
 def _exports(call: str, then: str = "") -> str:
     return in_numpy_mode(
         f"y = hybridized(lambda F, x: {call}, mnp.full(2, 9.0), reload=True)\n{then}"
@@ -29,7 +36,10 @@ DEFECTS = [
         operators=under("np", "clip where full full_like insert pad arange linspace logspace"),
         builds=(V2,),
         when=is_exported,
-        effect=Computes(given=_six_digits),
+        effect=(
+            Computes(given=_six_digits),
+            Computes(given=_start_as_parsed, when=lambda start: start >= 1e6),
+        ),
         workaround="Hold the number in a parameter, or correct it in the symbol file.",
         script=_exports("F.np.clip(x, 1234567, None)", "close(y, [1234567] * 2, rtol=0)"),
     ),

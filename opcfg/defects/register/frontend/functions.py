@@ -275,6 +275,18 @@ DEFECTS = [
         script=in_numpy_mode("mnp.linalg.matrix_rank(mnp.eye(2), 0.5)"),
     ),
     Defect(
+        "hermitian-refused-in-python",
+        "`mx.np.linalg.pinv` and, in MXNet 2, `matrix_rank` document `hermitian=True`, and raise "
+        "for it before they reach an operator.",
+        severity=EDGE,
+        source="python/mxnet/ndarray/numpy/linalg.py: pinv, matrix_rank",
+        operators="np.linalg.pinv np.linalg.matrix_rank",
+        when=lambda hermitian: hermitian,
+        effect=Raises("hermitian is not supported"),
+        workaround="Leave `hermitian` out, which gives the same result.",
+        script=in_numpy_mode("mnp.linalg.pinv(mnp.eye(2), 1e-9, hermitian=True)"),
+    ),
+    Defect(
         "vecdot-axis-as-count",
         "`mx.np.linalg.vecdot(a, b)` is a segmentation fault. With `axis=0` it gives the outer "
         "product, since the axis is passed on as the number of axes to contract.",
@@ -406,6 +418,22 @@ DEFECTS = [
         effect=Raises("Missing input data or kernel"),
         workaround="Give any `kernel` of the right rank.",
         script=in_numpy_mode("mx.npx.pooling(mnp.ones((1, 1, 2)), global_pool=True)"),
+    ),
+    Defect(
+        "extension-refuses-documented-name",
+        "`npx.embedding` and `npx.one_hot` raise for `dtype='bfloat16'`, and `npx.convolution` for "
+        "`layout='NWC'`, though each documents that value.",
+        severity=EDGE,
+        source="include/mxnet/runtime/packed_func.h: String2MXNetType; "
+        "src/api/operator/numpy_extension/npx_convolution_op.cc: String2Layout",
+        operators="Embedding one_hot Convolution",
+        builds=(V2,),
+        when=lambda node, dtype="", layout="": (
+            node.facts.front and (dtype == "bfloat16" or layout == "NWC")
+        ),
+        effect=Raises("unknown (type bfloat16|layout type NWC)"),
+        workaround="Convert or transpose around the call.",
+        script=in_numpy_mode('mx.npx.one_hot(mnp.zeros(1), 2, dtype="bfloat16")'),
     ),
     Defect(
         "indices-in-block",

@@ -44,6 +44,20 @@ THROUGH: dict[str, dict[str, Any]] = {
         "when": lambda node, returned, axis: "weights" not in node.inputs,
         "effect": Computes(lambda right: (right()[0], right()[1].flat[0])),
     },
+    "max-pooling-floor": {
+        "operators": under("gluon.nn", "MaxPool1D MaxPool2D MaxPool3D"),
+        "when": lambda ceil_mode, padding: True,
+        "effect": Computes(lambda right: np.maximum(right(), np.finfo("float32").min)),
+    },
+    "deconvolution-volume-dilation": {
+        "operators": "gluon.nn.Conv3DTranspose",
+        "when": lambda dilation: True,
+        "effect": Raises("Dilate is not supported in 3d"),
+    },
+    "epsilon-outside-the-root": {
+        "operators": "optimizer.RMSProp",
+        "effect": Computes(given={"outside": True}),
+    },
     "log-softmax-bias": {
         "operators": under(
             "gluon.loss", "SoftmaxCrossEntropyLoss SoftmaxCELoss KLDivLoss SDMLLoss"

@@ -19,6 +19,14 @@ def in_numpy_mode(script: str) -> str:
     return f"mx.npx.set_np()\nmnp = mx.np\n{textwrap.dedent(script).strip()}"
 
 
+def in_gluon_mode(script: str) -> str:
+    """The script has `A`, which makes the arrays that the release's blocks take."""
+    return (
+        'is_numpy = mx.__version__ > "2"\nmx.npx.set_np(is_numpy, is_numpy)\n'
+        f"A = (mx.np if is_numpy else mx.nd).array\n{textwrap.dedent(script).strip()}"
+    )
+
+
 def calls(*names: str) -> Callable[[Node], bool]:
     return lambda node: node.operator in names
 
