@@ -87,11 +87,13 @@ class Session:
         full: bool = False,
         dtypes: Sequence[str] = (),
     ) -> list[Case]:
-        """Leaves out illegal and int8 cases, and native ones, which need a process of their own."""
+        """Those that a block in this process can run. Native ones need a process of their own."""
         try:
             source = registry or self._registry()
             cases = source.cases(*select, full=full or self._option.opcfg_full, dtypes=dtypes)
-            return [case for case in cases if not (case.native or case.illegal or case.int8)]
+            if kept := [c for c in cases if not (c.native or c.illegal or c.int8 or c.front)]:
+                return kept
+            problem = "opcfg: the marker takes no native, illegal, int8 or front-end case"
         except OpcfgError as error:
             problem = f"opcfg: {error}"
         pytest.fail(problem, pytrace=False)

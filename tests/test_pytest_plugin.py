@@ -64,7 +64,7 @@ def test_the_marker_hands_over_block_inputs_and_reference(pytester, workers):
 
         MINE = Registry([Op("sin", args={"data": normal(3)}, reference=sine)])
 
-        @pytest.mark.opcfg("dot/plain", "dot/plain/float16", "Pooling/same")
+        @pytest.mark.opcfg("dot/plain", "dot/plain/float16", "Pooling/same", "np.sin/base")
         def test_builtin(opcfg_case):
             output = opcfg_case.block(*opcfg_case.inputs)
             np.testing.assert_allclose(output.asnumpy(), opcfg_case.reference[0], atol=1e-5)

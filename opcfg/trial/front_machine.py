@@ -11,7 +11,7 @@ from opcfg.backend.limits import error_text
 from opcfg.backend.loader import load_mxnet, seed_mxnet
 from opcfg.backend.signatures import Unsupported
 from opcfg.graph.program import Action, Call, Moment, Program, WriteInto
-from opcfg.numerics.arrays import Array
+from opcfg.numerics.arrays import Array, narrow
 from opcfg.trial import front_source
 
 
@@ -65,4 +65,9 @@ def _run(moment: Moment) -> dict[str, Any]:
     for part in (front_source.definitions(node), front_source.statements(moment)):
         exec(_compiled(*part), names)
     watched = names["x"] if moment.call.watches_inputs else {}
-    return {"outputs": names["outputs"], "inputs": {k: v.asnumpy() for k, v in watched.items()}}
+    # The statements read bfloat16 as float32, since a script's NumPy has no such dtype.
+    outputs = [
+        narrow(y, "bfloat16") if np.dtype(getattr(result, "dtype", float)).names else y
+        for result, y in zip(names["results"], names["outputs"], strict=True)
+    ]
+    return {"outputs": outputs, "inputs": {k: v.asnumpy() for k, v in watched.items()}}

@@ -4,7 +4,7 @@ from support import IS_MXNET1, cli
 
 import opcfg
 from opcfg.backend.signatures import Signature
-from opcfg.report.coverage import coverage, is_complete
+from opcfg.report.coverage import coverage, front_end, is_complete
 
 
 def test_every_operator_is_covered_or_excluded(tmp_path):
@@ -15,6 +15,12 @@ def test_every_operator_is_covered_or_excluded(tmp_path):
     assert len(found["covered"]) >= (540 if IS_MXNET1 else 600)
     assert all(found["operators"][name]["reason"] for name in found["excluded"])
     assert "gradient" in found["operators"]["Convolution"]["checks"]
+    functions = found["depth"]["front-end functions"]
+    assert functions["missing"] == []
+    checked, excluded = (
+        sum(name.startswith("np.") for name in functions[part]) for part in ("checked", "excluded")
+    )
+    assert checked >= 0.9 * (checked + excluded) > 250
 
 
 def test_unused_values_and_a_start_for_what_is_missing():
@@ -66,3 +72,12 @@ def test_depth_tells_checked_from_excluded_and_missing():
     assert found["depth"]["storage types"]["missing"] == ["LeakyReLU.csr"]
     assert found["missing"] == []
     assert not is_complete(found)
+
+
+def test_a_function_is_checked_excluded_or_missing():
+    found = front_end(["np.sin", "np.seed", "np.novel"], opcfg.builtin(), {"*.seed": "a setting"})
+    assert found == {
+        "checked": ["np.sin"],
+        "excluded": {"np.seed": "a setting"},
+        "missing": ["np.novel"],
+    }

@@ -13,9 +13,7 @@ from opcfg.spec import Op, normal
 from opcfg.spec.args import call_by_name
 
 _TRAINING = """
-import tempfile
-if mx.__version__ < "2":
-    keywords = {{{renamed}.get(key, key): value for key, value in keywords.items()}}
+{renaming}import tempfile
 parameters = []
 for name, x in zip(("dense_weight", "dense_bias"), weights):
     parameters.append(mx.gluon.Parameter(name, shape=x.shape, dtype=x.dtype))
@@ -34,6 +32,10 @@ for step in range(3):
     mx.autograd.backward(losses)
     trainer.step(batch_size=2)
 [p.data() for p in parameters]
+"""
+_RENAMING = """\
+if mx.__version__ < "2":
+    keywords = {{{}.get(key, key): value for key, value in keywords.items()}}
 """
 _STATES = dict.fromkeys(("mom", "mean", "var", "n", "centre", "delta", "history", *"zdv"), 0.0)
 
@@ -93,7 +95,7 @@ def optimizer(
     return entry(
         f"optimizer.{name}",
         f"weights gradients learning_rate!; wd clip_gradient mults? resumed? {keywords}",
-        _TRAINING.format(name=name, renamed=renamed),
+        _TRAINING.format(name=name, renaming=_RENAMING.format(renamed) * bool(renamed)),
         front={"arrays": "gluon", "target": f"optimizer.{name}"},
         reference=lambda release, **args: tuple(reference(release=release, **args)),
         returns=lambda weights: weights[0],

@@ -64,7 +64,9 @@ DEFECTS = [
         when=lambda constant_values: True,
         effect=Computes(given={"constant_values": DROP}),
         workaround="Subtract the constant, pad, and add it again.",
-        script=in_numpy_mode("close(mnp.pad(mnp.ones(1), ((1, 0),), constant_values=7), [7, 1])"),
+        script=in_numpy_mode(
+            "close(mnp.pad(mnp.ones((1, 1)), ((0, 0), (1, 0)), constant_values=7), [[7, 1]])"
+        ),
     ),
     Defect(
         "pad-width-shortcuts",
@@ -434,6 +436,19 @@ DEFECTS = [
         effect=Raises("unknown (type bfloat16|layout type NWC)"),
         workaround="Convert or transpose around the call.",
         script=in_numpy_mode('mx.npx.one_hot(mnp.zeros(1), 2, dtype="bfloat16")'),
+    ),
+    Defect(
+        "lcm-number-left-in-block",
+        "In a hybridized block, `lcm(6, x)` is a segmentation fault. A number on the left is "
+        "always marked as a float, for which the kernel takes scratch memory that it lacks.",
+        severity=EDGE,
+        source="python/mxnet/symbol/numpy/_symbol.py: _ufunc_helper",
+        operators="np.lcm",
+        builds=(V1,),
+        when=lambda node, moment: is_in_block(moment) and list(node.inputs) == ["x2"],
+        effect=Crashes("SIGSEGV"),
+        workaround="Put the number on the right.",
+        script=in_numpy_mode('hybridized(lambda F, x: F.np.lcm(6, x), mnp.ones(1, dtype="int32"))'),
     ),
     Defect(
         "indices-in-block",

@@ -1,0 +1,73 @@
+import pytest
+from support import IS_MXNET1, python, verdict
+
+import opcfg
+from opcfg.catalog.frontend.calls import entry
+from opcfg.runner.jobs import plan
+from opcfg.runner.measure import audit
+
+RIGHT = "mx.np.cumsum(matrix, **keywords)"
+IN_BLOCK = (
+    "mx.__name__.endswith('symbol')" if IS_MXNET1 else "mx._deferred_compute.is_deferred_compute()"
+)
+
+
+def planted(body):
+    """A front end of `np.cumsum` that runs `body`."""
+    front = {"target": "np.cumsum", "hybridizes": True}
+    return entry("planted", "matrix axis!; out", body, like=RIGHT, front=front, axis=1)
+
+
+def test_a_right_front_end_passes(worker):
+    assert verdict(worker, planted(RIGHT), "frontend").status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("body", "told"),
+    [
+        (f"keywords['axis'] = 0\n{RIGHT}", "elements are wrong"),
+        (f"{RIGHT}.astype('float64')", "expected dtype float32"),
+        (f"keywords.pop('out', None)\n{RIGHT}", "out="),
+        (f"y = {RIGHT}\nmatrix[0] = 9\ny", "matrix"),
+        (f"{RIGHT} * (2 if {IN_BLOCK} else 1)", "hybridized"),
+        ("mx.np.cumsum(matrix, axis=7)", "Error"),
+    ],
+    ids=["keyword", "dtype", "out", "input", "block", "raises"],
+)
+def test_a_wrong_front_end_fails(worker, body, told):
+    result = verdict(worker, planted(body), "frontend")
+    assert result.status == "failed"
+    assert told in result.message
+
+
+@pytest.mark.parametrize(
+    ("case", "in_mxnet1", "in_mxnet2"),
+    [
+        ("np.random.choice/p/array", [], ["choice-ignores-p"]),
+        ("amp.convert_hybrid_block/nothing-to-cast", [], ["amp-block-with-parameters"]),
+        ("optimizer.Nadam/base", ["nadam-shares-its-schedule"], ["nadam-shares-its-schedule"]),
+    ],
+)
+def test_real_defects_are_found_on_their_builds(worker, case, in_mxnet1, in_mxnet2):
+    due = in_mxnet1 if IS_MXNET1 else in_mxnet2
+    result = verdict(worker, case, "frontend", known=True)
+    assert result.status == ("known" if due else "passed")
+    assert set(due) <= set(result.defects)
+
+
+def test_the_audit_catches_faults_in_a_passed_and_a_known_call():
+    jobs = plan(opcfg.builtin().cases("np.tanh/base", "optimizer.Nadam/base", dtypes=["float32"]))
+    faults = [one for ones in audit(jobs, ["garbage", "exception"], 1, 120) for one in ones]
+    assert {one.was_known for one in faults} == {False, True}
+    assert all(one.caught for one in faults)
+
+
+def test_a_reproduction_stands_alone(command):
+    script = command("repro", "lr_scheduler.CosineScheduler/learning_rate").stdout
+    assert "import opcfg" not in script
+    assert "AssertionError" in python("-c", script).stderr
+
+
+def test_a_call_has_no_block_to_build():
+    with pytest.raises(opcfg.OpcfgError, match="Python front end"):
+        opcfg.build(opcfg.builtin().case("np.tanh/base"))
