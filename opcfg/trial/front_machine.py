@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from opcfg.backend import frontend
+from opcfg.backend.arrays import to_numpy
 from opcfg.backend.limits import error_text
 from opcfg.backend.loader import load_mxnet, seed_mxnet
 from opcfg.backend.signatures import Unsupported
 from opcfg.graph.program import Action, Call, Moment, Program, WriteInto
-from opcfg.numerics.arrays import Array, narrow
+from opcfg.numerics.arrays import Array
 from opcfg.trial import front_source
 
 
@@ -67,7 +68,7 @@ def _run(moment: Moment) -> dict[str, Any]:
     watched = names["x"] if moment.call.watches_inputs else {}
     # The statements read bfloat16 as float32, since a script's NumPy has no such dtype.
     outputs = [
-        narrow(y, "bfloat16") if np.dtype(getattr(result, "dtype", float)).names else y
+        to_numpy(result) if isinstance(result, load_mxnet().nd.NDArray) else y
         for result, y in zip(names["results"], names["outputs"], strict=True)
     ]
-    return {"outputs": outputs, "inputs": {k: v.asnumpy() for k, v in watched.items()}}
+    return {"outputs": outputs, "inputs": {name: to_numpy(x) for name, x in watched.items()}}
