@@ -31,7 +31,9 @@ def test_names_are_unique_and_every_released_one_resolves():
 
 def test_records_name_real_operators_and_have_a_cure_where_they_need_one():
     named = {name for defect in REGISTER for name in defect.operators.split()}
-    assert named <= {ANY_OPERATOR, *canonical_names().values()}
+    entries = map(builtin()._entry, builtin().names())
+    calls = {entry.facts.operator for entry in entries if entry.facts.front}
+    assert named - {ANY_OPERATOR, *canonical_names().values(), *calls} == set()
     vague = [d for d in REGISTER if any(isinstance(effect, Garbage) for effect in d.effects)]
     assert [defect.name for defect in vague if not defect.cure] == []
 

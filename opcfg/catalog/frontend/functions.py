@@ -139,6 +139,7 @@ ELEMENTWISE = [
     ),
     *eager("divmod", "matrix divisor", divisor=each(array=above_one(4), number=2.5)),
     *real_eager("frexp i0 modf real signbit", "matrix"),
+    *exact_eager("spacing", "matrix", dtypes=["float64"]),
     *real_eager("unwrap", "x; axis discont", x=normal(3, 4, scale=5), discont=5.0),
     *eager("allclose isclose", "x y; rtol atol", x=ties(3, 4), y=ties(4), rtol=0.6, atol=9.5),
     *exact_eager(

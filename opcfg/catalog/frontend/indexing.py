@@ -57,6 +57,7 @@ _KEYS = {
     "list": "[2, 0]",
     "negative-list": "[-1, 0]",
     "lists": "[2, 0], [1, 3]",
+    "repeated-list": "[2, 0, 2]",
     "inner-list": ":, [3, 0]",
     "numpy-array": "np.array([2, 0])",
     "numpy-int": "np.int64(1), np.int32(2)",
@@ -117,6 +118,17 @@ parts = key if isinstance(key, tuple) else (key,)
 shape = np.zeros(x.shape)[tuple(p.asnumpy() if hasattr(p, "asnumpy") else p for p in parts)].shape
 filling = 9.0 + np.arange(np.prod(shape)).reshape(shape)
 """
+_GRADIENT = """\
+x.attach_grad()
+with mx.autograd.record():
+    y = (x * 2)[key]
+y.backward(mx.{}.arange(1, y.size + 1).reshape(y.shape))
+x.grad
+"""
+_GRADIENT_IN_NUMPY = """\
+read = np.arange(x.size).reshape(x.shape)[key].ravel()
+2 * np.bincount(read, np.arange(1, read.size + 1), x.size).reshape(x.shape).astype(x.dtype)
+"""
 
 
 def _variations(kind: str) -> dict[str, dict[str, Any]]:
@@ -145,6 +157,18 @@ def _entries(kind: str) -> list[Op]:
         )
     ]
     facts |= {"hybridizes": False}
+    entries.append(
+        member(
+            kind,
+            "__getitem__.gradient",
+            "x key",
+            _KEY + _GRADIENT.format(kind),
+            like=_KEY + _GRADIENT_IN_NUMPY,
+            variations=variations,
+            dtypes=["float32"],
+            **facts,
+        )
+    )
     for way, value in _ASSIGNED.items():
         body = f"{_KEY}{_FILLING * bool(way)}x = x.copy()\nx[key] = {value}\nx"
         bodies = {"body": body.replace("{kind}", kind), "like": body.replace("{kind}", "np")}

@@ -85,7 +85,10 @@ def optimizer(
     ways = {"use_fused_step": False}, {"aggregate_num": 1}, {"aggregate_num": 2}
     settings = {"wd": 0.125, "clip_gradient": 0.375, "mults": (0.5, 2)}
     settings |= {key: _SETTINGS[key] for key in keywords.split() if key in defaults}
-    variations = {"all": settings, "multi_precision": {**half, "multi_precision": True}}
+    variations: dict[str, Any] = {
+        "all": settings,
+        "multi_precision": {**half, "multi_precision": True},
+    }
     for label, way in zip(("unfused", "singly", "jointly"), ways, strict=True):
         variations |= {label: way, f"{label}-all": way | settings}
     if defaults.get("momentum") and "centered" not in defaults:

@@ -76,8 +76,10 @@ def _layer(name: str) -> Op:
         zeros = np.zeros((num_layers * (1 + bidirectional), _BATCH, _SIZE), like=data)
         state, *cell = (x.copy() for x in states or (zeros, zeros))
         axis = layout.index("T")
-        shape: Any = (mode, _SIZE, num_layers, cell[0] if cell else None, bidirectional)
-        out, *last = recur(data.swapaxes(0, axis), parameters, state, *shape, bool(states))
+        memory, data = cell[0] if cell else None, data.swapaxes(0, axis)
+        out, *last = recur(
+            data, parameters, state, mode, _SIZE, num_layers, memory, bidirectional, bool(states)
+        )
         return out.swapaxes(0, axis), *last
 
     def states(num_layers: int = 1, bidirectional: bool = False) -> Any:
