@@ -112,7 +112,10 @@ def cured(program: Program, defect: Defect, remedy: Remedy, oracle: Oracle) -> P
     answers = oracle.answers(moment.graph)
     program = replace(program, meaning=program.meaning or program.graph)
     for name in () if remedy.is_for_other else remedy.nodes:
-        program = defect.cure.applied(program, Scene(moment, answers.graph.by_name[name], answers))
+        node = answers.graph.by_name[name]
+        cure = defect.through[0].cure if defect.is_met_through(node) else defect.cure
+        assert cure
+        program = cure.applied(program, Scene(moment, node, answers))
     return program
 
 

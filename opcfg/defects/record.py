@@ -9,6 +9,7 @@ from typing import Literal
 from opcfg.defects.cures import Cure
 from opcfg.defects.effects import Effect
 from opcfg.defects.scene import Scene
+from opcfg.graph.graph import Node
 from opcfg.graph.program import Environment
 from opcfg.graph.threads import SERIAL, Threading
 from opcfg.numerics.symptoms import Symptom
@@ -48,7 +49,7 @@ class Defect:
     cure: the workaround in a form that runs, and `workaround` the same in words.
     debatable: why someone might call this behaviour intended.
     aliases: the names of records that turned out to have this cause.
-    through: the same record with the patterns and effects of front-end calls that meet it.
+    through: the same record with the patterns, effects and cures of front-end calls that meet it.
 
     The pattern names each node for which all of these hold:
 
@@ -110,10 +111,14 @@ class Defect:
         is_assertion = failure.symptom is Symptom.VALUE
         return is_assertion or any(effect.ends_in(failure) for effect in self.effects)
 
+    def is_met_through(self, node: Node) -> bool:
+        """Whether the node is a front-end call for which only `through` can speak."""
+        return bool(node.facts.front) and node.operator not in self.operators.split()
+
     def effects_in(self, scene: Scene) -> Iterator[Effect]:
         """What the defect does to this node at this moment; nothing if the pattern does not fit."""
         moment = scene.moment
-        if scene.node.facts.front and scene.node.operator not in self.operators.split():
+        if self.is_met_through(scene.node):
             yield from (effect for front in self.through for effect in front.effects_in(scene))
             return
         due = [effect for effect in self._own_effects if isinstance(moment.action, effect.at)]

@@ -22,7 +22,7 @@ def _methods(owner: str, names: str, prefixes: tuple[str, ...] = ("",)) -> str:
 
 _ORDERS = "eq ne lt le gt ge"
 _COMPARING = under("np", "equal not_equal less less_equal greater greater_equal")
-_READING = "np.ndarray.__getitem__ nd.NDArray.__getitem__"
+READING = "np.ndarray.__getitem__ nd.NDArray.__getitem__"
 _WRITING = "np.ndarray.__setitem__ nd.NDArray.__setitem__"
 
 
@@ -34,12 +34,12 @@ def _divides_by_zero(node: Node, y: Any) -> bool:
     return node.operator == "nd.NDArray.__truediv__" and "y" in node.attrs and int(y) == 0
 
 
-def _has_negative_place(node: Node, key: str) -> bool:
+def has_negative_place(node: Node, key: str) -> bool:
     is_advanced = len(node.inputs) > 1 or "[" in key
     return is_advanced and bool(re.search(r"negative|(?<!:)-\d(?!:)", key))
 
 
-def _from_the_front(node: Node, graph: Graph, key: str) -> Term:
+def from_the_front(node: Node, graph: Graph, key: str) -> Term:
     """Each part of the key is modulo the size of its axis."""
     parsed = ast.parse(f"x[{key},]", mode="eval").body
     assert isinstance(parsed, ast.Subscript) and isinstance(parsed.slice, ast.Tuple)
@@ -189,9 +189,9 @@ DEFECTS = [
         severity=SERIOUS,
         source="src/operator/tensor/indexing_op.h: scatter_nd",
         operators=_WRITING,
-        when=_has_negative_place,
+        when=has_negative_place,
         effect=Corrupts(),
-        cure=Rewrite(_from_the_front),
+        cure=Rewrite(from_the_front),
         workaround="Add the axis's size to negative places.",
         script=in_numpy_mode("x = mnp.zeros((2, 2))\nx[[1], [-1]] = 1\nclose(x, [[0, 0], [0, 1]])"),
     ),
@@ -221,7 +221,7 @@ DEFECTS = [
         operators="np.ndarray.__getitem__",
         builds=(V2,),
         when=lambda column, j: column.shape != j.shape,
-        effect=Computes(lambda x, column, j: x[column, j.reshape(column.shape)]),
+        effect=Computes(given=lambda column, j: {"j": j.reshape(column.shape)}),
         workaround="Broadcast the index arrays first.",
         script=in_numpy_mode("""
             places = mnp.array([0, 1], dtype="int64")
@@ -234,10 +234,10 @@ DEFECTS = [
         "Assigning an array of the right shape there raises.",
         severity=SERIOUS,
         source=f"{_CLASSIC}: _new_axes_after_advanced_indexing",
-        operators=f"{_READING} {_WRITING}",
+        operators=f"{READING} {_WRITING}",
         when=lambda key: re.fullmatch(r"[a-z]+, None", key),
         effect=(
-            Computes(lambda right: right().swapaxes(0, 1), when=calls(*_READING.split())),
+            Computes(lambda right: right().swapaxes(0, 1), when=calls(*READING.split())),
             Raises("cannot select an axis to squeeze out", when=calls(*_WRITING.split())),
         ),
         workaround="Index first, and add the axis afterwards.",

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.defects.effects import Computes, Raises, Within
+from opcfg.defects.cures import Rewrite
+from opcfg.defects.effects import Computes, Corrupts, Raises, Within
+from opcfg.defects.register.frontend.arrays import READING, from_the_front, has_negative_place
 from opcfg.defects.register.frontend.shared import is_in_block, under
 
 _LOG_ERROR = 2.0**-18
@@ -43,6 +45,14 @@ THROUGH: dict[str, dict[str, Any]] = {
         "operators": "np.average",
         "when": lambda node, returned, axis: "weights" not in node.inputs,
         "effect": Computes(lambda right: (right()[0], right()[1].flat[0])),
+    },
+    "gather-negative-index-gradient": {
+        "operators": READING,
+        "when": lambda node, key: (
+            "backward" in node.facts.front.source and has_negative_place(node, key)
+        ),
+        "effect": Corrupts(),
+        "cure": Rewrite(from_the_front),
     },
     "max-pooling-floor": {
         "operators": under("gluon.nn", "MaxPool1D MaxPool2D MaxPool3D"),
