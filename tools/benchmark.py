@@ -1,7 +1,8 @@
 """Measures opcfg against MXNet's own ways, side by side in one run and on one thread.
 
 Usage: python tools/benchmark.py [PART...]
-The parts are checks, release, commands, scaling, explore, calibration and model.
+The parts are checks, release, default, model_check, commands, scaling, explore, calibration and
+model.
 """
 
 import os
@@ -11,6 +12,7 @@ import tempfile
 import time
 import timeit
 import tracemalloc
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -42,6 +44,7 @@ OPERATORS = (
     "Convolution FullyConnected Pooling BatchNorm softmax Activation broadcast_add sum transpose"
 )
 ROOT, RELEASE = Path(__file__).parent.parent, "bd7ad43"
+OPCFG = [sys.executable, "-m", "opcfg"]
 LOAD_MXNET = "import opcfg.backend.loader as loader; loader.load_mxnet()"
 
 
@@ -150,22 +153,47 @@ def scaling():
     yield f"worker memory for ten times the cases ({peak:.0f} MB)", peak / small_peak
 
 
-def release():
-    """Against the last release, on the float cases that both have."""
-    select = OPERATORS.split()
+@contextmanager
+def released():
+    """A folder with the package as it was released."""
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE, "opcfg"])
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        command = [sys.executable, "-m", "opcfg"]
-        listed = subprocess.check_output([*command, "list", *select], cwd=folder, text=True)
-        ids = [line for line in listed.splitlines() if "int8=" not in line]
-        for check in ("forward", "gradient"):
-            run = [*command, "run", *ids, "--check", check, "--workers", "1"]
-            now, then = (
-                seconds(partial(subprocess.run, run, cwd=place, capture_output=True), 1)
-                for place in (ROOT, folder)
-            )
-            yield f"{check} checks over those of {RELEASE} ({len(ids)} cases)", now / then
+        python("-m", "compileall", f"{folder}/opcfg", ROOT / "opcfg")
+        yield folder
+
+
+def against_release(title, *args):
+    def run(place):
+        ran = subprocess.run([*OPCFG, *args], cwd=place, capture_output=True, text=True)
+        assert ran.returncode in (0, 1), ran.stderr
+
+    with released() as folder:
+        now, then = (seconds(partial(run, place), 1) for place in (ROOT, folder))
+    return f"{title} over {RELEASE}'s ({now:.0f} s, {then:.0f} s)", now / then
+
+
+def default():
+    yield against_release("the default run", "run")
+
+
+def model_check():
+    with tempfile.TemporaryDirectory() as folder:
+        resnet().export(f"{folder}/net")
+        np.save(f"{folder}/x.npy", RNG.normal(size=(1, 3, 224, 224)).astype("f"))
+        files = [f"{folder}/net-symbol.json", "--data", f"{folder}/x.npy"]
+        yield against_release("model check on ResNet-18", "model", "check", *files)
+
+
+def release():
+    """On the float cases that both have."""
+    with released() as folder:
+        listed = subprocess.check_output(
+            [*OPCFG, "list", *OPERATORS.split()], cwd=folder, text=True
+        )
+    ids = [line for line in listed.splitlines() if "int8=" not in line]
+    for check in ("forward", "gradient"):
+        yield against_release(f"{check} checks of {len(ids)} cases", "run", *ids, "--check", check)
     _, peak = with_peak("-m", "opcfg", "run", "LayerNorm/large/*", "--workers", 1)
     yield "worker memory on the catalog's largest cases over 1 GB", peak / 1024
 
@@ -289,7 +317,17 @@ def model():
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (checks, release, commands, scaling, explore, calibration, model)
+        for part in (
+            checks,
+            release,
+            default,
+            model_check,
+            commands,
+            scaling,
+            explore,
+            calibration,
+            model,
+        )
     }
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(__doc__)

@@ -94,6 +94,7 @@ def serve(parent: Connection) -> None:
             warm_up()
         # A fork's collector would otherwise touch, and so copy, every object that exists by now.
         gc.freeze()
+        gc.enable()
         with tempfile.TemporaryFile() as log:
             _supervise(batch, parent, log)
         parent.send_bytes(b"")
@@ -184,6 +185,7 @@ def _work(batch: Batch, results: Connection, log: IO[bytes]) -> NoReturn:
 
 
 def main() -> None:
+    gc.disable()  # What the imports make is kept, so a search for garbage would be wasted.
     # Loaded before the first fork, so that no batch has to.
     import scipy.special  # noqa: F401
 
