@@ -18,7 +18,7 @@ from opcfg.catalog.arrays import (
     sparse,
     statistics,
 )
-from opcfg.catalog.composite import attention_fusions, control, fusions, graphs
+from opcfg.catalog.composite import attention_fusions, control, curved, fusions, graphs
 from opcfg.catalog.elementwise import binary, casts, scalar, unary
 from opcfg.catalog.int8 import integer_layers, quantized
 from opcfg.catalog.layers import (
@@ -76,6 +76,7 @@ FAMILIES = (
     fusions,
     attention_fusions,
     graphs,
+    curved,
     frontend,
 )
 

@@ -109,7 +109,7 @@ def programs(subject: Subject) -> Iterator[Program]:
         yield subject.program(*_both_ways((name,), heads, note=f", only for {name}"))
     if is_sparse(graph) or (_is_first(case) and case.nodes[0].facts.sparse):
         yield from _sparse(subject, names, heads)
-    if case.relatives and len(graph.nodes) == 1 and not graph.nodes[0].subgraphs:
+    if case.relatives and len(graph.nodes) <= 2 and not any(node.subgraphs for node in graph.nodes):
         yield from _beyond_one_pass(subject, names, heads)
 
 

@@ -8,6 +8,7 @@ from opcfg.defects.conditions import is_adding, is_frozen, outgrows_scratch, sto
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     BACKWARD,
+    SECOND_ORDER,
     Buffer,
     ComputesGradient,
     Corrupts,
@@ -335,5 +336,25 @@ DEFECTS = [
         effect=Raises("sparse dot only supports 2 dimensional rhs"),
         workaround="Make the vector a column.",
         script=runs("dot", 'array([[1, 0]]).tostype("csr"), [2, 3]'),
+    ),
+    Defect(
+        "second-order-stops-at-dense-layer",
+        "The second order leaves out how the head gradient of a dense layer, `clip` or `radians` "
+        "depends on the input. So it lacks the curvature of all later layers, with no error.",
+        severity=SERIOUS,
+        operators="FullyConnected clip radians",
+        source="src/operator/nn/fully_connected-inl.h: FullyConnectedGradGradCompute",
+        when=lambda graph, node: graph.users(node),
+        effect=Buffer(new=0, of="data", at=SECOND_ORDER),
+        workaround="Use `batch_dot` for the layer.",
+        script="""
+            x = array([[1]])
+            x.attach_grad()
+            with mx.autograd.record():
+                y = call("sin", call("FullyConnected", x, [[1]], num_hidden=1, no_bias=True))
+                first = mx.autograd.grad(y, [x], create_graph=True, retain_graph=True)[0]
+            first.backward()
+            close(x.grad, [[-np.sin(1)]])
+        """,
     ),
 ]

@@ -17,6 +17,7 @@ from opcfg.defects.effects import (
     Computes,
     ComputesGradient,
     Formula,
+    GradientOnlyAt,
     GradientWithin,
     OnlyAt,
     Raises,
@@ -407,5 +408,25 @@ DEFECTS = [
         ),
         workaround="Use `log(sigmoid(x))`.",
         script='close(second_gradients("log_sigmoid", [0], [1])[0], [-0.25])',
+    ),
+    Defect(
+        "second-order-divides-by-head",
+        "Where the head gradient is 0, as before a ReLU, the second order is NaN: the slope is "
+        "found by dividing the gradient by the head gradient.",
+        severity=SERIOUS,
+        operators="tanh sigmoid abs square reciprocal sqrt rsqrt cbrt rcbrt expm1 log2 log10 tan",
+        source="src/operator/tensor/elemwise_unary_op_trig.cc: _backward_tanh, and the others",
+        when=lambda graph, node: graph.users(node),
+        effect=GradientOnlyAt(lambda got, head: np.isnan(got) & (head == 0), at=SECOND_ORDER),
+        workaround="Add a tiny multiple of the operator's result to the loss.",
+        script="""
+            x = array([-1])
+            x.attach_grad()
+            with mx.autograd.record():
+                y = call("sin", call("tanh", x))
+                first = mx.autograd.grad(y, [x], array([0]), True, True)[0]
+            first.backward()
+            close(x.grad, [0])
+        """,
     ),
 ]
