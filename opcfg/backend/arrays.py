@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.backend.loader import call, load_mxnet, shape_semantics
+from opcfg.backend.signatures import Unsupported
 from opcfg.numerics.arrays import Array, numpy_dtype
 from opcfg.spec.layouts import BLOCKED, BLOCKED_VIEW, VIEW
 
@@ -18,7 +19,10 @@ DTYPES = (
 
 
 def mxnet_dtype(name: str) -> Any:
-    return load_mxnet().nd.ndarray._DTYPE_MX_TO_NP[DTYPES.index(name)]
+    known = load_mxnet().nd.ndarray._DTYPE_MX_TO_NP
+    if DTYPES.index(name) not in known:
+        raise Unsupported(f"this build has no {name}")
+    return known[DTYPES.index(name)]
 
 
 def to_mxnet(values: Array, storage: str | None = None) -> Any:

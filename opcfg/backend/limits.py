@@ -28,6 +28,7 @@ _DTYPE_REFUSALS = re.compile(
             r"Check failed: common::is_float\(",
             r"Unknown type flag 12",
             r"Matmul only supports float32/float64",
+            r"Only supports integer types",
             r"Other DTypes are not supported",
             r"Unsupported data type|does not support boolean type",
         ]
@@ -80,7 +81,7 @@ _GRADIENT_REFUSALS = re.compile(
 )
 _STORAGE_REFUSALS = re.compile(
     r"not implemented: .+ storage types|temp\.IsDefaultData|Cannot use sparse_grad = "
-    r"|does not support computing the gradient of csr"
+    r"|does not support computing the gradient of csr|only supports equal ograd_row_idx"
 )
 _INT8_REFUSALS = re.compile(
     "|".join(
@@ -157,7 +158,9 @@ def why_unsupported(moment: Moment, message: str, edges: Iterable[str] = ()) -> 
         return f"{installed().why_no_onednn} ({message})" if installed().why_no_onednn else message
     if moment.int8 and _INT8_REFUSALS.search(message):
         return f"MXNet's int8 kernels do not offer this ({message})"
-    is_legacy = not all(is_for_numpy(node.facts.operator) for node in graph.nodes)
+    names = [node.facts.operator for node in graph.nodes]
+    is_from_npx = len(names) == 1 and is_for_numpy(names[0]) and not moment.is_fused
+    is_legacy = not (is_from_npx or all(name.startswith("_np") for name in names))
     is_empty = any(values.size == 0 or values.ndim == 0 for values in graph.data.values())
     if is_legacy and is_empty and _EMPTY_REFUSALS.search(message):
         return f"this classic operator takes no empty or 0-d input ({message})"

@@ -43,6 +43,10 @@ def is_fed_by_node(node: Node) -> bool:
     return any(isinstance(source, Link) for source in node.sources)
 
 
+def has_empty_operand(scene: Scene, node: Node) -> bool:
+    return any(scene.values(source).size == 0 for source in node.sources)
+
+
 def is_one_of(operators: str) -> Formula:
     return lambda node: node.operator in operators.split()
 

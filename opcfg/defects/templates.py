@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opcfg.defects.conditions import is_unused
+from opcfg.defects.conditions import has_empty_operand, is_unused
 from opcfg.defects.effects import (
     BACKWARD,
     FORWARD,
@@ -15,8 +15,6 @@ from opcfg.defects.effects import (
 )
 from opcfg.defects.record import EDGE, SERIOUS, Defect
 from opcfg.defects.rewrites import KEEP_FIRST_OUTPUT
-from opcfg.defects.scene import Scene
-from opcfg.graph.graph import Node
 from opcfg.graph.program import Fuse
 
 OVERWRITES = "Under `grad_req='add'`, the gradient overwrites the buffer."
@@ -43,10 +41,6 @@ REAL_FUNCTIONS = (
 )
 
 
-def _has_empty_operand(scene: Scene, node: Node) -> bool:
-    return any(scene.values(source).size == 0 for source in node.sources)
-
-
 def kept_beside_empty(
     name: str, what: str, of: str = "", when: Formula | None = None, **fields: Any
 ) -> Defect:
@@ -55,7 +49,7 @@ def kept_beside_empty(
         f"{what} is not written. The buffer keeps the previous step's values, where it should "
         "be zero.",
         severity=EDGE,
-        when=_has_empty_operand,
+        when=has_empty_operand,
         effect=Buffer(held=1, new=0, of=of, when=when),
         workaround="Skip empty batches, or zero the gradients first.",
         **fields,

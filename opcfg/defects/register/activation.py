@@ -6,10 +6,11 @@ import numpy as np
 
 from opcfg.catalog.layers.activation import leaky_relu
 from opcfg.catalog.shared.templates import single
-from opcfg.defects.conditions import is_adding
+from opcfg.defects.conditions import has_empty_operand, is_adding
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     BACKWARD,
+    FORWARD,
     Buffer,
     Computes,
     ComputesGradient,
@@ -385,5 +386,29 @@ DEFECTS = [
         script=has_gradient(
             "LeakyReLU", '-ramp(99), act_type="rrelu", training=False', "np.full(99, 0.2295)"
         ),
+    ),
+    Defect(
+        "empty-batch-raises",
+        "With oneDNN on, an empty batch raises, as in `Dense(activation='relu')`, though `npx` "
+        "takes NumPy's shapes.",
+        severity=EDGE,
+        source="src/ndarray/ndarray.cc: NDArray::SetDNNLMem",
+        operators="Activation Convolution Deconvolution Pooling Flatten amp_cast amp_multicast",
+        kernel="onednn",
+        when=has_empty_operand,
+        effect=Raises("Check failed: delay_alloc", at=(*FORWARD, *BACKWARD)),
+        workaround="Skip empty batches.",
+        script=runs("Activation", 'np.ones((0, 2), "f"), act_type="relu"'),
+    ),
+    Defect(
+        "leaky-relu-of-scalar",
+        "A 0-d array raises, though `npx` takes NumPy's shapes.",
+        severity=EDGE,
+        source="src/operator/leaky_relu-inl.h: LeakyReLUOp::Forward",
+        operators="LeakyReLU",
+        when=lambda data: data.ndim == 0,
+        effect=Raises(r"index = 0 must be in range \[0, 0\)", at=(*FORWARD, *BACKWARD)),
+        workaround="Give it an axis of size 1.",
+        script=runs("LeakyReLU", "np.float32(1)"),
     ),
 ]

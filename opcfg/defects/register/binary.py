@@ -216,7 +216,7 @@ DEFECTS = [
         severity=EDGE,
         source="src/operator/mshadow_op.h: mod, rmod, fmod, rfmod",
         operators=_MODS,
-        when=of_pair(lambda dtype: dtype == "int64"),
+        when=of_pair(lambda dtype: dtype in ("int64", "uint64")),
         effect=Computes(of_pair(_remainder_of_doubles)),
         script=gives("_mod", "np.int64([2**60 + 1]), np.int64([2])", "[1]"),
     ),

@@ -414,12 +414,14 @@ DEFECTS = [
     Defect(
         "convolution-ignores-layout",
         "If the sizes happen to fit, 'NHWC' is accepted and the data is read as 'NCHW'. The native "
-        "kernel refuses it.",
+        "kernels refuse it, but for MXNet 1's Deconvolution.",
         severity=EDGE,
         source="src/operator/nn/dnnl/dnnl_convolution.cc: SupportDNNLConv",
         operators="Convolution Deconvolution",
-        kernel="onednn",
-        when=lambda layout: layout == "NHWC",
+        when=lambda scene, node, release, layout: (
+            layout == "NHWC"
+            and ("onednn" in scene.kernels or (node.operator, release) == ("Deconvolution", 1))
+        ),
         effect=Shows(Symptom.ACCEPTED),
         workaround="Move the channels of the data and of the weights to axis 1.",
         script=refuses(

@@ -160,7 +160,9 @@ def _relu_gradient_error(got: Array, data: Array, num_layers: int) -> float:
 
     Each rounding is eps / 2 of a term, and the largest gradient stands for the size of the terms.
     """
-    return (len(data) + num_layers) * epsilon("float32") * np.abs(got).max()
+    return (
+        (len(data) + num_layers) * epsilon("float32") * np.abs(got[np.isfinite(got)]).max(initial=0)
+    )
 
 
 def _marked_weights(

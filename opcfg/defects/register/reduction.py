@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.shared.templates import truncated_divide
-from opcfg.defects.conditions import is_adding, may_be_blocked, operand, reduced_axes, term_count
+from opcfg.defects.conditions import (
+    has_empty_operand,
+    is_adding,
+    may_be_blocked,
+    operand,
+    reduced_axes,
+    term_count,
+)
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     ANYWHERE,
@@ -407,5 +414,19 @@ DEFECTS = [
         effect=Raises("initial is not supported yet"),
         workaround="Combine the result with that number yourself.",
         script=runs("_npi_max", "[1], initial=2"),
+    ),
+    Defect(
+        "empty-reduction-raises",
+        "An empty array raises where the operator or its gradient sums over axes, though `mx.np` "
+        "and `npx` take NumPy's shapes.",
+        severity=EDGE,
+        operators="norm LayerNorm GroupNorm repeat broadcast_like",
+        source="src/operator/tensor/broadcast_reduce_op.h: BroadcastReduceShapeCompact",
+        when=has_empty_operand,
+        effect=Raises(
+            "Shape size mismatch 0|new and old shape do not match", at=(*FORWARD, *BACKWARD)
+        ),
+        workaround="Skip empty batches.",
+        script=runs("norm", 'np.ones((4, 0), "f"), axis=1'),
     ),
 ]

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from opcfg.defects.conditions import storage_of
 from opcfg.defects.effects import Computes, Shows
 from opcfg.defects.record import EDGE, SERIOUS, Defect
 from opcfg.graph.program import Backward
 from opcfg.numerics.symptoms import Symptom
 
-_BY_CSR_PRODUCT = "abs relu square"
+_BY_CSR_PRODUCT = "abs relu square sign"
 
 DEFECTS = [
     Defect(
@@ -67,5 +68,19 @@ DEFECTS = [
             edges = [call(name, graph, seeds, **sample)[1].asnumpy() for _ in range(50)]
             assert any((taken[0] != taken[1]).any() for taken in edges)
         """,
+    ),
+    Defect(
+        "csr-times-dense-is-csr",
+        "The product of a CSR array and a dense one is CSR, where dense storage is documented.",
+        severity=EDGE,
+        operators="elemwise_mul",
+        source="src/operator/tensor/elemwise_binary_op.h: PreferSparseStorageType",
+        when=lambda scene: (
+            {storage_of(scene, "lhs"), storage_of(scene, "rhs")} == {"csr", "default"}
+        ),
+        effect=Shows(Symptom.STORAGE),
+        workaround='Call `tostype("default")` on the result.',
+        debatable="The values are right, and the kernel is meant to do this.",
+        script='assert call("elemwise_mul", array([[1]]).tostype("csr"), [[2]]).stype == "default"',
     ),
 ]
