@@ -50,7 +50,7 @@ _FEATURE_REFUSALS = {
     "_contrib_BatchNormWithReLU": r"is not implemented for CPU|only supports \S+ Backend",
     "_npi_gamma": "tensor scale case not supported",
     "_npi_pad": "Other modes are not supported",
-    "_npi_roll": "axes have duplicates",
+    "Concat": "for dim expect int but value='None'",  # MXNet 1 documents only a number.
     "_npi_solve": "7-th argument had an illegal value",  # LAPACKE refuses NaN
     "_npi_tensorsolve": "7-th argument had an illegal value",
     "_npi_matrix_rank": "Not support zero-size",
@@ -61,7 +61,6 @@ _FEATURE_REFUSALS = {
     "_copyto": "missing FInferType|cannot decide dtypes",  # It needs `out=`.
     "cast_storage": "Operator not implemented",
     "diag": "Diagonal does not exist",
-    "moments": "Empty axes is not supported",
 }
 _MIXED_REFUSALS = re.compile(r"Type inconsistent|Incompatible attr in node op at 1-th input")
 _NEEDS_ONEDNN = re.compile(

@@ -55,6 +55,7 @@ _SETTINGS = {
     "*_quantized_pooling.layout=* *_quantized_pooling.pooling_convention=same": (
         "it says that it takes only NCHW and NCDHW, and `same` needs one spatial axis"
     ),
+    "*_quantized_conv.num_group": "it says that it takes only one group",
     "amp_cast.dtype=*int*": "it is documented to cast only between floats",
     "*_quantized_rnn.*": "its kernel raises for any setting: see `int8-lstm-weights`",
     "*onvolution*.layout=N*C *_quantized_conv.layout*": "only a GPU has channels last",

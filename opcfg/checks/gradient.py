@@ -161,7 +161,8 @@ def _beyond_one_pass(
     again = replace(backward, label=f"{backward.label}, second backward")
     yield subject.program(call, replace(backward, keeps_graph=True), again)
     graph = subject.graph
-    if graph.storages or graph.nodes[0].facts.canonical or subject.case.dtype != "float32":
+    is_plain = not (graph.storages or graph.nodes[0].facts.canonical)
+    if not (is_plain and heads[0].size and subject.case.dtype == "float32"):
         return
     rng = fills.generator(subject.seed, subject.case.data_id, "second order")
     weights = {

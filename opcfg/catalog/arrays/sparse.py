@@ -125,8 +125,8 @@ def neighbour_laws(
 
     `share_a_draw` is for defects.
     """
-    taken = draws[:, :2, 2:]
-    shares = np.ones(3) / 3 if probability is None else probability[2:] / probability[2:].sum()
+    taken = draws[:, :2, 2:5]
+    shares = np.ones(3) / 3 if probability is None else probability[2:5] / probability[2:5].sum()
     odd = (taken if num_neighbor == 1 else ~taken).argmax(-1)
     if num_neighbor == 2:  # One is left if the other two are drawn, in either order.
         a, b = np.roll(shares, 1), np.roll(shares, 2)
@@ -144,7 +144,15 @@ stored = Op(
 )
 EDGES = [[0, 1, 0, 2], [3, 0, 4, 0], [0, 5, 0, 0], [0, 6, 7, 0]]
 GRAPH = constant(EDGES, storage="csr", dtype="int64")
-FORKS = [[0, 0, 1, 2, 3], [0, 0, 6, 5, 4], [7, 0, 0, 0, 0], [0, 8, 0, 0, 0], [9, 0, 0, 0, 0]]
+FORKS = [
+    [0, 0, 1, 2, 3, 0],
+    [0, 0, 6, 5, 4, 0],
+    [7, 0, 0, 0, 0, 0],
+    [0, 8, 0, 0, 0, 0],
+    [0, 0, 0, 0, 0, 9],
+    [0, 0, 0, 0, 0, 0],
+]
+"""The last seed reaches the last vertex, so no output has a spare place that is left unwritten."""
 # With room for every neighbour, a sample leaves nothing to chance.
 sampling = Op(
     "sampling_neighbours",
@@ -278,7 +286,7 @@ ENTRIES = [
             ("_contrib_dgl_csr_neighbor_uniform_sample", {}),
             (
                 "_contrib_dgl_csr_neighbor_non_uniform_sample",
-                {"probability": constant([1, 1, 0.125, 1, 0.25], dtype="float32")},
+                {"probability": constant([1, 1, 0.125, 1, 0.25, 1], dtype="float32")},
             ),
         )
     ),
@@ -295,7 +303,13 @@ ENTRIES = [
                 right=(finite(5, 7), csr(7, WIDE), False, False, CSR),
                 right_to_dense=(finite(5, 7), csr(7, WIDE), False, False, DENSE),
                 right_turned=(finite(5, 7), csr(WIDE, 7), False, True, DENSE),
-                empty=(nothing(5, 7, storage=CSR), some_rows(7, 4), False, False, DROP),
+                empty=(
+                    nothing(5, 7, storage=CSR),
+                    finite(7, 4, storage=ROW_SPARSE),
+                    False,
+                    False,
+                    DROP,
+                ),
             )
         },
         storages.of_dot,
@@ -308,7 +322,7 @@ ENTRIES = [
             "input_dim,output_dim": (7, WIDE),
             "sparse_grad": each(True, False),
         },
-        storages.dense,
+        False,
     ),
     kernel(
         "FullyConnected",

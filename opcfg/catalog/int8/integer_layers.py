@@ -247,7 +247,6 @@ ENTRIES = [
         },
         variations={
             "dilated": {"dilate": (2, 2)},
-            "groups": {"num_group,weight": (2, small_weights(16, 2, 3, 2))},
             "layout": {"layout": "NCHW"},
         },
         reference=summing(convolve),

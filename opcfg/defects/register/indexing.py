@@ -9,6 +9,7 @@ from opcfg.catalog.arrays.indexing import Bounds, places_named
 from opcfg.defects.conditions import is_adding, may_be_blocked
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
+    ANYWHERE,
     BACKWARD,
     FORWARD,
     INFERENCE,
@@ -504,5 +505,38 @@ DEFECTS = [
         effect=Shows(Symptom.ACCEPTED, at=(WriteInto,)),
         workaround="Do not pass `out=` to these.",
         script=refuses("_contrib_boolean_mask", "[1, 2, 3], [1, 0, 0], out=array([0, 0])"),
+    ),
+    Defect(
+        "where-rank-unchecked",
+        "A condition whose rank is neither 1 nor the operands' is not refused. It gives a result, "
+        "or kills the process.",
+        severity=EDGE,
+        source="src/operator/tensor/control_flow_op.h: WhereOpShape",
+        operators="where",
+        when=lambda scene, node: (
+            scene.values(node.input("condition")).ndim
+            not in (1, scene.values(node.input("x")).ndim)
+        ),
+        effect=(Shows(Symptom.ACCEPTED), Crashes("SIGFPE")),
+        workaround="Broadcast the condition to the operands' shape.",
+        script="""
+            net = mx.sym.where(*map(mx.sym.var, "cxy"))
+            y = mx.nd.CachedOp(net)(array(1), array([[1, 2]]), array([[3, 4]]))
+            raise AssertionError(f"accepted: {y}")
+        """,
+    ),
+    Defect(
+        "sparse-embedding-dtypes",
+        "`dtype` is documented to take int8, int64 and bfloat16, and raises for them.",
+        severity=EDGE,
+        source="src/operator/tensor/indexing_op.h: SparseEmbeddingParam",
+        operators="_contrib_SparseEmbedding",
+        builds=(V1,),
+        when=lambda dtype: dtype in ("int8", "int64", "bfloat16"),
+        effect=Raises("Invalid Input: .* valid values are", at=ANYWHERE),
+        workaround="Use `Embedding` with `sparse_grad=True`.",
+        script="""
+            mx.sym.contrib.SparseEmbedding(mx.sym.var("x"), input_dim=1, output_dim=1, dtype="int8")
+        """,
     ),
 ]

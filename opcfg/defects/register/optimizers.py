@@ -76,9 +76,12 @@ def _outside_the_root(
     weight: Array,
     epsilon: float,
     clip_weights: float = -1,
+    clip_gradient: float = -1,
 ) -> Array:
     (update,) = node.facts.updates.values()
-    squares = outputs_of(node, update, node.bind(scene.values), False, {})
+    squares = outputs_of(
+        node, update, node.bind(scene.values), False, {"clip_gradient": clip_gradient}
+    )
     step = right(clip_weights=DROP) - weight
     return clipped(
         weight + step * np.sqrt(squares + epsilon) / (np.sqrt(squares) + epsilon), clip_weights
@@ -288,7 +291,7 @@ DEFECTS = [
         operators="rmsprop_update rmspropalex_update",
         source="src/operator/optimizer_op-inl.h: RMSPropUpdateKernel, RMSPropAlexUpdateKernel",
         when=lambda clip_weights: clip_weights == 0,
-        effect=Computes(lambda weight: np.zeros(weight.shape)),
+        effect=Computes(lambda right: np.clip(right(), 0, 0)),
         workaround="Pass -1.",
         script=gives("rmsprop_update", "[5], [0], [1], lr=1, clip_weights=0", "[5]"),
     ),

@@ -81,8 +81,9 @@ DEFECTS = [
         source="src/operator/quantization/dnnl/dnnl_dequantize-inl.h: "
         "SgDNNLDequantizeOperator::Forward",
         operators="_contrib_dequantize",
-        dtypes="uint8",
-        when=lambda moment, min_range: not moment.int8 and min_range != 0,
+        when=lambda scene, node, moment, min_range: (
+            scene.dtype_of(node.input("data")) == "uint8" and not moment.int8 and min_range != 0
+        ),
         effect=Computes(
             lambda data, min_range, max_range: data * np.maximum(-min_range, max_range) / 255.5
         ),

@@ -6,7 +6,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import Buffer, Computes, ComputesGradient, Corrupts, Crashes, Raises
+from opcfg.defects.effects import (
+    INFERENCE,
+    Buffer,
+    Computes,
+    ComputesGradient,
+    Corrupts,
+    Crashes,
+    Raises,
+)
 from opcfg.defects.record import EDGE, SERIOUS, V1, V1_7, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, through_copies
 from opcfg.defects.scene import Scene
@@ -256,5 +264,18 @@ DEFECTS = [
             "[0, 1], pad_width=(1, 1), mode='reflect', reflect_type='odd'",
             "[-1, 0, 1, 2]",
         ),
+    ),
+    Defect(
+        "roll-repeated-axis",
+        "An axis that is named twice raises. NumPy adds its shifts.",
+        severity=EDGE,
+        source="src/operator/numpy/np_matrix_op.cc: NumpyRollShape",
+        operators="_npi_roll",
+        when=lambda data, axis: (
+            isinstance(axis, tuple) and len({one % data.ndim for one in axis}) < len(axis)
+        ),
+        effect=Raises("axes have duplicates", at=INFERENCE),
+        workaround="Add the shifts of that axis.",
+        script=runs("_npi_roll", "[1, 2, 3], shift=(1, 1), axis=(0, 0)"),
     ),
 ]

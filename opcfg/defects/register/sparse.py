@@ -3,12 +3,22 @@
 import numpy as np
 
 from opcfg.defects.conditions import storage_of
-from opcfg.defects.effects import Computes, Shows
+from opcfg.defects.effects import Computes, Formula, Shows
 from opcfg.defects.record import EDGE, SERIOUS, Defect
 from opcfg.graph.program import Backward
+from opcfg.numerics.arrays import Array
 from opcfg.numerics.symptoms import Symptom
 
 _BY_CSR_PRODUCT = "abs relu square sign"
+
+
+def _with_sorted_edges(right: Formula) -> tuple[Array, ...]:
+    vertices, edges, *others = right()
+    edges = np.array(edges)
+    for row in edges:
+        row[row != 0] = np.sort(row[row != 0])
+    return vertices, edges, *others
+
 
 DEFECTS = [
     Defect(
@@ -82,5 +92,24 @@ DEFECTS = [
         workaround='Call `tostype("default")` on the result.',
         debatable="The values are right, and the kernel is meant to do this.",
         script='assert call("elemwise_mul", array([[1]]).tostype("csr"), [[2]]).stype == "default"',
+    ),
+    Defect(
+        "weighted-sample-mixes-edges",
+        "The sampled neighbours and their edges' ids are sorted apart, so the ids get mixed up.",
+        severity=SERIOUS,
+        operators="_contrib_dgl_csr_neighbor_non_uniform_sample",
+        source="src/operator/contrib/dgl_graph.cc: GetNonUniformSample",
+        when=lambda csr_matrix, num_neighbor: (
+            1 < num_neighbor < np.count_nonzero(csr_matrix, 1).max()
+        ),
+        effect=Computes(_with_sorted_edges),
+        workaround="Number the edges of each vertex in the order of its neighbours.",
+        script="""
+            graph = array(np.int64([[0, 3, 2, 1]] + [[1, 0, 0, 0]] * 3)).tostype("csr")
+            sample = dict(num_args=3, num_hops=1, num_neighbor=2, max_num_vertices=5)
+            name, seed = "_contrib_dgl_csr_neighbor_non_uniform_sample", np.int64([0])
+            edges = call(name, graph, [1, 1, 1, 1], seed, **sample)[1].asnumpy()[0]
+            close(edges, [0, 3, 2, 1] * (edges != 0))
+        """,
     ),
 ]

@@ -479,4 +479,15 @@ DEFECTS = [
         builds=(V2,),
         severity=EDGE,
     ),
+    Defect(
+        "moments-needs-axes",
+        "Without `axes`, which is optional, it raises.",
+        severity=EDGE,
+        source="src/operator/nn/moments-inl.h: MomentsShape",
+        operators="moments",
+        when=lambda axes=None: axes in (None, ()),
+        effect=Raises("Empty axes is not supported", at=INFERENCE),
+        workaround="Name all axes.",
+        script=runs("moments", "[1, 2]"),
+    ),
 ]
