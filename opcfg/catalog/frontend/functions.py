@@ -112,6 +112,7 @@ ELEMENTWISE = [
     *exact(
         "clip",
         "matrix low high; out",
+        matrix=normal(4, 8, scale=3),
         low=each(number=-0.5, none=None, long=-LONG),
         high=each(number=1.5, none=None),
     ),

@@ -159,6 +159,20 @@ DEFECTS = [
         script=in_numpy_mode('close(mnp.clip(mnp.zeros(1, dtype="int32"), 0.5, 2), [0.5])'),
     ),
     Defect(
+        "clip-ends-in-float32",
+        "`mx.np.clip` rounds its ends to float32 for a float64 array too, so a result can lie "
+        "outside them.",
+        severity=PRECISION,
+        source="src/operator/tensor/matrix_op-inl.h: clip::Map",
+        operators="np.clip",
+        dtypes="float64",
+        effect=Computes(
+            given=lambda node: {k: float(np.float32(v)) for k, v in node.attrs.items() if v}
+        ),
+        workaround="Use `minimum` and `maximum`.",
+        script=in_numpy_mode('close(mnp.clip(mnp.ones(1, dtype="float64"), 0, 0.1), [0.1], 1e-12)'),
+    ),
+    Defect(
         "percentile-place-in-float32",
         "In float64, `percentile` and `quantile` have only 7 digits, since the place between two "
         "elements is a float32.",
