@@ -32,7 +32,7 @@ _DECLINES = re.compile(
     r"|Incompatible attr in node +at 1-th input: expected (float|int|bool)"
 )
 # What is documented without a reservation is not excused by a refusal.
-_PROMISED = re.compile("hermitian is not supported|Dilate is not supported")
+_PROMISED = re.compile("hermitian is not supported|Dilate is not supported|not support converting")
 _LATER_OPTIONS = re.compile(
     r"Cannot find argument 'where'|Invalid Input: '\w+', valid values|format for repeats expect int"
     r"|TripletLoss.hybrid_forward\(\) takes"

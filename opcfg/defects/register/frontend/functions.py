@@ -390,6 +390,17 @@ DEFECTS = [
         script=in_numpy_mode("mnp.linalg.qr(mnp.eye(2))"),
     ),
     Defect(
+        "result-type-raises",
+        "`mx.np.result_type` raises for any input: it tries to make an array of NumPy's answer.",
+        severity=EDGE,
+        source="python/mxnet/numpy/multiarray.py: _as_mx_np_array",
+        operators="np.result_type",
+        builds=(V1,),
+        effect=Raises("Does not support converting"),
+        workaround="Call NumPy's on the arrays' dtypes.",
+        script=in_numpy_mode("mnp.result_type(mnp.ones(1), mnp.ones(1))"),
+    ),
+    Defect(
         "fully-connected-drops-bias",
         "`npx.fully_connected(x, weight, bias)` leaves the bias out, since `no_bias` defaults to "
         "True there. It is documented to default to false, as it does in MXNet 1.",
