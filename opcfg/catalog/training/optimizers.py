@@ -9,7 +9,7 @@ import numpy as np
 from opcfg.catalog.shared.templates import WIDE, M, Maker, pinned
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import undefined_where
-from opcfg.spec import DROP, Op, Tensor, constant, dtypes, each, normal, positive, rows
+from opcfg.spec import DROP, EXACT, Op, Tensor, constant, dtypes, each, normal, positive, rows
 from opcfg.spec.args import call_by_name
 from opcfg.spec.op import NO_BACKWARD
 
@@ -304,18 +304,15 @@ def _unclipped(kept: str) -> dict[str, Any]:
     return {"unclipped": {**_pinned_step(kept), "clip_weights": 0}}
 
 
-ASCENT: dict[str, Any] = {"ascent": {**_pinned_step(), "rescale_grad": -0.5}}
+SIGNS: dict[str, Any] = {
+    "ascent": {**_pinned_step(), "rescale_grad": -0.5},
+    "diverged": {"weight": pinned(normal(2)), "grad": pinned(constant([np.nan, 1]))},
+}
 SKIPPING: dict[str, Any] = {
     **STEP_VARIATIONS,
     "skipped": {**_pinned_step("mean var"), "rescale_grad": constant([np.nan], dtype="float32")},
 }
 _ZEROS = constant(np.zeros((3, WIDE)), dtype="float16")
-IN_HALF: dict[str, Any] = {
-    "unused-weights": {
-        "weight": pinned(normal(3, WIDE), "float16"),
-        "grad,mean,var,wd,epsilon": (_ZEROS, _ZEROS, _ZEROS, 0, 1e-8),
-    }
-}
 MOMENTUM = {"momentum": 0.75}
 BETAS = {"beta1,beta2,epsilon": (0.75, 0.875, 0.0625)}
 SCALED_BY_TENSOR = {**BETAS, "eta": 1.5, "rescale_grad": constant([0.5], dtype="float32")}
@@ -328,14 +325,14 @@ STEP = {
 SPARSE_GRADIENT = {"grad": normal(5, WIDE, storage="row_sparse"), "wd": DROP, "epsilon": 0.0625}
 
 
-def with_sparse_gradient(name: str, *dropped: str) -> Op:
+def with_sparse_gradient(name: str) -> Op:
     gradient = normal(M, WIDE, storage="row_sparse")
     args = {"grad": gradient, "lazy_update": each(True, False)}
     return Op(
         f"{name}.sparse",
         based_on=name,
         args=args,
-        variations={"clip": {"clip_gradient": 0.375}} | dict.fromkeys(dropped, DROP),
+        variations={"clip": {"clip_gradient": 0.375}},
         in_place=[0],
     )
 
@@ -366,11 +363,23 @@ ENTRIES = [
     optimizer("mp_sgd_mom_update", sgd, "mom", MOMENTUM),
     optimizer("nag_mom_update", nesterov, "mom", MOMENTUM),
     optimizer("mp_nag_mom_update", nesterov, "mom", MOMENTUM),
-    optimizer("signsgd_update", sign_sgd, variations=STEP_VARIATIONS | ASCENT),
+    optimizer("signsgd_update", sign_sgd, variations=STEP_VARIATIONS | SIGNS),
     optimizer("signum_update", signum, "mom", {**MOMENTUM, "wd_lh": 0.5}),
-    optimizer("adam_update", adam, "mean var", BETAS, [1], variations=STEP_VARIATIONS | IN_HALF),
-    *map(with_sparse_gradient, ("sgd_update", "sgd_mom_update")),
-    with_sparse_gradient("adam_update", *IN_HALF),
+    optimizer("adam_update", adam, "mean var", BETAS, [1]),
+    *map(with_sparse_gradient, ("sgd_update", "sgd_mom_update", "adam_update")),
+    # Without a gradient the weights stay as they are. A traced bound would allow anything here.
+    Op(
+        "adam_update.unused",
+        based_on="adam_update",
+        fresh=True,
+        args={
+            "weight": pinned(normal(3, WIDE), "float16"),
+            "grad,mean,var,lr,wd": (_ZEROS, _ZEROS, _ZEROS, 0.25, 0),
+            "beta1,beta2,epsilon": (0.75, 0.875, 1e-8),
+        },
+        accuracy=EXACT,
+        dtypes=["float32"],
+    ),
     optimizer("_adamw_update", adamw, "mean var", SCALED_BY_TENSOR, variations=SKIPPING),
     optimizer("_mp_adamw_update", adamw, "mean var", SCALED_BY_TENSOR),
     optimizer(

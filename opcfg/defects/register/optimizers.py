@@ -7,13 +7,13 @@ import numpy as np
 
 from opcfg.catalog.training.optimizers import apply, centred_rmsprop, clipped, ftml
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import Computes, Formula, Garbage, OnlyAt
+from opcfg.defects.effects import Computes, Formula, Garbage
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives
 from opcfg.graph.graph import Node
-from opcfg.graph.terms import same
+from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import outputs_of
 from opcfg.spec import DROP
@@ -296,25 +296,6 @@ DEFECTS = [
         script=gives("rmsprop_update", "[5], [0], [1], lr=1, clip_weights=0", "[5]"),
     ),
     Defect(
-        "upper-bound-zero",
-        "`upper_bound=0` switches the trust ratio off, though the documentation says that it sets "
-        "no limit.",
-        severity=EDGE,
-        operators="_multi_lamb_update _multi_mp_lamb_update _multi_lans_update "
-        "_multi_mp_lans_update",
-        source="src/operator/contrib/multi_lamb.cc: MultiLAMBKernelStep2",
-        when=lambda upper_bound: upper_bound == 0,
-        effect=Garbage(),
-        cure=Rewrite(lambda node: same(node, upper_bound=-1)),
-        workaround="Pass -1.",
-        script="""
-            w = array([4])
-            call("_multi_lamb_update", w, [1], [0], [0], out=w, learning_rates=(0.5,), wds=(0,),
-                 step_count=(1,), num_tensors=1, upper_bound=0)
-            close(w, [2])
-        """,
-    ),
-    Defect(
         "skipped-update-is-unwritten",
         "When `rescale_grad` is 0, NaN or infinite, the result is uninitialised memory, and not "
         "the old weights.",
@@ -322,7 +303,8 @@ DEFECTS = [
         operators="_adamw_update _adabelief_update",
         source="src/operator/contrib/adamw-inl.h: MPUpdate",
         when=lambda rescale_grad: not 0 < abs(rescale_grad) < np.inf,
-        effect=OnlyAt(lambda: True),
+        effect=Garbage(),
+        cure=Rewrite(lambda weight, grad: op("elemwise_add", weight, op("zeros_like", grad))),
         workaround="Pass the weights as `out=`, as the optimizers do.",
         script=gives("_adamw_update", "[3], [1], [0], [0], [0], lr=1, eta=1", "[3]"),
     ),
