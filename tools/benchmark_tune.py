@@ -2,7 +2,7 @@
 
 Usage: python tools/benchmark_tune.py [resnet18] [mobilenetv2] [minilm] [--samples N] [--keep DIR]
 
-It needs huggingface_hub, safetensors, tokenizers, pillow, scikit-image and scikit-learn, and
+It needs huggingface_hub, safetensors, tokenizers<1, pillow, scikit-image and scikit-learn, and
 downloads the weights by name. Both quantizers calibrate on the same samples, and `tune` gets 2 N
 more. Every model is then loaded from its files and measured on 2 N others, which neither has seen.
 """

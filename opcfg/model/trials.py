@@ -40,6 +40,16 @@ class Stop:
         finally:
             self._session.deadline = math.inf
 
+    def finish(self, work: Callable[..., Row], *args: Any) -> Row:
+        """For work that no result can do without. A first Ctrl-C only makes it start again."""
+        try:
+            return work(*args)
+        except KeyboardInterrupt:
+            if self.reason == "interrupted":
+                raise
+            self.reason = "interrupted"
+        return work(*args)
+
 
 class Trials:
     """Runs the model in float32 once, on every set of data that is scored.

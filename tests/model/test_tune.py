@@ -7,12 +7,14 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from tiny_models import conv, dense, in_stock_mxnet, relu
 
 import opcfg
+from opcfg.model.tuning import verdict
 from opcfg.report.html import page
 from opcfg.report.search import search_lines
 
@@ -188,6 +190,12 @@ def test_the_best_so_far_is_written_when_the_search_is_stopped(
     found = model.tune(normal(64, 8), out=tmp_path / "q", max_drop=0.2, minutes=30)
     assert (found["stopped"], found["met"], len(found["trials"])) == (stopped, True, 2)
     assert (tmp_path / "q-0000.params").exists()
+
+
+def test_ctrl_c_during_the_verdict_loses_nothing(linear, monkeypatch):
+    monkeypatch.setattr(verdict, "samples_needed", Mock(side_effect=[KeyboardInterrupt, 30]))
+    found = linear(4, normal(16, 8), metric="cosine")
+    assert (found["stopped"], found["met"], found["holdout"]["looks"]) == ("interrupted", True, 1)
 
 
 def test_a_budget_that_ends_before_any_trial_is_reported(linear):

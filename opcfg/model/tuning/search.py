@@ -80,7 +80,7 @@ class Search:
         least = min(times.values(), default=0)
         return max(
             (t for t in times if times[t] <= max(least * _AS_FAST, least + _AS_FAST_MS)),
-            key=lambda trial: (len(trial.row["int8_layers"]), trial.quality),
+            key=lambda t: (len(t.row["int8_layers"]), t.quality, -len(t.recipe.in_float)),
             default=None,
         )
 
@@ -90,9 +90,8 @@ class Search:
     def with_all_layers(self, settings: Sequence[Int8]) -> None:
         """Each step starts from the least noisy recipe so far."""
         session, plain = self._session, self._workarounds.rewrites
-        if not session.study.network.find(
-            "FullyConnected"
-        ):  # Convolutions are channel-wise anyway.
+        # Convolutions are channel-wise anyway.
+        if not session.study.network.find("FullyConnected"):
             settings = [s for s in settings if s.granularity == settings[0].granularity]
         self._calibrate(settings, (), plain)
         outliers = tuple(sorted({found["sample"] for found in session.ask(outlier_samples)}))

@@ -48,11 +48,11 @@ class Tuner:
                     search.leave_out_layers()
             if not (trial := search.fastest()):
                 break
-            held = self._judge(trial)
+            held = self._stop.finish(self._judge, trial)
             self._judged.append((trial, held))
             self.recipe = trial.recipe if held["met"] else None
             search.target = replace(self._target, least_db=trial.row["sqnr_db"] + _STRICTER_DB)
-        return self._told(paths)
+        return self._stop.finish(self._told, paths)
 
     def _judge(self, trial: Trial) -> Row:
         session, scorer = self._session, self._trials.scorer
@@ -110,11 +110,12 @@ class Tuner:
         if self.recipe:
             row, facts = self._over_all_data(self.recipe, row)
         assert shown.recipe.setting
+        fused = with_ratio(self._fused, self._fused)
         return told | {
             **facts,
             "rows": [{"layers": [], **row}],
             "holdout": held,
-            "trials": [{**self._fused, "is_best": False, "meets": False}, *rows],
+            "trials": [{**fused, "is_best": False, "meets": False}, *rows],
             "workarounds": self._workarounds.listed(shown.recipe.setting),
             "unrepaired": self._workarounds.unrepaired,
             "load": loading_lines(self._session.study, self.recipe, self._inputs, paths)
