@@ -32,9 +32,8 @@ def test_tune_leaves_out_just_the_layer_that_cannot_survive(fragile, tmp_path):
     assert Recipe.load(tmp_path / "q-recipe.json").in_float == ("middle",)
 
 
-def test_tune_leaves_out_a_product_that_raises_in_int8_and_keeps_every_dense_layer(
-    export, tmp_path
-):
+def test_tune_leaves_out_a_product_that_raises_in_int8(export, tmp_path):
+    """On MXNet 1, a dense layer with int8 and float32 users meets a defect of its own too."""
     layers = [
         dense("first", "x", 8),
         ("gate", "sigmoid", "first", {}),
@@ -43,8 +42,13 @@ def test_tune_leaves_out_a_product_that_raises_in_int8_and_keeps_every_dense_lay
     ]
     model = export(layers, first_w=np.eye(8, 6), last_w=np.eye(4, 8))
     data = RNG.normal(size=(300, 6)) + 2
-    (row,) = model.tune(data, out=tmp_path / "q", max_drop=0.1, calibrators=["minmax"])["rows"]
-    assert (row["in_float"], row["int8_layers"]) == (["swish"], ["first", "last"])
+    found = model.tune(data, out=tmp_path / "q", max_drop=0.1, calibrators=["minmax"])
+    (row,) = found["rows"]
+    if IS_MXNET1:
+        assert (row["in_float"], row["int8_layers"]) == (["swish", "first"], ["last"])
+        assert found["workarounds"][1]["defects"] == ["int8-float-output-shared"]
+    else:
+        assert (row["in_float"], row["int8_layers"]) == (["swish"], ["first", "last"])
 
 
 def test_tune_writes_nothing_if_the_target_is_out_of_reach(fragile, run, tmp_path):

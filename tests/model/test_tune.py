@@ -194,7 +194,7 @@ def test_the_best_so_far_is_written_when_the_search_is_stopped(
 
 def test_ctrl_c_during_the_verdict_loses_nothing(linear, monkeypatch):
     monkeypatch.setattr(verdict, "samples_needed", Mock(side_effect=[KeyboardInterrupt, 30]))
-    found = linear(4, normal(16, 8), metric="cosine")
+    found = linear(4, normal(256, 8), metric="cosine", batch_size=128)
     assert (found["stopped"], found["met"], found["holdout"]["looks"]) == ("interrupted", True, 1)
 
 
