@@ -102,7 +102,8 @@ def test_the_actions_after_a_known_crash_are_still_judged(worker):
     result = judged(
         worker, "crash in backward", "gradient", planted.defect(Crashes("SIGSEGV", at=BACKWARD))
     )
-    assert len({finding.fingerprint for finding in result.findings}) == 4
+    # Two modes with two requests each, and the second order.
+    assert len({finding.fingerprint for finding in result.findings}) == 5
 
 
 @pytest.mark.parametrize(
