@@ -82,7 +82,11 @@ def optimizer(
         "gradients": (normal(3, 3, 4, dtype="float16"), normal(3, 5, dtype="float16")),
     }
     # MXNet 2 has most optimizers with a kernel and without, and may update tensors together.
-    ways = {"use_fused_step": False}, {"aggregate_num": 1}, {"aggregate_num": 2}
+    ways: list[dict[str, Any]] = [
+        {"use_fused_step": False},
+        {"aggregate_num": 1},
+        {"aggregate_num": 2},
+    ]
     settings = {"wd": 0.125, "clip_gradient": 0.375, "mults": (0.5, 2)}
     settings |= {key: _SETTINGS[key] for key in keywords.split() if key in defaults}
     variations: dict[str, Any] = {
