@@ -19,7 +19,6 @@ from opcfg.defects.effects import (
     Corrupts,
     Crashes,
     Garbage,
-    OnlyAt,
     Raises,
     Shows,
 )
@@ -163,6 +162,14 @@ def _is_empty_along(array: Array, axis: int | None) -> bool:
 def _repeats_often(data: Array | None = None, indices: Array | None = None) -> bool:
     """Whether there are enough indices for more additions than a 16-bit sum is allowed."""
     return np.size(data if indices is None else indices) > 4  # type: ignore[arg-type]
+
+
+def _with_places_from_the_front(
+    scene: Scene, node: Node, arr: Source, obj: Source, axis: int | None = None
+) -> Term:
+    values = scene.values(arr)
+    size = values.size if axis is None else values.shape[axis]
+    return same(node, obj=op("_mod_scalar", obj, scalar=size, is_int=True))
 
 
 DEFECTS = [
@@ -475,8 +482,10 @@ DEFECTS = [
         when=lambda obj: (obj < 0).any(),
         effect=(
             Computes(lambda right, obj: right(obj=obj[obj >= 0])),
-            OnlyAt(lambda: True, at=(WriteInto,)),
+            # What stays is more than an `out=` of the right shape holds.
+            Corrupts(at=(WriteInto,)),
         ),
+        cure=Rewrite(_with_places_from_the_front),
         workaround="Add the size of the axis to them.",
         debatable="NumPy did the same before 1.19.",
         script="assert call('_npi_delete', [1, 2, 3], np.int64([-1])).shape == (2,)",
