@@ -41,11 +41,13 @@ if __name__ == "__main__":
     if not sys.argv[1:]:
         sys.exit(__doc__)
     registry, rows = opcfg.builtin(), set()
-    costs = {case.id: cost_of(case) for case in registry.cases("*")}
+    reports = list(map(opcfg.Report.load, sys.argv[1:]))
+    telling = {result.id for report in reports for result in report.results if met_by(result)}
+    costs = {case.id: cost_of(case) for case in registry.cases(full=True) if case.id in telling}
     for entry in map(registry._entry, registry.names()):
         costs |= {case.id: 0 for case in brief_cases(entry, ())}
-    for path in sys.argv[1:]:
-        rows |= plainest(opcfg.Report.load(path), costs)
+    for report in reports:
+        rows |= plainest(report, costs)
         costs |= {case_id: 0 for _, case_id, _ in rows}
     met = {name for name, _, _ in rows}
     left = (row for row in witnesses() if row[0] not in met)

@@ -42,7 +42,7 @@ def sweep(
     deadline, stopped = time.monotonic() + 60 * (math.inf if minutes is None else minutes), ""
     files.require_outputs([json, csv, html], config or ())
     chosen: dict[str, Case] = {}
-    for case in options.selected(select, config):
+    for case in options.selected(select, config, checks=["int8"]):
         if case.id in (select or ()):
             chosen[case.id] = case
         elif case.relatives and not case.illegal and (select or is_quantizable(case)):
