@@ -1,8 +1,11 @@
-"""A sample of the default run, and what it must and must not find. `tools/run` does the whole."""
+"""A sample of the default run, and what it must and must not find. `tools/run` does all of it."""
 
+import lzma
+import re
 import shlex
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support import IS_MXNET1, RELEASE, verdict
@@ -57,13 +60,25 @@ def test_nothing_is_unexpected(report):
     assert [(r.id, r.check, r.message) for r in report.unexpected] == []
 
 
-def test_every_entry_gives_a_verdict_unless_the_build_lacks_it(report, jobs):
-    judged = {r.id.split("/")[0] for r in report.results if r.status in ("passed", "known")}
+def without_verdict(results, jobs):
+    """The entries that the build has, and of which no result was judged."""
     backends = filter(None, (job.case.subgraph for job in jobs))
     missing = {b.on_mxnet1.reason for b in backends if isinstance(b.on_mxnet1, Missing)}
-    absent = [r for r in report.results if "has no operator" in r.message or r.message in missing]
-    lacking = {r.id.split("/")[0] for r in absent}
-    assert set(opcfg.builtin().names()) - judged - lacking == set()
+    # The arrays of MXNet 1 take no NumPy array as an operand, and have no `|`.
+    absent = "has no (operator|function)" + "|^TypeError: (type <class|unsupported)" * IS_MXNET1
+    settled = (
+        r
+        for r in results
+        if r.status != "unsupported" or r.message in missing or re.search(absent, r.message)
+    )
+    return {job.case.entry for job in jobs} - {r.id.split("/")[0] for r in settled}
+
+
+def test_every_entry_gives_a_verdict_unless_the_build_lacks_it(report, jobs):
+    assert {job.case.entry for job in jobs} == set(opcfg.builtin().names())
+    if left := without_verdict(report.results, jobs):  # Its other cases may be supported.
+        wider = plan(opcfg.builtin().cases(*left))
+        assert without_verdict(run_jobs(wider, 0, 1, 120, known=True).results, wider) == set()
 
 
 def test_most_results_are_passes(report):
@@ -154,7 +169,9 @@ def test_the_58_operators_of_op_cfg_are_entries():
     assert names <= set(opcfg.builtin().names())
 
 
-def test_ids_are_unique_and_need_no_quoting():
+def test_ids_are_unique_and_need_no_quoting_and_every_released_one_is_there():
     ids = [case.id for case in opcfg.builtin().cases(full=True)]
     assert len(set(ids)) == len(ids)
     assert [i for i in ids if shlex.quote(i) != i] == []
+    packed = Path(__file__).with_name("released_ids.txt.xz").read_bytes()
+    assert set(lzma.decompress(packed).decode().split()) - set(ids) == set()

@@ -53,9 +53,8 @@ def creator(
     return Op(
         name,
         args={**args, "dtype": types[0]},
-        variations=variations,
         reference=reference,
-        **usual | facts,
+        **usual | facts | {"variations": variations | facts.get("variations", {})},
     )
 
 
@@ -78,7 +77,9 @@ def index_array(data: Array, axes: Sequence[int] | None = None) -> Array:
 def window(name: str) -> Op:
     function = getattr(np, name)
     sizes = {"M": each(WIDE, 8, 1, 0)}
-    return creator(f"_npi_{name}", lambda M: function(M), sizes, dtypes.FLOATS, accuracy=UNIT_SCALE)
+    halves = {"half": {"dtype": each(*dtypes.HALVES)}}
+    facts: dict[str, Any] = {"accuracy": UNIT_SCALE, "variations": halves}
+    return creator(f"_npi_{name}", lambda M: function(M), sizes, TYPES[:2], **facts)
 
 
 like = Op(

@@ -37,7 +37,7 @@ from opcfg.defects.scripts import gives, has_gradient, runs, runs_backward
 from opcfg.graph.program import WriteInto
 from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array, narrow, widen
-from opcfg.spec import DROP
+from opcfg.spec import DROP, tolerance
 
 _EMPTY = 'np.ones((0, 3), "f")'
 _SIZE_MISMATCH = r"Shape size mismatch 0|\(0 vs\. \d+\) : new and old shape do not match"
@@ -62,6 +62,10 @@ def _bfloat16_sum(
         lost = rounded(rounded(total - before, "bfloat16") - step, "bfloat16")
     count = len(terms) if operator.endswith("mean") else 1
     return total.astype(float).reshape(np.shape(right())) / count
+
+
+# `_narrow_norm` rounds as the kernel does, a term at a time, which is far too slow to probe.
+_LAST_ROUNDINGS = tolerance(rtol=2.0**-6, reason="the root and the product round too")
 
 
 def _narrow_norm(right: Callable[..., Array], scene: Scene, data: Array) -> Array:
@@ -255,7 +259,10 @@ DEFECTS = [
         source="src/operator/tensor/broadcast_reduce_op.h: LpNormCompute",
         dtypes="float16 bfloat16",
         when=lambda data, ord=2: ord == 2 and data.size > 0,
-        effect=(Computes(_narrow_norm, at=FORWARD), ComputesGradient(_over_narrow_norm)),
+        effect=(
+            Computes(_narrow_norm, at=FORWARD, accuracy=_LAST_ROUNDINGS),
+            ComputesGradient(_over_narrow_norm),
+        ),
         cure=Rewrite(in_float32),
         workaround="Cast to float32 first.",
         debatable="For float16, MXNet logs the advice to set `MXNET_SAFE_ACCUMULATION=1`.",

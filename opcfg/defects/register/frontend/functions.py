@@ -227,33 +227,6 @@ DEFECTS = [
         script=in_numpy_mode("mnp.split(mnp.ones(2), [3])[0].asnumpy()"),
     ),
     Defect(
-        "delete-ignores-negative",
-        "`mx.np.delete` passes over the negative places in an array of them, though it takes one "
-        "negative number.",
-        severity=EDGE,
-        source="src/operator/numpy/np_delete_op-inl.h: IsDeleteCal",
-        operators="np.delete",
-        when=lambda node, obj: "obj" in node.inputs and obj.min() < 0,
-        effect=Computes(lambda right, obj: right(obj=obj[obj >= 0])),
-        workaround="Add the axis's size to negative places.",
-        debatable="NumPy did the same, with a warning, before 1.19.",
-        script=in_numpy_mode(
-            'close(mnp.delete(mnp.arange(3), mnp.array([-1], dtype="int64")), [0, 1])'
-        ),
-    ),
-    Defect(
-        "take-refuses-negative",
-        "In its default mode, `mx.np.take` raises for a negative index, which NumPy counts from "
-        "the end.",
-        severity=EDGE,
-        source="src/operator/tensor/indexing_op.cc: TakeOpForward",
-        operators="np.take",
-        when=lambda chosen, mode="raise": mode == "raise" and chosen.min() < 0,
-        effect=Raises("indices out of bound"),
-        workaround="Give `mode='wrap'`.",
-        script=in_numpy_mode("mnp.take(mnp.arange(3), mnp.array([-1])).asnumpy()"),
-    ),
-    Defect(
         "empty-like-refuses-dtype",
         "`mx.np.empty_like` raises for a `dtype` that is given by name.",
         severity=EDGE,

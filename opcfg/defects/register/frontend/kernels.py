@@ -36,6 +36,16 @@ THROUGH: dict[str, dict[str, Any]] = {
         "when": lambda axis: axis < 0,
         "effect": _NEGATIVE_AXIS,
     },
+    "delete-ignores-negative-indices": {
+        "operators": "np.delete",
+        "when": lambda node, obj: "obj" in node.inputs and obj.min() < 0,
+        "effect": Computes(lambda right, obj: right(obj=obj[obj >= 0])),
+    },
+    "negative-index-raises": {
+        "operators": "np.take",
+        "when": lambda chosen, mode="raise": mode == "raise" and chosen.min() < 0,
+        "effect": Raises("indices out of bound"),
+    },
     "flip-negative-axis": {
         "operators": "np.flip",
         "when": lambda axis: axis is not None and np.min(axis) < 0,
