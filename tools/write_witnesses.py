@@ -29,9 +29,10 @@ def cost_of(case):
     return (len(checks) + 3 * ("state" in checks)) * (5000 + elements)
 
 
-def plainest(report, costs):
+def plainest(report, checks, costs):
     """For each thing met, the check with the fewest defects, and then the cheapest case."""
-    results = [r for r in report.results if r.status in ("passed", "known") and r.id in costs]
+    results = [r for r in report.results if r.status in ("passed", "known") and r.id in checks]
+    results = [r for r in results if r.check in checks[r.id]]
     results.sort(key=lambda r: (len(r.defects), costs[r.id], len(r.id), r.id, r.check))
     best = {name: result for result in reversed(results) for name in met_by(result)}
     return {(name, result.id, result.check) for name, result in best.items()}
@@ -43,11 +44,13 @@ if __name__ == "__main__":
     registry, rows = opcfg.builtin(), set()
     reports = list(map(opcfg.Report.load, sys.argv[1:]))
     telling = {result.id for report in reports for result in report.results if met_by(result)}
-    costs = {case.id: cost_of(case) for case in registry.cases(full=True) if case.id in telling}
+    cases = [case for case in registry.cases(full=True) if case.id in telling]
+    checks = {case.id: checks_for(case) for case in cases}
+    costs = {case.id: cost_of(case) for case in cases}
     for entry in map(registry._entry, registry.names()):
         costs |= {case.id: 0 for case in brief_cases(entry, ())}
     for report in reports:
-        rows |= plainest(report, costs)
+        rows |= plainest(report, checks, costs)
         costs |= {case_id: 0 for _, case_id, _ in rows}
     met = {name for name, _, _ in rows}
     left = (row for row in witnesses() if row[0] not in met)

@@ -45,6 +45,8 @@ def sweep(
     for case in options.selected(select, config, checks=["int8"]):
         if case.id in (select or ()):
             chosen[case.id] = case
+        elif any(tensor.storage for tensor in case.tensors()) and case.entry not in (select or ()):
+            continue  # An operator's name also selects its sparse entry, which has no int8 form.
         elif case.relatives and not case.illegal and (select or is_quantizable(case)):
             chosen.setdefault(case.entry, case)
     given = {"calibrators": calibrator, "dtypes": dtype, "granularities": granularity}

@@ -116,7 +116,9 @@ def test_a_small_forward_fault_fails(outcomes):
 
 
 def test_a_gradient_that_does_not_add_fails_alone(outcomes):
-    assert said(outcomes, "cube", "gradient", "overwrite") == {"FAILED"}
+    # Those that never ask for `add`, such as the second backward pass, are right.
+    assert said(outcomes, "cube", "gradient", "overwrite") == {"FAILED", "PASSED"}
+    assert "grad_req=add" in outcomes[1]
     assert said(outcomes, "cube", "forward", "overwrite") == {"PASSED"}
 
 

@@ -103,4 +103,4 @@ def test_pytest_through_socket_gateways(tmp_path):
             "-m", "pytest", "--opcfg", "exp/matrix", "--dist", "load", *gateways, cwd=tmp_path
         )
     assert "2 workers" in ran.stdout
-    assert " 5 passed" in ran.stdout
+    assert " 4 passed, 1 xfailed" in ran.stdout

@@ -126,7 +126,7 @@ def test_a_cause_is_told_once_with_its_count_and_its_graph(failure, tmp_path):
     report.save(tmp_path / "r.json")
     report = opcfg.Report.load(tmp_path / "r.json")
     assert [cause.count for cause in causes(report.results)] == [2]
-    text = "\n".join(summary_lines(report, ["--seed", "3"]))
+    text = "\n".join(summary_lines(replace(report, rerun_options=("--seed", "3"))))
     assert "FAILED graph/4 and 1 more with this cause" in text
     assert text.count("rerun: opcfg explore graph/4 --seed 3") == 1
     html = page("run", {**report._content(), "rerun_options": []})
