@@ -118,6 +118,11 @@ def refusals() -> str:
     return "|".join([*patterns, *_FEATURE_REFUSALS.values(), *others])
 
 
+def backward_refusals() -> str:
+    """As one pattern, what `refuses_request` and `refuses_storage` look for."""
+    return f"{_REQUEST_REFUSALS.pattern}|{_STORAGE_REFUSALS.pattern}"
+
+
 def refuses_gradient(message: str) -> bool:
     return _GRADIENT_REFUSALS.search(message) is not None
 

@@ -35,7 +35,7 @@ def export(
     jobs = in_shard(plan(cases, check or (), seed), *part)
     for name in (name for name in check or () if name not in writing.CHECKS):
         raise OpcfgError(f"the check {name} cannot be exported, only {offered}")
-    if not (jobs := [job for job in jobs if job.check in writing.CHECKS]):
+    if not (jobs := list(filter(writing.is_exportable, jobs))):
         raise OpcfgError(f"no selected case has a check that can be exported: {offered}")
     done = ([entry] for entry in writing.export(Gate(jobs, not no_known), out, workers, timeout))
     entries = options.gather(done, len({job.case.entry for job in jobs}))

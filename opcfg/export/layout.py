@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from opcfg.backend.limits import refusals
+from opcfg.backend.limits import backward_refusals, refusals
 from opcfg.export.printing import Test
 from opcfg.graph.program import Environment
 from opcfg.graph.threads import SERIAL
@@ -111,7 +111,9 @@ def file_text(entry: str, checks: Sequence[Check], build: tuple[str, bool], seed
 
 def runner_text(source: str) -> str:
     refused = "|".join([refusals(), "has no operator"])
-    return f"{MARK}\n" + source.replace('REFUSALS = ""', f"REFUSALS = {refused!r}", 1)
+    for name, pattern in {"REFUSALS": refused, "DECLINES": backward_refusals()}.items():
+        source = source.replace(f'{name} = ""', f"{name} = {pattern!r}", 1)
+    return f"{MARK}\n{source}"
 
 
 def _function(head: str, lines: Iterable[str]) -> str:

@@ -94,6 +94,9 @@ class Printer:
             )
             arguments = [repr(action.label or type(action).__name__.lower()), claims.of_failure()]
             arguments += ["needed=False"] * (not ends_program(action))
+            call = step.scope.moment.call
+            is_unusual = call.request == "add" or bool(call.storages or program.graph.storages)
+            arguments += ["optional=True"] * (isinstance(action, Backward) and is_unusual)
             if isinstance(action, Backward) and program.graph.nodes[-1].facts.canonical:
                 statements.insert(1, "heads = with_signs(heads, outputs, forms)")
             if block := "\n".join([*statements, *claims.lines()]):

@@ -24,6 +24,8 @@ SECONDS = 120
 """For each action. One that a known defect makes hang gets 3."""
 REFUSALS = ""
 """A regular expression for MXNet's ways of saying that it lacks something. Export fills it in."""
+DECLINES = ""
+"""The same for a backward pass that cannot add to its buffer, or takes no sparse array."""
 _LARGEST = {
     "float16": 65504.0,
     "bfloat16": 2.0**127 * (2 - 2.0**-7),
@@ -116,8 +118,10 @@ class Run:
         os.write(self._pipe, (json.dumps({"kind": kind, "text": text, **more}) + "\n").encode())
 
     @contextmanager
-    def action(self, label: str, known: Known | None = None, needed: bool = True) -> Iterator[None]:
-        """The later actions cannot do without one that is `needed`."""
+    def action(
+        self, label: str, known: Known | None = None, needed: bool = True, optional: bool = False
+    ) -> Iterator[None]:
+        """The later actions depend on a `needed` one. MXNet may decline an `optional` one."""
         self._label, known = label, known or Known("")
         self.tell("action", label, defects=known.defects, dies=known.dies)
         signal.alarm(3 if known.dies == "SIGALRM" else SECONDS)
@@ -130,7 +134,7 @@ class Run:
                 self.tell("xfail", f"{known.defects}: {label}: {text}")
             elif self._suite.declines(text):
                 self.tell("skip", text)
-            else:
+            elif not (optional and re.search(DECLINES, text)):
                 self.tell("fail", f"{label}: {traceback.format_exc()}")
             if needed:
                 raise _Ended from None

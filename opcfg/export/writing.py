@@ -40,6 +40,11 @@ class Exported:
     left_out: list[tuple[Job, str]] = field(default_factory=list)
 
 
+def is_exportable(job: Job) -> bool:
+    """With `draws`, the right values follow what was drawn, so none can be stored."""
+    return job.check in CHECKS and not any(node.facts.draws for node in job.case.nodes)
+
+
 def export(gate: Gate, folder: Path, workers: int | None, timeout: float) -> Iterator[Exported]:
     entries = [list(own) for _, own in itertools.groupby(gate.jobs, lambda job: job.case.entry)]
     names = layout.unique(layout.identifier(own[0].case.entry) for own in entries)

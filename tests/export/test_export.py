@@ -47,6 +47,7 @@ cube = opcfg.Op(
 CASES = [
     *("cube/base", "LeakyReLU/act_type=selu", "conv+bn+act/odd", "exp/matrix/bfloat16"),
     *("_split_v2/sections/native", "_linalg_syevd/batch"),
+    "negative/matrix",  # Its backward declines to add to a sparse buffer.
 ]
 # Runs each test again for each fault.
 PLANTER = """
