@@ -113,7 +113,7 @@ def cured(program: Program, defect: Defect, remedy: Remedy, oracle: Oracle) -> P
     program = replace(program, meaning=program.meaning or program.graph)
     for name in () if remedy.is_for_other else remedy.nodes:
         node = answers.graph.by_name[name]
-        cure = defect.through[0].cure if defect.is_met_through(node) else defect.cure
+        cure = defect.cure_at(node)
         assert cure
         program = cure.applied(program, Scene(moment, node, answers))
     return program
@@ -223,7 +223,7 @@ class Explainer:
                 tuple(dict.fromkeys(m.scene.node.name for m in matched)),
             )
             try:
-                if defect.cure:
+                if defect.cure_at(matched[0].scene.node):
                     remedy = Remedy(name, nodes, is_for_other, program.environment)
                     environment = cured(program, defect, remedy, self._oracle).environment
                     remedies[name] = replace(remedy, environment=environment)

@@ -111,6 +111,9 @@ class Defect:
         is_assertion = failure.symptom is Symptom.VALUE
         return is_assertion or any(effect.ends_in(failure) for effect in self.effects)
 
+    def cure_at(self, node: Node) -> Cure | None:
+        return self.through[0].cure if self.through and self.is_met_through(node) else self.cure
+
     def is_met_through(self, node: Node) -> bool:
         """Whether the node is a front-end call for which only `through` can speak."""
         return bool(node.facts.front) and node.operator not in self.operators.split()

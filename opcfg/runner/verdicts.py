@@ -142,7 +142,8 @@ class Judge:
                 result = inquiry.result(
                     hear(worker, replace(attempt, remedies=(remedy,))), (remedy,)
                 )
-                return f"{result.status}: {result.message}"
+                # The cure may take another kernel, which declines the action.
+                return f"{result.status}: {result.message}" * (result.status is not Status.PASSED)
         return "" if spoiled else None
 
     @staticmethod

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import first_case, python
+from support import IS_MXNET1, first_case, python
 
 import opcfg
 from opcfg import Op, OpcfgError, from_values, normal
@@ -71,7 +71,7 @@ def test_an_impossible_tensor_is_refused(args, message):
         opcfg.build(first_case(Op("x", operator="exp", args=args)))
 
 
-@pytest.mark.parametrize("dtype", dtypes.ALL)
+@pytest.mark.parametrize("dtype", [d for d in dtypes.ALL if not (IS_MXNET1 and d in dtypes.LATER)])
 @pytest.mark.parametrize("shape", [(), (0, 2), (2, 3)])
 def test_arrays_cross_unchanged(dtype, shape):
     values = narrow(np.random.default_rng(0).uniform(0, 9, shape), dtype)

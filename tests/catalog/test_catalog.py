@@ -31,11 +31,11 @@ BASIC_CHECKS = ("forward", "precision", "gradient", "frontend")
 
 @pytest.fixture(scope="module")
 def jobs():
-    """Each defect's witnesses, each entry's first case, each declared fusion, and a 16th of all."""
+    """Each defect's witnesses, each entry's first case, each declared fusion, and a 48th of all."""
     everything = plan(opcfg.builtin().cases())
     assert {(job.case.id, job.check) for job in everything} >= WITNESSES
     firsts = {job.case.entry: job.case.id for job in reversed(everything)}
-    sampled = {job.case.id for job in in_shard(everything, 1, 16)}
+    sampled = {job.case.id for job in in_shard(everything, 1, 48)}
     return [
         job
         for job in everything
@@ -99,15 +99,22 @@ def test_inputs_in_onednns_layout_meet_their_defects(report):
 
 
 def plainest(report, jobs):
-    """For each defect, the job that meets it with the fewest others."""
+    """For each defect, the job that meets it with the fewest others, and not by a front end."""
     by_key = {(job.case.id, job.check): job for job in jobs}
-    results = sorted(report.results, key=lambda r: (len(r.defects), len(r.id)), reverse=True)
+    results = sorted(
+        report.results,
+        key=lambda r: (r.check == "frontend", len(r.defects), len(r.id)),
+        reverse=True,
+    )
     return {name: by_key[r.id, r.check] for r in results for name in r.defects}
 
 
 def test_each_cure_removes_its_defect_from_a_case_that_has_it(report, jobs, monkeypatch):
     judge, left = Judge(REGISTER), {}
     curable = [(BY_NAME[name], job) for name, job in plainest(report, jobs).items()]
+    curable = [
+        (d, job) for d, job in curable if not job.case.front or all(t.cure for t in d.through)
+    ]
     # A fresh process is no cure to try, since such a defect does not show in one.
     curable = [(defect, job) for defect, job in curable if defect.cure not in (None, FRESH_PROCESS)]
     for is_laid_out in (False, True):

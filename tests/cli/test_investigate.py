@@ -64,7 +64,13 @@ def test_a_hang_shrinks_within_the_budget(tmp_path):
 
 def test_the_audit_catches_every_kind_of_fault(tmp_path):
     ran = cli(
-        "audit", "dot", "slice", "conv+clip", "_random_normal", "--json", tmp_path / "audit.json"
+        "audit",
+        "dot/*",
+        "slice/*",
+        "conv+clip",
+        "_random_normal",
+        "--json",
+        tmp_path / "audit.json",
     )
     audit = json.loads((tmp_path / "audit.json").read_text())
     assert ran.returncode == 0

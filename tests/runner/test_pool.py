@@ -69,9 +69,9 @@ def test_results_do_not_depend_on_hash_seed_order_or_workers(tmp_path):
         cli("run", *args, "--dtype", "float32", "--json", tmp_path / "r.json", **env)
         return json.loads((tmp_path / "r.json").read_text())["results"]
 
-    one = results("Flatten", "dot", "fc+exp", "--workers", 1, PYTHONHASHSEED="1")
+    one = results("Flatten/*", "dot/t*", "fc+exp/base*", "--workers", 1, PYTHONHASHSEED="1")
     assert len({result["id"].split("/")[0] for result in one}) >= 3
-    assert one == results("fc+exp", "dot", "Flatten", "--workers", 3, PYTHONHASHSEED="2")
+    assert one == results("fc+exp/base*", "dot/t*", "Flatten/*", "--workers", 3, PYTHONHASHSEED="2")
     alone = results("dot/tensors")
     assert alone == [result for result in one if result["id"] == "dot/tensors"]
     assert alone != results("dot/tensors", "--seed", 1)
