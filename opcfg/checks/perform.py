@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opcfg.backend import symbols
+from opcfg.backend.arrays import mxnet_dtype
 from opcfg.backend.instantiate import sketch
 from opcfg.backend.kernels import Trace
 from opcfg.backend.limits import error_text
@@ -73,6 +74,7 @@ def _prepare(plan: Plan) -> Failure | None:
     for node in case.nodes:
         if node.facts.reference is None and not case.illegal:
             raise Unsupported(f"{node.facts.operator} has no reference to compare with")
+    mxnet_dtype(case.dtype)  # Inference alone would not notice that the build lacks it.
     is_blocked = case.memory in (BLOCKED, BLOCKED_VIEW)
     if is_blocked or case.int8 or case.subgraph:
         require_backend(case.subgraph.backend if case.subgraph else "ONEDNN")

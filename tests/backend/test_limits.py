@@ -1,4 +1,4 @@
-from support import verdict
+from support import IS_MXNET1, verdict
 
 from opcfg import Op, normal
 
@@ -27,3 +27,8 @@ def test_any_other_exception_is_a_failure_in_any_dtype(worker):
     result = verdict(worker, op)
     assert result.status == "failed"
     assert "Cannot find argument 'temprature'" in result.message
+
+
+def test_a_dtype_that_the_build_lacks_is_unsupported_even_for_inference(worker):
+    result = verdict(worker, "_npi_log1p/matrix/uint16", "inference")
+    assert result.status == ("unsupported" if IS_MXNET1 else "passed")

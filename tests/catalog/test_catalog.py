@@ -26,6 +26,8 @@ from opcfg.spec.op import Missing
 pytestmark = pytest.mark.xdist_group("catalog")
 
 WITNESSES = {(case_id, check) for _, case_id, check in witnesses()}
+# The arrays of MXNet 1 take no NumPy array as an operand, and have no `|`.
+ABSENT = "has no (operator|function)" + "|^TypeError: (type <class|unsupported)" * IS_MXNET1
 BASIC_CHECKS = ("forward", "precision", "gradient", "frontend")
 
 
@@ -35,7 +37,7 @@ def jobs():
     everything = plan(opcfg.builtin().cases())
     assert {(job.case.id, job.check) for job in everything} >= WITNESSES
     firsts = {job.case.entry: job.case.id for job in reversed(everything)}
-    sampled = {job.case.id for job in in_shard(everything, 1, 48)}
+    sampled = {job.case.id for job in in_shard(everything, 2, 48)}
     return [
         job
         for job in everything
@@ -64,12 +66,10 @@ def without_verdict(results, jobs):
     """The entries that the build has, and of which no result was judged."""
     backends = filter(None, (job.case.subgraph for job in jobs))
     missing = {b.on_mxnet1.reason for b in backends if isinstance(b.on_mxnet1, Missing)}
-    # The arrays of MXNet 1 take no NumPy array as an operand, and have no `|`.
-    absent = "has no (operator|function)" + "|^TypeError: (type <class|unsupported)" * IS_MXNET1
     settled = (
         r
         for r in results
-        if r.status != "unsupported" or r.message in missing or re.search(absent, r.message)
+        if r.status != "unsupported" or r.message in missing or re.search(ABSENT, r.message)
     )
     return {job.case.entry for job in jobs} - {r.id.split("/")[0] for r in settled}
 
@@ -82,8 +82,10 @@ def test_every_entry_gives_a_verdict_unless_the_build_lacks_it(report, jobs):
 
 
 def test_most_results_are_passes(report):
-    counts = Counter(result.status for result in report.results)
-    assert counts["passed"] > 0.75 * len(report.results)
+    """But for witnesses, which were chosen for their defects, and what the build lacks."""
+    fair = (r for r in report.results if (r.id, r.check) not in WITNESSES)
+    counts = Counter(r.status for r in fair if not re.search(ABSENT, r.message))
+    assert counts["passed"] > 0.75 * counts.total()
 
 
 def test_the_sample_meets_most_defects_of_the_build(report):
