@@ -24,7 +24,8 @@ def assess_storage(scope: Scope, found: Assessment) -> None:
             fault = fault_of(stored)
             message = f"{value} is no valid {stored.storage} array: {fault}"
             found.require(Value(Part.STORAGE, str(value)), not fault, Symptom.MALFORMED, message)
-    if scope.seen.outputs and (due := documented_storage(scope)):
+    # Of many rounds only the worst values are kept, and not how they were stored.
+    if scope.seen.outputs and scope.moment.call.rounds == 1 and (due := documented_storage(scope)):
         got = scope.seen.stored[_FIRST].storage if _FIRST in scope.seen.stored else "default"
         message = f"output: expected {due} storage, got {got}"
         found.require(Value(Part.STORAGE), got == due, Symptom.STORAGE, message)

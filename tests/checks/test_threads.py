@@ -84,3 +84,7 @@ def test_bad_settings_are_refused():
     for threads, engine in ((0, "naive"), (2, "fast")):
         with pytest.raises(OpcfgError, match=r"threads is from 1|the engine is naive or threaded"):
             Threading(threads, engine)
+
+
+def test_a_sparse_result_raises_no_alarm_on_several_threads(worker):
+    assert verdict(worker, "broadcast_mul.sparse/rhs=19", "threads").status == "passed"

@@ -10,7 +10,7 @@ from opcfg.defects.conditions import (
     is_frozen,
     operand,
 )
-from opcfg.defects.cures import Rewrite
+from opcfg.defects.cures import Otherwise, Rewrite
 from opcfg.defects.effects import (
     ANYWHERE,
     BACKWARD,
@@ -22,10 +22,10 @@ from opcfg.defects.effects import (
     Raises,
     Shows,
 )
-from opcfg.defects.record import ANY_OPERATOR, EDGE, SERIOUS, V1, V2, Defect
+from opcfg.defects.record import ANY_OPERATOR, EDGE, SERIOUS, V1, V2, WITHOUT_ONEDNN, Defect
 from opcfg.defects.rewrites import times_one
 from opcfg.graph.graph import Graph, Node
-from opcfg.graph.program import Moment, Reload
+from opcfg.graph.program import Call, Moment, Reload
 from opcfg.graph.terms import Term, op, rerouted, same, with_outputs
 from opcfg.numerics.symptoms import Symptom
 from opcfg.spec.args import Link
@@ -472,6 +472,27 @@ DEFECTS = [
                 mx.library.load(folder + "/lib.so")
             adds_gradients("pass_on", [2])
         ''',
+    ),
+    Defect(
+        "fallback-loses-sparse-buffer",
+        "Under `grad_req='add'`, a sparse gradient buffer is overwritten or gets garbage if "
+        "backward has only a dense kernel, which adds to a fresh array. With oneDNN it raises.",
+        severity=EDGE,
+        operators=ANY_OPERATOR,
+        builds=(WITHOUT_ONEDNN,),
+        when=lambda moment: moment.call.request == "add" and bool(moment.call.storages),
+        effect=Garbage(at=BACKWARD),
+        source="src/common/exec_utils.h: SetupDefaultBlobsOut",
+        cure=Otherwise(Call, lambda: {"storages": {}}),
+        workaround="Use a dense buffer.",
+        script="""
+            x, buffer = array([[1, 2]]), array([[5, 5]]).tostype("row_sparse")
+            mx.autograd.mark_variables([x], [buffer], "add")
+            with mx.autograd.record():
+                y = mx.nd.square(x) + mx.nd.zeros((1, 2))
+            y.backward()
+            close(buffer, [[7, 9]])
+        """,
     ),
     Defect(
         "root-of-constant-zero",
