@@ -131,7 +131,9 @@ def notes(report: Report) -> Iterator[str]:
     """What a reader must know before trusting the counts."""
     yield from overridden_lines(report.environment)
     yield from report.notes
-    yield from _first(list(_unchecked_lines(report.results)), _LEADING // 2)
+    # Where nothing was selected, they would be the other release's operators, in every run.
+    if report.selection.get("select") != [] or report.selection.get("configs"):
+        yield from _first(list(_unchecked_lines(report.results)), _LEADING // 2)
     yield from known_failure_lines(r.observed.get("known_failures", {}) for r in report.results)
 
 
