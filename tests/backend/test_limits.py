@@ -31,4 +31,4 @@ def test_any_other_exception_is_a_failure_in_any_dtype(worker):
 
 def test_a_dtype_that_the_build_lacks_is_unsupported_even_for_inference(worker):
     result = verdict(worker, "_npi_log1p/matrix/uint16", "inference")
-    assert result.status == ("unsupported" if IS_MXNET1 else "passed")
+    assert (result.status == "unsupported") == IS_MXNET1

@@ -3,7 +3,7 @@
 import lzma
 import re
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -112,24 +112,26 @@ def plainest(report, jobs):
 
 
 def test_each_cure_removes_its_defect_from_a_case_that_has_it(report, jobs, monkeypatch):
-    judge, left = Judge(REGISTER), {}
-    curable = [(BY_NAME[name], job) for name, job in plainest(report, jobs).items()]
-    curable = [
-        (d, job) for d, job in curable if not job.case.front or all(t.cure for t in d.through)
-    ]
+    """From one of its witnesses. In another, the cure may uncover a second defect."""
+    judge, left = Judge(REGISTER), defaultdict(list)
+    by_key = {(job.case.id, job.check): job for job in jobs}
+    met = {(name, r.id, r.check) for r in report.results for name in r.defects}
+    shown = [(BY_NAME[w[0]], by_key[w[1], w[2]]) for w in witnesses() if tuple(w) in met]
     # A fresh process is no cure to try, since such a defect does not show in one.
-    curable = [(defect, job) for defect, job in curable if defect.cure not in (None, FRESH_PROCESS)]
+    curable = [(d, j) for d, j in shown if d.cure not in (None, FRESH_PROCESS)]
+    curable = [(d, j) for d, j in curable if not j.case.front or all(t.cure for t in d.through)]
     for is_laid_out in (False, True):
         if is_laid_out:
             monkeypatch.setenv("DNNL_MAX_CPU_ISA", "AVX2")
         with Worker(120) as worker:
             for defect, job in curable:
-                if is_laid_out == bool(job.case.memory):
-                    left[defect.name, job.case.id] = judge.left_by_cure(worker, job, defect)
-    assert {key: wrong for key, wrong in left.items() if wrong} == {}
-    assert [*left.values()].count("") > 100
+                if is_laid_out == bool(job.case.memory) and "" not in left[defect.name]:
+                    left[defect.name].append(judge.left_by_cure(worker, job, defect))
+    uncured = {name: wrong for name, wrong in left.items() if "" not in wrong}
+    assert {name: wrong for name, wrong in uncured.items() if any(wrong)} == {}
+    assert len(left) - len(uncured) > 100
     # What damaged memory does depends on the heap, so that kind alone may not show a second time.
-    unseen = [BY_NAME[name] for (name, _), wrong in left.items() if wrong is None]
+    unseen = map(BY_NAME.get, uncured)
     assert [d.name for d in unseen if not any(isinstance(e, Corrupts) for e in d.effects)] == []
 
 
