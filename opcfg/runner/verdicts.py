@@ -134,6 +134,12 @@ class Judge:
         else:
             hearing = hear(worker, attempt, first)
         spoiled = [f for f in inquiry.result(hearing).findings if defect.name in f.defects]
+        # What shows only under another defect's cure cannot be tried alone.
+        spoiled = [
+            f
+            for f in spoiled
+            if len(f.defects) == 1 or defect.name in hearing.remedies.get(f.place, {})
+        ]
         for finding in spoiled:
             remedy = hearing.remedies[finding.place].get(defect.name)
             if remedy is None:

@@ -130,9 +130,10 @@ def test_each_cure_removes_its_defect_from_a_case_that_has_it(report, jobs, monk
     uncured = {name: wrong for name, wrong in left.items() if "" not in wrong}
     assert {name: wrong for name, wrong in uncured.items() if any(wrong)} == {}
     assert len(left) - len(uncured) > 100
-    # What damaged memory does depends on the heap, so that kind alone may not show a second time.
-    unseen = map(BY_NAME.get, uncured)
-    assert [d.name for d in unseen if not any(isinstance(e, Corrupts) for e in d.effects)] == []
+    # What damaged memory does depends on the heap, so such a result may not show a second time.
+    damaging = {d.name for d in REGISTER if any(isinstance(e, Corrupts) for e in d.effects)}
+    erratic = {name for r in report.results if damaging & {*r.defects} for name in r.defects}
+    assert set(uncured) - erratic == set()
 
 
 def test_garbage_a_crash_or_an_exception_is_unexpected_in_known_and_passed_results(report, jobs):
