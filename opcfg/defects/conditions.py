@@ -129,3 +129,8 @@ def outgrows_scratch(scene: Scene) -> bool:
     """Scratch memory is asked for once for each gradient, and a larger request frees the last."""
     first, *others = (scene.values(source).size for source in scene.node.sources)
     return max(others, default=0) > first
+
+
+def is_split_by_gluon(moment: Moment, graph: Graph, node: Node) -> bool:
+    """A block of MXNet 2 wraps the parts with static shapes, if there are others."""
+    return node.release == 2 and moment.interface == "block" and has_dynamic_shapes(graph)

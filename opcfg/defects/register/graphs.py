@@ -1,13 +1,13 @@
-"""Defects of what runs a graph: autograd, CachedOp, the executor and the partitioner."""
+"""Defects of what runs a graph: autograd, CachedOp and the executor."""
 
 import re
 
 from opcfg.backend.signatures import signature
 from opcfg.defects.conditions import (
-    has_dynamic_shapes,
     is_dynamic,
     is_fed_by_node,
     is_frozen,
+    is_split_by_gluon,
     operand,
 )
 from opcfg.defects.cures import Otherwise, Rewrite
@@ -18,15 +18,14 @@ from opcfg.defects.effects import (
     Corrupts,
     Crashes,
     Garbage,
-    Hangs,
     Raises,
     Shows,
 )
 from opcfg.defects.record import ANY_OPERATOR, EDGE, SERIOUS, V1, V2, WITHOUT_ONEDNN, Defect
 from opcfg.defects.rewrites import times_one
 from opcfg.graph.graph import Graph, Node
-from opcfg.graph.program import Call, Moment, Reload
-from opcfg.graph.terms import Term, op, rerouted, same, with_outputs
+from opcfg.graph.program import Call, Moment
+from opcfg.graph.terms import Term, op, rerouted, same
 from opcfg.numerics.symptoms import Symptom
 from opcfg.spec.args import Link
 from opcfg.spec.operators import canonical_names, needs_onednn
@@ -37,10 +36,6 @@ _ZERO_GRADIENT = re.compile(
 )
 _STEPS = " ".join(sorted(filter(_ZERO_GRADIENT.fullmatch, {*canonical_names().values()})))
 _PASS_HEAD_ON = "elemwise_add _contrib_round_ste _contrib_sign_ste"
-_PARTITION = """
-            names = mx.base.c_str_array(["{0}"])
-            mx.base._LIB.MXSetSubgraphPropertyOpNamesV2(b"default", 1, names)
-            net = {1}.optimize_for("default")"""
 
 
 def _is_extension(node: Node) -> bool:
@@ -52,21 +47,6 @@ def _is_extension(node: Node) -> bool:
 def _is_two_deep(graph: Graph, node: Node) -> bool:
     makers = filter(None, map(graph.producer, node.sources))
     return any(isinstance(source, Link) for maker in makers for source in maker.sources)
-
-
-def _is_wrapped(moment: Moment, node: Node) -> bool:
-    return node.facts.operator in moment.partitioned
-
-
-def _is_split_by_gluon(moment: Moment, graph: Graph, node: Node) -> bool:
-    """A block of MXNet 2 wraps the parts with static shapes, if there are others."""
-    return node.release == 2 and moment.interface == "block" and has_dynamic_shapes(graph)
-
-
-def _runs_in_subgraph(moment: Moment, graph: Graph, node: Node) -> bool:
-    return (
-        bool(node.subgraphs) or _is_wrapped(moment, node) or _is_split_by_gluon(moment, graph, node)
-    )
 
 
 def _used_twice(graph: Graph, node: Node) -> list[Link]:
@@ -146,7 +126,7 @@ DEFECTS = [
         operators=ANY_OPERATOR,
         builds=(V2,),
         when=lambda moment, graph, node: (
-            _is_split_by_gluon(moment, graph, node)
+            is_split_by_gluon(moment, graph, node)
             and not is_dynamic(node)
             and _used_twice(graph, node)
         ),
@@ -236,149 +216,6 @@ DEFECTS = [
         """,
     ),
     Defect(
-        "subgraph-with-zero-gradient",
-        "Backward raises if a branch, a loop's body or a subgraph has no use for any head "
-        "gradient, as when it only rounds or compares.",
-        severity=SERIOUS,
-        operators=ANY_OPERATOR,
-        when=_runs_in_subgraph,
-        effect=Raises(r"num_backward_inputs\(\) > bwd_in_dep|bwd_input_eid.size", at=ANYWHERE),
-        source="src/imperative/cached_op.cc: CachedOpBackward, CachedOp::BackwardStorageType",
-        workaround="Add `0 * x` to each such result.",
-        script="""
-            x, w = mx.sym.var("x"), mx.sym.var("w")
-            net = mx.sym.contrib.cond(x > 0, lambda: x * w, lambda: mx.sym.round(x))
-            inputs = [array([2]) for _ in net.list_inputs()]
-            inputs[net.list_inputs().index("w")].attach_grad()
-            with mx.autograd.record():
-                y = mx.nd.CachedOp(net)(*inputs)
-            y.backward()
-        """,
-    ),
-    Defect(
-        "subgraph-gradient-storage",
-        "Backward raises if a branch, a loop's body or a subgraph hands a head gradient straight "
-        "to an input, as a lone sum does.",
-        severity=SERIOUS,
-        operators=ANY_OPERATOR,
-        when=_runs_in_subgraph,
-        effect=Raises("storage_type_num_unknown_nodes", at=ANYWHERE),
-        source="src/imperative/cached_op.cc: CachedOp::BackwardStorageType",
-        workaround="Multiply each such result by 1.",
-        script=_PARTITION.format("elemwise_add", '(-(-mx.sym.var("a") + mx.sym.var("b")))')
-        + """
-            a, b = array([1]), array([1])
-            a.attach_grad(), b.attach_grad()
-            with mx.autograd.record():
-                y = mx.nd.CachedOp(net)(a, b)
-            y.backward()
-        """,
-    ),
-    Defect(
-        "partition-cannot-be-loaded",
-        "A graph that was partitioned into `_CachedOp` nodes is saved, but does not load. The "
-        "error may have no words, or those of an earlier one.",
-        severity=EDGE,
-        operators=ANY_OPERATOR,
-        when=lambda moment, node: moment.reloaded and _is_wrapped(moment, node),
-        effect=Raises("Error", at=(Reload,)),
-        source="src/imperative/cached_op.cc: CachedOpParamParser",
-        workaround="Save the graph before it is partitioned.",
-        script=_PARTITION.format("relu", 'mx.sym.relu(mx.sym.var("x"))')
-        + """
-            run((getattr(mx.sym, "fromjson", None) or mx.sym.load_json)(net.tojson()), x=(1,))
-        """,
-    ),
-    Defect(
-        "partition-without-inputs",
-        "The partitioner makes a subgraph of an operator that has no input, which cannot run.",
-        severity=EDGE,
-        operators=ANY_OPERATOR,
-        when=lambda moment, node: _is_wrapped(moment, node) and not node.sources,
-        effect=Raises("requires at least 1 input|no inputs in computation graph", at=ANYWHERE),
-        source="src/operator/subgraph/default_subgraph_property_v2.cc: DefaultSubgraphProperty",
-        script=_PARTITION.format("_eye", '(mx.sym.eye(2) + mx.sym.var("x"))')
-        + """
-            run(net, x=(2, 2))
-        """,
-    ),
-    Defect(
-        "partition-needs-gradient",
-        "Partitioning raises for an operator that has no gradient, even for inference.",
-        severity=EDGE,
-        operators=ANY_OPERATOR,
-        builds=(V1,),
-        when=lambda moment, node: (
-            _is_wrapped(moment, node) and node.facts.differentiable is not True
-        ),
-        effect=Raises("is non-differentiable", at=ANYWHERE),
-        source="src/imperative/cached_op.cc: CachedOp::CachedOp",
-        script=_PARTITION.format("batch_take", 'mx.sym.batch_take(*map(mx.sym.var, "xi"))')
-        + """
-        """,
-    ),
-    Defect(
-        "partition-of-dynamic-shape",
-        "A subgraph raises if it holds an operator whose shape depends on the data.",
-        severity=EDGE,
-        operators=ANY_OPERATOR,
-        when=lambda moment, node: _is_wrapped(moment, node) and is_dynamic(node),
-        effect=Raises("_CachedOp", at=ANYWHERE),
-        source="src/imperative/cached_op.cc: _CachedOp's FInferShape",
-        script=_PARTITION.format(
-            "_contrib_boolean_mask", 'mx.sym.contrib.boolean_mask(*map(mx.sym.var, "xm"))'
-        )
-        + """
-            mx.nd.CachedOp(net)(array([1]), array([1]))
-        """,
-    ),
-    Defect(
-        "repeated-output-loses-gradient",
-        "If one value is given two head gradients, in `autograd.backward` or as two outputs of "
-        "MXNet 1's executor, only the last counts.",
-        severity=EDGE,
-        operators=ANY_OPERATOR,
-        when=lambda moment, graph, node: (
-            moment.interface != "block"
-            and any(graph.outputs.count(link) > 1 for link in graph.results_of([node.name]))
-        ),
-        effect=Garbage(at=BACKWARD),
-        source="src/imperative/imperative.cc: Imperative::Backward",
-        cure=Rewrite(lambda graph: with_outputs(graph, map(times_one, graph.outputs))),
-        workaround="Multiply one of them by 1.",
-        script="""
-            x = array([1])
-            x.attach_grad()
-            with mx.autograd.record():
-                y = -x
-            mx.autograd.backward([y, y], [array([2]), array([3])])
-            close(x.grad, [-5])
-        """,
-    ),
-    Defect(
-        "partition-backward-uses-freed-state",
-        "Backward through a partitioned graph locks a mutex that has been freed. It raises, aborts "
-        "or hangs.",
-        severity=EDGE,
-        operators=ANY_OPERATOR,
-        builds=(V1,),
-        when=_is_wrapped,
-        effect=(
-            Crashes("SIGABRT SIGSEGV", at=BACKWARD),
-            Raises("Invalid argument", at=BACKWARD),
-            Hangs(at=BACKWARD),
-        ),
-        source="src/imperative/cached_op.cc: CachedOp::DynamicBackward",
-        script=_PARTITION.format("sin", 'mx.sym.sin(mx.sym.var("x"))')
-        + """
-            x = array([1])
-            x.attach_grad()
-            with mx.autograd.record():
-                y = mx.nd.CachedOp(net)(x)
-            y.backward()
-        """,
-    ),
-    Defect(
         "static-shape-without-kernel",
         "With `static_shape` or in MXNet 1's executor, an operator that has no kernel to run is a "
         "segmentation fault. Elsewhere it is an error.",
@@ -412,28 +249,6 @@ DEFECTS = [
         script="""
             image = mx.sym.image.to_tensor(mx.sym.var("x"))
             bound_and_run(mx.sym.contrib.arange_like(image, axis=1), x=(2, 2, 3))
-        """,
-    ),
-    Defect(
-        "partition-reuses-reordered-weights",
-        "A second call with the same arrays raises if a convolution is inside a subgraph: oneDNN "
-        "has changed the layout of its weights.",
-        severity=EDGE,
-        operators="Convolution",
-        builds=(V1,),
-        kernel="onednn",
-        when=lambda moment, node: _is_wrapped(moment, node) and len(moment.calls) > 1,
-        effect=Raises("Check failed: !is_view"),
-        cpu="with AVX2 at least",
-        script=_PARTITION.format(
-            "Convolution",
-            'mx.sym.Convolution(mx.sym.var("x"), kernel=(3, 3), num_filter=64, num_group=2)',
-        )
-        + """
-            inputs = [array(ramp(*n)) for n in ((2, 16, 5, 6), (64, 8, 3, 3), (64,))]
-            block = mx.nd.CachedOp(net)
-            block(*inputs).wait_to_read()
-            block(*inputs)
         """,
     ),
     Defect(
