@@ -18,7 +18,8 @@ def brief_cases(entry: Entry, witnesses: Collection[str]) -> Iterator[Case]:
     seen: set[object] = set()
     for case in all_cases(entry, full=True, above=[first, *witnesses]):
         if case.changes:
-            is_drawn = zlib.crc32(case.id.encode()) % _ONE_IN == 0
+            # Shards go by the hash's remainder, so one of them would get all that it drew.
+            is_drawn = zlib.crc32(case.id.encode()) < 2**32 / _ONE_IN
             is_taken = case.twin == first or (is_drawn and case.id.startswith(f"{first}/"))
         else:
             is_taken = not _traits(case) <= seen
