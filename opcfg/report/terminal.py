@@ -9,7 +9,7 @@ from typing import Any
 
 from opcfg.checks.result import Result, Status
 from opcfg.defects.record import SERIOUS, Defect
-from opcfg.defects.register import BY_NAME
+from opcfg.defects.register import BY_FAMILY, BY_NAME
 from opcfg.defects.text import counts_text, worst_first
 from opcfg.graph.threads import SERIAL, Threading, chosen
 from opcfg.report.baseline import ENDINGS
@@ -19,6 +19,10 @@ from opcfg.report.report import Report
 _LEADING = 10
 _SHOWN = 20
 _WIDTH = 200
+_FAMILIES_OF_NETWORKS = (
+    *("activation", "convolution", "normalization", "pooling", "products", "recurrent"),
+    *("softmax", "fusions", "graphs"),
+)
 _ONLY_OF_RUN = ("--no-known", "--require-onednn")
 
 
@@ -174,14 +178,14 @@ def known_failure_lines(outcomes: Iterable[Mapping[str, bool]]) -> Iterator[str]
 
 
 def _defects_met(report: Report) -> list[Defect]:
-    """The serious first; of those, wrong numbers before errors, and then the commonest."""
+    """The serious first; of those, wrong numbers, then a network's layers, then the commonest."""
     counts, silent = Counter[str](), set[str]()
     for result in (result for result in report.results if result.status is Status.KNOWN):
         counts.update(BY_NAME[name].name for name in result.defects if name in BY_NAME)
         silent.update(n for f in result.findings if f.symptom not in ENDINGS for n in f.defects)
-    return worst_first(
-        BY_NAME[name] for name in sorted(counts, key=lambda n: (n not in silent, -counts[n]))
-    )
+    common = {defect.name for family in _FAMILIES_OF_NETWORKS for defect in BY_FAMILY[family]}
+    names = sorted(counts, key=lambda n: (n not in silent, n not in common, -counts[n]))
+    return worst_first(BY_NAME[name] for name in names)
 
 
 def _known_lines(met: Sequence[Defect]) -> Iterator[str]:
