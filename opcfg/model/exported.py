@@ -97,7 +97,11 @@ class ExportedModel:
             if answers:
                 require_comparable(opened.study, answers)
             report = check.check(opened, workers, self._progress, save, answers)
-        told = {"params": self._params and str(self._params), "against": against and str(against)}
+        told: dict[str, Any] = {
+            "params": self._params and str(self._params),
+            "against": against and str(against),
+        }
+        told |= {"int8": True} if any(map(has_integers, self._network.nodes)) else {}
         return replace(report, environment={**report.environment, **told})
 
     def repair(

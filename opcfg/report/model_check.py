@@ -52,7 +52,9 @@ def defect_notes(names: Sequence[str], told: set[str]) -> list[str]:
 
 
 def needs_repair(content: Found) -> bool:
-    """No rewrite mends a parameter, or makes two right builds agree."""
+    """No rewrite mends a parameter, or makes two right builds agree. None is for int8."""
+    if content["environment"].get("int8"):
+        return False
     own = (result for result in content["results"] if result["check"] != "against")
     return any(r["findings"] and "parameters" not in r["observed"] for r in own)
 
@@ -69,6 +71,8 @@ def check_notes(content: Found) -> Iterator[str]:
         )
     if any("saturated" in result["observed"] for result in content["results"]):
         yield "This CPU has no VNNI, and int8 sums overflow in this model. That is no defect."
+    if environment.get("int8") and any(result["findings"] for result in content["results"]):
+        yield "An int8 model cannot be repaired. `opcfg model tune` makes one from the float model."
     if saved := environment.get("saved"):
         yield f"Wrote {saved}"
 

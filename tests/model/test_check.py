@@ -203,6 +203,7 @@ def test_each_layer_of_an_int8_model_is_checked(export, in_int8, tmp_path):
     assert {"quantized_pool", "quantized_flat"} < {*names}
     assert statuses(report) == {"passed", "known"}
     assert list(wrong(report).values()) == [("int8-grouped-convolution",)]
+    assert "`opcfg model tune`" in text(report) and "To repair" not in text(report)
 
 
 def test_int8_layers_go_on_after_one_that_raises(export):
