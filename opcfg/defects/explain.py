@@ -71,8 +71,8 @@ def matches(
     defects: Sequence[Defect], moment: Moment, answers: Answers, **seen: Any
 ) -> Iterator[Match]:
     for node in answers.graph.nodes:
-        scene = Scene(moment, node, answers, **seen)
-        for defect in (defect for defect in defects if defect.may_name(node.operator)):
+        scene, operator = Scene(moment, node, answers, **seen), node.operator
+        for defect in [defect for defect in defects if defect.may_name(operator)]:
             with suppress(ReferenceFailed):  # The pattern asks for what an illegal graph lacks.
                 yield from (Match(defect, effect, scene) for effect in defect.effects_in(scene))
 

@@ -9,11 +9,15 @@ from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Source
 from opcfg.graph.terms import Term, op
 from opcfg.numerics.arrays import Array, epsilon, float_info, narrow, widen
+from opcfg.spec.accuracy import tolerance
 from opcfg.spec.args import Link, call_by_name
 
 ULP32 = epsilon("float32")
 
 LARGEST32 = float(float_info("float32").max)
+
+LAST_ROUNDINGS = tolerance(rtol=2.0**-6, reason="what follows the sum rounds too")
+"""For a formula that rounds a term at a time as a 16-bit kernel does, and is too slow to probe."""
 
 
 def as_float32(values: Any) -> Array:

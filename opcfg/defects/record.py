@@ -86,11 +86,11 @@ class Defect:
     aliases: tuple[str, ...] = ()
     through: tuple["Defect", ...] = ()
 
-    @property
+    @cached_property
     def effects(self) -> tuple[Effect, ...]:
         return (*self._own_effects, *(e for front in self.through for e in front.effects))
 
-    @property
+    @cached_property
     def _own_effects(self) -> tuple[Effect, ...]:
         return self.effect if isinstance(self.effect, tuple) else (self.effect,)
 
@@ -100,7 +100,7 @@ class Defect:
         return Environment(native=self.kernel == "native", threading=self.threading)
 
     def may_name(self, *operators: str) -> bool:
-        return not self._operators.isdisjoint((ANY_OPERATOR, *operators))
+        return ANY_OPERATOR in self._operators or not self._operators.isdisjoint(operators)
 
     @cached_property
     def _operators(self) -> frozenset[str]:

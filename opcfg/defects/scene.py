@@ -15,6 +15,9 @@ from opcfg.numerics.int8 import Range
 from opcfg.numerics.reference import ReferenceFailed, outputs_of
 from opcfg.spec.args import parameters, required
 
+_OF_THE_MOMENT = frozenset(("moment", "scene", "head", "head_gradients", "outer"))
+"""A condition that takes none of these gives one answer for all actions on the same data."""
+
 
 @dataclass(frozen=True, eq=False)
 class Scene:
@@ -43,7 +46,7 @@ class Scene:
         """With the data of this moment."""
         return self.answers.graph
 
-    @property
+    @cached_property
     def dtype(self) -> str:
         """Of the first input that is no index, or else the one that the node is asked for."""
         tensors, sources = self.graph.tensors, self.node.sources
@@ -84,6 +87,12 @@ class Scene:
     def holds(self, condition: Callable[..., object] | None) -> bool:
         if condition is None:
             return True
+        if not _OF_THE_MOMENT.isdisjoint(parameters(condition)):
+            return self._holds(condition)
+        key = condition, self.node.name, self.moment.call.training
+        return self.answers.kept(key, lambda: self._holds(condition))
+
+    def _holds(self, condition: Callable[..., object]) -> bool:
         try:
             return self._names.issuperset(required(condition)) and bool(self.ask(condition))
         except ReferenceFailed:  # It asks for values that an illegal graph does not have.
@@ -91,13 +100,10 @@ class Scene:
 
     def ask(self, function: Callable[..., Any], /, **given: Any) -> Any:
         """Calls a record's function. `given` adds names, or overrides them."""
-        args = {**self.node.attrs, **self._context, **given}
-        wanted = parameters(function)
-        inputs = {
-            name: self._input(name) for name in wanted if name in self.node.inputs.keys() - args
-        }
+        known, inputs = {**self.node.attrs, **self._context, **given}, self.node.inputs
+        wanted = [name for name in parameters(function) if name in known or name in inputs]
         with np.errstate(all="ignore"):
-            return function(**{name: args[name] for name in wanted if name in args}, **inputs)
+            return function(**{n: known[n] if n in known else self._input(n) for n in wanted})
 
     def _input(self, name: str) -> Array | tuple[Array, ...]:
         source = self.node.inputs[name]

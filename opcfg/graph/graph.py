@@ -34,7 +34,7 @@ class Node:
     subgraphs: tuple["Graph", ...] = ()
     release: int = 2
 
-    @property
+    @cached_property
     def operator(self) -> str:
         """The name in the newest release. `facts.operator` is the name as it was given."""
         return canonical(self.facts.operator)

@@ -190,8 +190,7 @@ def main() -> None:
     import scipy.special  # noqa: F401
 
     import opcfg.catalog
-    import opcfg.defects.register
-    import opcfg.runner.attempt  # noqa: F401
+    import opcfg.runner.verdicts  # noqa: F401
 
     try:
         parent = Connection(int(sys.argv[1]))

@@ -29,7 +29,7 @@ from opcfg.defects.effects import (
     OnlyAt,
     Raises,
 )
-from opcfg.defects.formulas import in_zero_vector, rounded
+from opcfg.defects.formulas import LAST_ROUNDINGS, in_zero_vector, rounded
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
 from opcfg.defects.scene import Scene
@@ -37,7 +37,7 @@ from opcfg.defects.scripts import gives, has_gradient, runs, runs_backward
 from opcfg.graph.program import WriteInto
 from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array, narrow, widen
-from opcfg.spec import DROP, tolerance
+from opcfg.spec import DROP
 
 _EMPTY = 'np.ones((0, 3), "f")'
 _SIZE_MISMATCH = r"Shape size mismatch 0|\(0 vs\. \d+\) : new and old shape do not match"
@@ -62,10 +62,6 @@ def _bfloat16_sum(
         lost = rounded(rounded(total - before, "bfloat16") - step, "bfloat16")
     count = len(terms) if operator.endswith("mean") else 1
     return total.astype(float).reshape(np.shape(right())) / count
-
-
-# `_narrow_norm` rounds as the kernel does, a term at a time, which is far too slow to probe.
-_LAST_ROUNDINGS = tolerance(rtol=2.0**-6, reason="the root and the product round too")
 
 
 def _narrow_norm(right: Callable[..., Array], scene: Scene, data: Array) -> Array:
@@ -242,7 +238,7 @@ DEFECTS = [
         when=lambda node, scene, ord=2: (
             (node.operator != "norm" or ord == 1) and operand(scene).size > 0
         ),
-        effect=Computes(_bfloat16_sum, at=FORWARD),
+        effect=Computes(_bfloat16_sum, at=FORWARD, accuracy=LAST_ROUNDINGS),
         cure=Rewrite(in_float32),
         workaround="Cast to float32 first.",
         script="""
@@ -260,7 +256,7 @@ DEFECTS = [
         dtypes="float16 bfloat16",
         when=lambda data, ord=2: ord == 2 and data.size > 0,
         effect=(
-            Computes(_narrow_norm, at=FORWARD, accuracy=_LAST_ROUNDINGS),
+            Computes(_narrow_norm, at=FORWARD, accuracy=LAST_ROUNDINGS),
             ComputesGradient(_over_narrow_norm),
         ),
         cure=Rewrite(in_float32),

@@ -20,7 +20,7 @@ from opcfg.defects.effects import (
     Raises,
     Within,
 )
-from opcfg.defects.formulas import rounded
+from opcfg.defects.formulas import LAST_ROUNDINGS, rounded
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
 from opcfg.defects.scene import Scene
@@ -215,6 +215,7 @@ DEFECTS = [
             Computes(
                 lambda scene, a, axis=None: _running_sum(a, axis, scene.dtype),
                 at=FORWARD,
+                accuracy=LAST_ROUNDINGS,
                 when=lambda scene, dtype=None: dtype in (None, scene.dtype),
             ),
             ComputesGradient(_running_sum_backwards),
