@@ -5,28 +5,34 @@ from dataclasses import replace
 
 from opcfg.checks.audit import Plant
 from opcfg.checks.result import Result
+from opcfg.defects.effects import Corrupts
 from opcfg.defects.explain import Excuse, Remedy
 from opcfg.runner.attempt import Attempt, Hearing
 from opcfg.runner.survival import hear
 from opcfg.runner.worker import Worker
-from opcfg.trial.finding import Finding
+from opcfg.trial.finding import Finding, Place
 
 Names = tuple[str, ...]
 Remedies = tuple[Remedy, ...]
 
 
 class Inquiry:
-    """A fault that the audit planted stays planted under a cure."""
+    """A fault that the audit planted stays planted under a cure.
+
+    suspects: the actions that damage memory, as they still do under another defect's cure.
+    """
 
     def __init__(
         self,
         are_present: Callable[[Names], bool],
         worker: Worker,
         attempt: Attempt,
+        suspects: Sequence[Place] = (),
         plant: Plant | None = None,
     ) -> None:
         self._are_present, self._worker, self._plant = are_present, worker, plant
         self._attempt = replace(attempt, plants=(plant,) if plant else ())
+        self._suspects = suspects
         self._cured: dict[Remedies, Hearing] = {}
 
     def result(self, hearing: Hearing, remedies: Remedies = ()) -> Result:
@@ -61,7 +67,10 @@ class Inquiry:
 
     def _heard(self, remedies: Remedies) -> Hearing:
         if remedies not in self._cured:
-            hearing = hear(self._worker, replace(self._attempt, remedies=remedies))
+            names = {remedy.defect for remedy in remedies}
+            effects = (e for d in self._attempt.defects if d.name in names for e in d.effects)
+            suspects = () if any(isinstance(e, Corrupts) for e in effects) else self._suspects
+            hearing = hear(self._worker, replace(self._attempt, remedies=remedies), None, suspects)
             self._cured[remedies] = (
                 hearing.planted.get(self._plant, hearing) if self._plant else hearing
             )

@@ -101,10 +101,14 @@ class Judge:
         """The first result always stands. A second run only tells whether it needs its history."""
         with _patience(worker, isinstance(outcome, Deferred) and outcome.may_hang):
             if isinstance(outcome, Deferred):
-                hearing, earlier = hear(worker, attempt, suspects=outcome.corrupting), []
+                suspects, earlier = outcome.corrupting, []
+                hearing = hear(worker, attempt, suspects=suspects)
             else:
-                hearing = hear(worker, attempt, outcome)
-            inquiry = Inquiry(partial(self._are_present, worker), worker, attempt)
+                suspects, hearing = (), hear(worker, attempt, outcome)
+            inquire = partial(
+                Inquiry, partial(self._are_present, worker), worker, attempt, suspects
+            )
+            inquiry = inquire()
             result = inquiry.result(hearing)
             if result.status.is_unexpected:
                 if earlier or result.status is not Status.FAILED:
@@ -114,10 +118,7 @@ class Judge:
                     )
                 return Verdict(result)
             planted = {
-                plant: Inquiry(partial(self._are_present, worker), worker, attempt, plant).result(
-                    spoiled
-                )
-                for plant, spoiled in hearing.planted.items()
+                plant: inquire(plant).result(spoiled) for plant, spoiled in hearing.planted.items()
             }
         return Verdict(result, planted)
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from opcfg.graph.graph import Graph, Node, Source
-from opcfg.numerics.arrays import Array
+from opcfg.numerics.arrays import Array, epsilon
 from opcfg.numerics.expected import Expected, Known, expect_node
 from opcfg.numerics.int8 import STEPS, Range, reach
 from opcfg.numerics.reference import graph_outputs
@@ -165,7 +165,9 @@ class IntegerModel:
             # What was calibrated, and not what the passes made of it.
             ends = storage.ends and self._quantized.ranges.get(f"{node.name}_output", storage.ends)
             top = reach(ends) if ends else float(np.max(y.magnitude + y.error))
-            step, self.limits[result] = top / 127, (0 if storage.is_unsigned else -top, top)
+            # A range that the passes made wider clips less, which is no fault.
+            step, top = top / 127, max(top, reach(storage.ends) if storage.ends else 0)
+            self.limits[result] = (0 if storage.is_unsigned else -top, top)
             y = np.clip(y, *self.limits[result])  # type: ignore[assignment]
         if kernel.result or kernel.keeps_scale:
             # Within a step, since some kernels truncate. No integer holds a NaN.
@@ -180,7 +182,9 @@ def _along_filters(node: Node, steps: Any, rank: int) -> Array:
 
 
 def _integers(x: Traced, scale: Any) -> Any:
-    return np.rint(x * scale)
+    """The kernel rounds the range's end to float32, and then the scale: half an epsilon each."""
+    steps = x * scale
+    return np.rint(steps.changed(error=steps.error + epsilon("float32") * steps.magnitude))
 
 
 def _finite(x: Traced) -> Any:

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -19,8 +20,8 @@ from opcfg.defects.register import BY_NAME, REGISTER
 from opcfg.op_cfg.builtin_table import ATTENTION, FUSED, PLAIN
 from opcfg.runner.jobs import in_shard, plan
 from opcfg.runner.measure import audit
+from opcfg.runner.pool import run_tasks
 from opcfg.runner.verdicts import Judge
-from opcfg.runner.worker import Worker
 from opcfg.spec.op import Missing
 
 pytestmark = pytest.mark.xdist_group("catalog")
@@ -113,20 +114,27 @@ def plainest(report, jobs):
 
 def test_each_cure_removes_its_defect_from_a_case_that_has_it(report, jobs, monkeypatch):
     """From one of its witnesses. In another, the cure may uncover a second defect."""
-    judge, left = Judge(REGISTER), defaultdict(list)
+    judge, left, tried = Judge(REGISTER), defaultdict(list), defaultdict(list)
     by_key = {(job.case.id, job.check): job for job in jobs}
     met = {(name, r.id, r.check) for r in report.results for name in r.defects}
     shown = [(BY_NAME[w[0]], by_key[w[1], w[2]]) for w in witnesses() if tuple(w) in met]
     # A fresh process is no cure to try, since such a defect does not show in one.
     curable = [(d, j) for d, j in shown if d.cure not in (None, FRESH_PROCESS)]
     curable = [(d, j) for d, j in curable if not j.case.front or all(t.cure for t in d.through)]
+    for defect, job in curable:
+        tried[bool(job.case.memory), defect.name].append(job)
+
+    def try_cure(name, own_jobs, worker):
+        for job in own_jobs:
+            if "" not in left[name]:
+                left[name].append(judge.left_by_cure(worker, job, BY_NAME[name]))
+        return ()
+
     for is_laid_out in (False, True):
         if is_laid_out:
             monkeypatch.setenv("DNNL_MAX_CPU_ISA", "AVX2")
-        with Worker(120) as worker:
-            for defect, job in curable:
-                if is_laid_out == bool(job.case.memory) and "" not in left[defect.name]:
-                    left[defect.name].append(judge.left_by_cure(worker, job, defect))
+        due = [(name, own) for (kind, name), own in tried.items() if kind == is_laid_out]
+        list(run_tasks([partial(try_cure, *each) for each in due], None, 120))
     uncured = {name: wrong for name, wrong in left.items() if "" not in wrong}
     assert {name: wrong for name, wrong in uncured.items() if any(wrong)} == {}
     assert len(left) - len(uncured) > 100

@@ -210,6 +210,7 @@ ENTRIES = [
         "_npi_unique",
         args={
             "data,axis": rows(
+                distinct=(normal(N, 3), None),
                 flat=(often_equal(N, WIDE), None),
                 rows=(often_equal(WIDE, 1, 2), 0),
                 columns=(often_equal(2, WIDE), -1),

@@ -393,7 +393,8 @@ DEFECTS = [
         "takes NumPy's shapes.",
         severity=EDGE,
         source="src/ndarray/ndarray.cc: NDArray::SetDNNLMem",
-        operators="Activation Convolution Deconvolution Pooling Flatten amp_cast amp_multicast",
+        operators="Activation Convolution Deconvolution FullyConnected Pooling Flatten amp_cast "
+        "amp_multicast",
         kernel="onednn",
         when=has_empty_operand,
         effect=Raises("Check failed: delay_alloc", at=(*FORWARD, *BACKWARD)),

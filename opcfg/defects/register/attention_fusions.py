@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import Computes, Corrupts, Raises, Rewires
+from opcfg.defects.effects import Computes, Corrupts, Garbage, Raises, Rewires
 from opcfg.defects.passes.attention import outline_of, third_of
 from opcfg.defects.passes.walk import has_option, operands, redirected, stripped, uses
 from opcfg.defects.record import SERIOUS, V2, Defect
@@ -126,6 +126,8 @@ DEFECTS = [
                 given=_assumed_operands,
                 when=lambda scene: not _has_textbook_steps(scene) and _assumed_operands(scene),
             ),
+            # The integer model has no range for operands that are not in the graph.
+            Garbage(when=lambda scene, moment: moment.int8 and not _has_textbook_steps(scene)),
             Raises("Required parameter heads", at=FROM_FUSING, when=_has_no_heads),
             # The fused node takes its strides from shapes that its inputs do not have.
             Corrupts(
@@ -149,8 +151,10 @@ DEFECTS = [
         when=lambda scene: outline_of(scene).leaks,
         effect=(
             Rewires(_scores_for_all, when=_is_textbook_scores),
-            # Each use gets an output of its own, and the fused weights.V has only one.
-            Corrupts(at=FROM_FUSING, when=lambda scene: outline_of(scene).context),
+            # Each use gets an output of its own, which weights.V and an int8 Q.K^T do not have.
+            Corrupts(
+                at=FROM_FUSING, when=lambda scene, moment: moment.int8 or outline_of(scene).context
+            ),
         ),
         builds=(V2,),
         source=f"{PASSES}/dnnl_transformer_qk_property.h: SgDNNLTransformerQKSelector::Filter",

@@ -225,6 +225,10 @@ DEFECTS = [
                 at=FROM_FUSING,
                 when=_loses_inputs,
             ),
+            # The quantizer goes on with the inputs that are left over.
+            Corrupts(
+                at=FROM_FUSING, when=lambda scene, moment: moment.int8 and _loses_inputs(scene)
+            ),
             # The second result is read from the operator's hidden output for the mean.
             Garbage(at=INFERENCE, when=lambda scene: is_in(scene, "BatchNorm")),
         ),

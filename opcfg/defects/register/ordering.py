@@ -11,6 +11,7 @@ from opcfg.defects.formulas import rounded
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, refuses
+from opcfg.defects.templates import silent_zero
 from opcfg.graph.graph import Node
 from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array, is_float, narrow
@@ -167,5 +168,14 @@ DEFECTS = [
         effect=Shows(Symptom.ACCEPTED),
         workaround="Ask for int32. Cast the data of `argmax` and `argmin` to float32.",
         script=refuses("argsort", "ramp(4099), dtype='float16'"),
+    ),
+    silent_zero(
+        "unique-zero-gradient",
+        "`unique`",
+        "[3, 1, 2]",
+        operators="_npi_unique",
+        source="src/operator/numpy/np_unique_op.cc: FGradient",
+        severity=EDGE,
+        workaround="Ask for `return_index`, and `take` the elements at those places.",
     ),
 ]
