@@ -10,7 +10,8 @@ from opcfg.defects.explain import Excuse, Remedy
 from opcfg.runner.attempt import Attempt, Hearing
 from opcfg.runner.survival import hear
 from opcfg.runner.worker import Worker
-from opcfg.trial.finding import Finding, Place
+from opcfg.trial.finding import Finding
+from opcfg.trial.progress import Place
 
 Names = tuple[str, ...]
 Remedies = tuple[Remedy, ...]
