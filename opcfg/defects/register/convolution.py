@@ -151,6 +151,11 @@ def _dense_kernel(scene: Scene, node: Node, weight: Source, kernel: Sizes, dilat
     return same(node, weight=spread, kernel=tuple(shape[2:]), dilate=DROP)
 
 
+def _with_bias_apart(node: Node, bias: Source, kernel: Sizes) -> Term:
+    spread = op("Reshape", bias, shape=(1, -1, *[1] * len(kernel)))
+    return op("broadcast_add", same(node, bias=DROP, no_bias=True), spread)
+
+
 _ONES = 'np.ones((2, 4, 3, 3), "f")'
 _STATE_PADDING = "Give `pad` and `adj`."
 
@@ -225,7 +230,7 @@ DEFECTS = [
         operators="Deconvolution",
         kernel="onednn",
         when=_has_other_padding,
-        effect=Raises("could not create a descriptor for a (dilated )?deconvolution"),
+        effect=Raises("could not create a descriptor for a (dilated )?(de)?convolution"),
         cure=Rewrite(_with_stated_padding),
         workaround=_STATE_PADDING,
         script="""
@@ -284,7 +289,7 @@ DEFECTS = [
         "re-laid out in place.",
         severity=EDGE,
         source="src/operator/nn/dnnl/dnnl_convolution.cc: DNNLConvolutionForwardFullFeature",
-        operators="Convolution _contrib_quantized_conv",
+        operators="Convolution Deconvolution _contrib_quantized_conv",
         kernel="onednn",
         memory=f"{VIEW} {BLOCKED_VIEW}",
         when=lambda graph, node, training: (
@@ -443,5 +448,25 @@ DEFECTS = [
             "Deconvolution",
             "*np.ones((2, 1, 1, 2, 2, 2), 'f'), kernel=(2, 2, 2), dilate=(1, 1, 2), num_filter=1",
         ),
+    ),
+    Defect(
+        "deconvolution-drops-bias",
+        "If oneDNN writes the result in a layout of its own, as it does for whole blocks of "
+        "channels, the bias is added to a copy and is lost.",
+        severity=SERIOUS,
+        source="src/operator/nn/mkldnn/mkldnn_deconvolution.cc: MKLDNNDeconvFwdBiasPostProcess",
+        operators="Deconvolution",
+        kernel="onednn",
+        when=lambda bias: bias.any(),
+        effect=Computes(lambda right, bias: right(bias=0 * bias)),
+        builds=(V1_7, V1_8),
+        cpu="with AVX2 at least",
+        cure=Rewrite(_with_bias_apart),
+        workaround="Pass `no_bias=True`, and add the bias with `broadcast_add`.",
+        script="""
+            x, weight = np.zeros((1, 16, 5, 4), "f"), np.ones((16, 1, 3, 2), "f")
+            layer = dict(kernel=(3, 2), num_filter=16, num_group=16, no_bias=False)
+            close(call("Deconvolution", x, weight, [1] * 16, **layer), np.ones((1, 16, 7, 5)))
+        """,
     ),
 ]

@@ -33,7 +33,7 @@ from opcfg.defects.passes.walk import (
     redirected,
     stripped,
 )
-from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
+from opcfg.defects.record import EDGE, SERIOUS, V1, V1_7, V1_8, V2, Defect
 from opcfg.defects.rewrites import BARRIER, barrier, fenced, fenced_off
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import fuses_rightly
@@ -455,6 +455,24 @@ DEFECTS = [
         y = block(array([[[[1]]]]), array(np.full((4, 1, 1, 1), weight, "f")), array([0] * 4))
     close(y, np.full((1, 4, 1, 1), 2))
 """,
+    ),
+    Defect(
+        "layer-fusion-ignores-dtype",
+        "Only `get_backend_symbol` runs oneDNN's passes, and it knows no dtypes. So convolutions "
+        "and dense layers are fused in float16 and float64 too, and then raise.",
+        severity=EDGE,
+        operators="Convolution FullyConnected",
+        fused=True,
+        dtypes="float16 float64",
+        effect=Raises("unknown type for MKLDNN"),
+        builds=(V1_7, V1_8),
+        source="src/operator/subgraph/mkldnn/mkldnn_subgraph_base-inl.h: SupportMKLDNNAttr",
+        workaround="Fuse only float32 models.",
+        script="""
+            conv = mx.sym.Convolution(mx.sym.var("data"), kernel=(1, 1), num_filter=1, no_bias=True)
+            x = {name: array(np.ones((1, 1, 1, 1))) for name in conv.list_inputs()}
+            mx.nd.CachedOp(optimized(conv, "ONEDNN", dict(x), {}, mx.cpu()))(*x.values()).asnumpy()
+        """,
     ),
     Defect(
         "fusion-ignores-dtype",

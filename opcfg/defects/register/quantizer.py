@@ -399,14 +399,14 @@ DEFECTS = [
     Defect(
         "int8-grouped-convolution",
         "A calibrated convolution with several filters in each group scales its weights by group "
-        "and its results by filter, so most channels are wrong.",
+        "and its results by filter, so most channels are wrong. Before 1.9.1 it may raise.",
         severity=SERIOUS,
         operators="Convolution",
         int8=True,
         when=lambda moment, num_group, num_filter: (
             1 < num_group < num_filter and not is_dynamic(moment)
         ),
-        effect=Computes(_scaled_by_group),
+        effect=(Computes(_scaled_by_group), Raises("primitive descriptor for a reorder")),
         source="src/operator/subgraph/dnnl/dnnl_common.h: ConvertWeightBias2DNNL",
         cure=LEAVE_IN_FLOAT,
         workaround=f"{_EXCLUDE} Depthwise convolutions with one filter for each channel are right.",
