@@ -58,7 +58,12 @@ RUN += ["--workers", "1", "--json", "r.json", "--resume"]
 
 def ended_by(number):
     Path("reached").unlink(missing_ok=True)
-    with subprocess.Popen([sys.executable, "-m", "opcfg", *RUN], stdout=subprocess.PIPE) as run:
+    with subprocess.Popen(
+        [sys.executable, "-m", "opcfg", *RUN],
+        stdout=subprocess.PIPE,
+        # Under nohup, children ignore SIGHUP too.
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    ) as run:
         while not (Path("reached").exists() and "wrong/" in Path("r.json.partial").read_text()):
             assert run.poll() is None
             time.sleep(0.05)
