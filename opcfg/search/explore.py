@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +16,7 @@ from opcfg.defects.register import REGISTER
 from opcfg.numerics.symptoms import Symptom
 from opcfg.runner.host import Died, Hung
 from opcfg.runner.jobs import Job, is_in_shard
+from opcfg.runner.launch import Stopped
 from opcfg.runner.pool import Task
 from opcfg.runner.verdicts import Judge
 from opcfg.runner.worker import Worker
@@ -52,15 +54,15 @@ class Explorer:
         return [partial(task, numbers[at : at + size]) for at in range(0, len(numbers), size)]
 
     def results(self, worker: Worker, numbers: Sequence[int]) -> Iterator[Result]:
-        """An error in a reference or a record costs the one graph that meets it, not the run."""
+        """An error of opcfg's own costs the one graph that meets it, not the run."""
         waiting = {id_of(number): number for number in numbers}
         try:
             for result in self._results(worker, numbers):
                 del waiting[result.id]
                 yield result
-        except MXNetUnavailable:
+        except (MXNetUnavailable, Stopped):
             raise
-        except OpcfgError as error:
+        except Exception as error:
             if len(numbers) == 1:
                 yield _own_error(numbers[0], error)
             for number in waiting.values() if len(numbers) > 1 else ():
@@ -128,9 +130,10 @@ class Explorer:
         }
 
 
-def _own_error(number: int, error: OpcfgError) -> Result:
-    message = f"opcfg cannot judge this graph: {str(error).strip().splitlines()[-1]}"
+def _own_error(number: int, error: Exception) -> Result:
+    trace = "".join(traceback.format_exception(error))
+    message = f"opcfg cannot judge this graph: {trace.strip().splitlines()[-1]}"
     finding = Finding(Symptom.DECLARATION, message, fingerprint="declaration")
-    observed = {"graph_kind": kind_of(number), "error": str(error)}
+    observed = {"graph_kind": kind_of(number), "error": trace}
     told: dict[str, Any] = {"message": message, "findings": (finding,), "observed": observed}
     return Result(id_of(number), "ways", Status.FAILED, (), "", {}, **told)

@@ -107,6 +107,8 @@ def _with_plainer_variable(name: str, program: Program) -> Iterator[Program]:
 
 
 def _with_plainer_argument(place: int, name: str, program: Program) -> Iterator[Program]:
+    if place >= len(program.actions):  # With plainer data, an earlier action went wrong.
+        return
     before, (action, *after) = program.actions[:place], program.actions[place:]
     assert isinstance(action, Call | TapConversions) and action.data
     for values in _plainer_data(program.graph.with_data(action.data), name):

@@ -1,11 +1,14 @@
+import math
+from dataclasses import replace
 from functools import partial
 
 import pytest
 
 import opcfg
 from opcfg.defects.script import run_script
+from opcfg.graph.program import Call
 from opcfg.runner.jobs import plan
-from opcfg.search.shrink import find_failure, script_of, shows_fault, shrink
+from opcfg.search.shrink import find_failure, script_of, shows_fault, shrink, with_plainer_data
 
 
 def shrunk(worker, case_id, *checks):
@@ -42,3 +45,12 @@ def test_a_graph_shrinks_to_the_nodes_that_matter(worker):
     assert "'Convolution'" in script
     assert "'BatchNorm'" not in script
     assert shows_fault(worker, script, failing)
+
+
+def test_data_is_made_plainer_though_an_earlier_call_then_ends_the_program(worker):
+    failing, _ = shrunk(worker, "square/matrix/int32/values=large", "forward")
+    program = failing.program
+    second_call = Call(dict(program.graph.data))
+    longer = replace(failing, program=replace(program, actions=(*program.actions, second_call)))
+    plainer = with_plainer_data(worker, longer, math.inf)
+    assert len(plainer.program.actions) == len(program.actions)

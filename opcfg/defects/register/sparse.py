@@ -48,8 +48,9 @@ DEFECTS = [
         severity=SERIOUS,
         operators=f"elemwise_mul elemwise_add elemwise_sub _grad_add {_BY_CSR_PRODUCT}",
         source="src/operator/tensor/elemwise_binary_op-inl.h: CsrCsrOp",
-        when=lambda node, graph: all(
-            graph.storages.get(source) == "csr" for source in node.sources
+        when=lambda node, graph: (
+            bool(graph.storages)
+            and all(graph.storages.get(name) == "csr" for name in graph.cut(node.sources).tensors)
         ),
         effect=Shows(
             Symptom.MALFORMED,
