@@ -48,9 +48,9 @@ def test_a_graph_shrinks_to_the_nodes_that_matter(worker):
 
 
 def test_data_is_made_plainer_though_an_earlier_call_then_ends_the_program(worker):
-    failing, _ = shrunk(worker, "square/matrix/int32/values=large", "forward")
+    failing, _ = shrunk(worker, "Activation/act_type=relu/values=nan", "forward")
     program = failing.program
-    second_call = Call(dict(program.graph.data))
-    longer = replace(failing, program=replace(program, actions=(*program.actions, second_call)))
+    later = [Call(dict(program.graph.data))] * 2
+    longer = replace(failing, program=replace(program, actions=(*program.actions, *later)))
     plainer = with_plainer_data(worker, longer, math.inf)
     assert len(plainer.program.actions) == len(program.actions)
