@@ -25,7 +25,10 @@ def outline(graph: Graph) -> dict[str, Any]:
         for node in graph.nodes
     ]
     return {
-        "variables": {name: f"{x.dtype.name}{list(x.shape)}" for name, x in graph.data.items()},
+        "variables": {
+            name: f"{graph.storages.get(name, '')} {x.dtype.name}{list(x.shape)}".strip()
+            for name, x in graph.data.items()
+        },
         "nodes": nodes,
         "outputs": list(map(name_of, graph.outputs)) or [graph.nodes[-1].name],
     }

@@ -14,7 +14,7 @@ from opcfg.graph.program import Environment
 from opcfg.numerics.answers import Answers
 from opcfg.runner.jobs import Job
 from opcfg.search.drawn import Drawn, id_of
-from opcfg.search.generate import odd, palette
+from opcfg.search.generate import odd, palette, surrounded
 from opcfg.search.generate.growing import Growing, Rejected
 from opcfg.search.generate.networks import Network
 from opcfg.search.generate.operators import add_operator
@@ -29,6 +29,8 @@ from opcfg.spec.operators import has_onednn_kernel, needs_onednn
 KINDS = ("operator", "network", "odd")
 _COUNTS = (2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 8, 9, 10, 12, 16, 20)
 _WAYS, _TRIES = 3, 12
+_LAP = 4
+"""The last of every so many odd graphs is one operator amid plain arithmetic."""
 
 
 def kind_of(number: int) -> str:
@@ -51,6 +53,11 @@ def draw(number: int, seed: int, is_steered: bool, attempt: int = 0) -> tuple[Dr
                 entry = _in_turn(palette.entries(), seed, turn + tries // _TRIES)
                 case = add_operator(growing, case, entry, rng)
                 outputs = _some_outputs(growing, rng)
+        elif kind == "odd" and turn % _LAP == _LAP - 1:
+            with growing.undone_if_rejected():
+                entry = _in_turn(palette.chainable(), seed, turn // _LAP + tries // _TRIES)
+                surrounded.grow(growing, entry, rng)
+                outputs = _outputs(growing, [], rng)
         else:
             outputs = _outputs(growing, _grow(growing, kind, seed, turn, rng), rng)
         if growing.graph.nodes:
@@ -85,7 +92,8 @@ def _grow(growing: Growing, kind: str, seed: int, turn: int, rng: Random) -> lis
         return [edge.source for edge in network.outputs]
     if rng.random() < 0.4:  # Only a convolution starts oneDNN's layouts.
         network.grow(1)
-    odd.grow(growing, len(growing.graph.nodes) + count, _next_pair(seed, turn), rng)
+    pair = _next_pair(seed, turn - turn // _LAP)
+    odd.grow(growing, len(growing.graph.nodes) + count, pair, rng)
     share = rng.choice([0, 0, 0, 0, 0.15, 0.15, 0.3, 1])
     links = [edge.source for edge in growing.edges if isinstance(edge.source, Link)]
     return [link for link in links if rng.random() < share]
