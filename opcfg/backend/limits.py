@@ -60,12 +60,16 @@ _FEATURE_REFUSALS = {
     "_contrib_quantized_conv": "only supports uint8|only supports int8|only available for GPU",
     "_copyto": "missing FInferType|cannot decide dtypes",  # It needs `out=`.
     "cast_storage": "Operator not implemented",
+    "norm": "only supports ord=1 and ord=2",
+    "Pooling": r"pad_l\[\d\] < kernel",  # oneDNN takes no window that is all padding.
+    "_foreach": r"doesn't support At\(\)",  # It steps only through dense data.
     "diag": "Diagonal does not exist",
 }
 _MIXED_REFUSALS = re.compile(r"Type inconsistent|Incompatible attr in node op at 1-th input")
 _NEEDS_ONEDNN = re.compile(
     r"quantized\w+ is not implemented for CPU|only supported by MKL BLAS"
     r"|built without (oneDNN|MKLDNN)|relies on MKL-DNN"
+    r"|quantized_pooling: Input data should be 4D|(Unsupported type|Unknown type enum) 12"
     r"|container is empty requested=\w+QuantizeElemwiseAddParam"  # Only oneDNN's code parses it.
 )
 _NO_KERNEL = re.compile(

@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from opcfg.backend.instantiate import instantiate
 from opcfg.checks.subject import Subject, run_other
-from opcfg.graph.graph import Graph
+from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Call, Data, Hybridize, Program, Redraw, Reload
+from opcfg.spec.accuracy import EXACT
 from opcfg.spec.args import Link, is_input
-from opcfg.spec.case import Case
+from opcfg.spec.case import Case, Facts
 from opcfg.spec.variants import axes_of, resize
 
 _MODES = {
@@ -17,6 +20,7 @@ _MODES = {
     "static_shape, ": Hybridize(static_alloc=True, static_shape=True),
 }
 _RELATIVES, _OUTPUTS = 2, 4
+_CAST_STORAGE = Facts("cast_storage", lambda data: data, EXACT)
 
 
 def programs(subject: Subject) -> Iterator[Program]:
@@ -24,6 +28,7 @@ def programs(subject: Subject) -> Iterator[Program]:
     seeding = [Redraw(label="seeding")] * case.is_random
     yield subject.program(*fusion, Call(), *seeding, Reload(label=reload), Call(label=reload))
     yield from _each_output_alone(subject)
+    yield from _with_nothing_stored(subject)
     later = _later_data(subject)
     is_stateful = any(node.facts.updates for node in subject.graph.nodes)
     for mode, hybridize in _MODES.items():
@@ -51,6 +56,26 @@ def _each_output_alone(subject: Subject) -> Iterator[Program]:
         for port in range(min(count, _OUTPUTS)):
             alone = replace(graph, outputs=(Link(last.name, port),))
             yield subject.program(*subject.fusion, Call(label=f"only output {port}"), graph=alone)
+
+
+def _with_nothing_stored(subject: Subject) -> Iterator[Program]:
+    """A sparse array of zeros has no memory, so a kernel may return without clearing its result.
+
+    A static block keeps an inner result from call to call, where that shows.
+    """
+    graph, last = subject.graph, subject.graph.nodes[-1]
+    sparse = [name for name in graph.storages if graph.tensors[name].role == "data"]
+    if not sparse:
+        return
+    zeros = {name: np.zeros_like(graph.data[name]) for name in sparse}
+    emptied = Call({**graph.data, **zeros}, label="nothing stored")
+    yield subject.program(emptied)
+    if not (graph.outputs or last.facts.updates or last.facts.canonical or last.facts.draws):
+        inputs = {"data": Link(last.name)}
+        dense = Node("dense", _CAST_STORAGE, {"stype": "default"}, inputs, (), last.release)
+        longer = replace(graph, nodes=(*graph.nodes, dense))
+        again = replace(emptied, label="static_alloc, nothing stored")
+        yield subject.program(Hybridize(static_alloc=True), Call(), again, graph=longer)
 
 
 def _later_data(subject: Subject) -> dict[str, Data | None]:

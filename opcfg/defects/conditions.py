@@ -62,7 +62,14 @@ def is_frozen(scene: Scene, name: str) -> bool:
 
 
 def storage_of(scene: Scene, name: str) -> str:
-    return scene.graph.storages.get(str(scene.node.inputs.get(name)), "default")
+    """Of an input. A computed one is taken to keep the storage that all its variables have."""
+    graph, source = scene.graph, scene.node.inputs.get(name)
+    if not (graph.storages and isinstance(source, Link)):
+        return graph.storages.get(str(source), "default")
+    behind = graph.cut([source])
+    kinds = {graph.storages.get(variable, "default") for variable in behind.tensors}
+    is_kept = len(kinds) == 1 and all(node.facts.sparse for node in behind.nodes)
+    return kinds.pop() if is_kept else "default"
 
 
 def may_be_blocked(scene: Scene, source: Any) -> bool:

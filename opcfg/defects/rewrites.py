@@ -35,6 +35,13 @@ def in_float32(node: Node, scene: Scene) -> Term:
     return op("Cast", result, dtype=dtype) if dtype in HALVES else result
 
 
+def _with_dense_operands(node: Node) -> Term:
+    return same(node, **node.bind(lambda source: op("cast_storage", source, stype="default")))
+
+
+WITH_DENSE_OPERANDS = Rewrite(_with_dense_operands)
+
+
 def times_one(value: Operand) -> Term:
     """A copy whose value and gradient have the plain layout, and which honours `grad_req`.
 

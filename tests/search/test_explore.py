@@ -2,6 +2,7 @@ import json
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from random import Random
 
 import pytest
 from support import cli, python
@@ -20,7 +21,10 @@ from opcfg.runner.jobs import Job
 from opcfg.runner.verdicts import Judge
 from opcfg.search.drawn import Drawn
 from opcfg.search.explore import Explorer
+from opcfg.search.generate import surrounded
+from opcfg.search.generate.growing import Growing
 from opcfg.spec import link
+from opcfg.spec.case import Case
 
 pytestmark = pytest.mark.xdist_group("explore")
 
@@ -146,3 +150,27 @@ def test_a_cause_is_told_once_with_its_count_and_its_graph(failure, tmp_path):
 def test_bad_arguments_are_refused(arguments, cause):
     with pytest.raises(opcfg.OpcfgError, match=cause):
         opcfg.explore(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("entry", "defect"),
+    [
+        ("hard_sigmoid", "hard-sigmoid-spoils-shared-gradient"),
+        ("_npi_diff", "diff-clears-its-input"),
+    ],
+)
+def test_an_operator_amid_arithmetic_shows_what_it_spoils_in_place(worker, entry, defect):
+    def job(seed):
+        growing = Growing(Case("graph/0", "graph", ()), seed, lambda answers, nodes: False)
+        with growing.undone_if_rejected():
+            surrounded.grow(growing, entry, Random(seed))
+            answers = growing.answers()
+            drawn = Drawn(f"graph/{seed}", "odd", answers.graph, growing.entries)
+            program = drawn.program(Way(training=True, request="write"), answers, seed)
+            return program and drawn.job(seed, [program])
+        return None
+
+    jobs = worker.value_of(lambda: list(filter(None, map(job, range(20)))))
+    results = list(Judge(REGISTER).results(worker, jobs))
+    assert [result.message for result in results if result.status.is_unexpected] == []
+    assert defect in {name for result in results for name in result.defects}

@@ -37,6 +37,12 @@ from opcfg.spec import (
 from opcfg.spec.op import NO_BACKWARD
 
 
+def running_sum(a: Array, axis: int | None = None, dtype: str | None = None) -> Array:
+    """Each term is converted before it is added."""
+    is_cut = a.dtype.kind == "f" and dtype in dtypes.INTEGERS
+    return np.cumsum(np.trunc(a) if is_cut else a, axis)
+
+
 def variance(a: Array, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Array:
     count = np.sum(np.ones(a.shape), axis, keepdims=keepdims)
     centred = a - np.sum(a, axis, keepdims=True) / np.sum(np.ones(a.shape), axis, keepdims=True)
@@ -195,7 +201,7 @@ ENTRIES = [
         },
         variations=narrower(),
         illegal={"axis": {"axis": each(2, -3)}},
-        reference=lambda a, axis=None: np.cumsum(a, axis),
+        reference=running_sum,
         returns=accumulator,
         accuracy=ACCUMULATING,
         dtypes=dtypes.ALL,

@@ -213,6 +213,7 @@ ENTRIES = [
                 "projection_size": 3,
                 "num_layers,bidirectional": rows(one=(1, False), stacked=(2, True)),
             },
+            "projection-alone": {"projection_size": 3, "state_outputs": False},
             "clipped": {
                 "data": each(**SEQUENCES),
                 "lstm_state_clip_min,lstm_state_clip_max,lstm_state_clip_nan": (-0.25, 0.125, True),

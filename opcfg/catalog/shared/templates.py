@@ -51,6 +51,7 @@ def broadcast_pairs(left: Maker = normal, right: Maker = normal) -> Alternatives
         both=(left(2, 1, 4, 1), right(1, 3, 1, 5)),
         ranks=(left(5), right(2, 3, 5)),
         scalar=(left(3, 4), right(())),
+        row=(left(1, 5), right(1, 5)),
     )
 
 

@@ -9,13 +9,13 @@ from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Computes, Corrupts, Garbage, Raises, Rewires
 from opcfg.defects.passes.attention import outline_of, third_of
 from opcfg.defects.passes.walk import has_option, operands, redirected, stripped, uses
-from opcfg.defects.record import SERIOUS, V2, Defect
+from opcfg.defects.record import SERIOUS, V1_9_0, V2, Defect
 from opcfg.defects.rewrites import BARRIER, barrier, fenced
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import fuses_rightly
 from opcfg.defects.templates import FROM_FUSING, PASSES
 from opcfg.graph.graph import Graph, Node
-from opcfg.graph.program import Moment
+from opcfg.graph.program import Moment, Reload
 from opcfg.graph.terms import Term, same
 from opcfg.spec.args import Link
 
@@ -163,6 +163,22 @@ DEFECTS = [
         script=fuses_rightly(
             _HEADS, "mx.sym.Group([mx.sym.batch_dot(q, k, transpose_b=True), k])", _TOKENS
         ),
+    ),
+    Defect(
+        "attention-fusion-loses-heads",
+        "Fused attention is saved without its count of heads, so the file does not load.",
+        severity=SERIOUS,
+        operators="_contrib_interleaved_matmul_selfatt_qk "
+        "_contrib_interleaved_matmul_selfatt_valatt",
+        fused=True,
+        effect=Raises("Required parameter heads", at=(Reload,)),
+        builds=(V1_9_0,),
+        source="src/operator/subgraph/mkldnn/mkldnn_transformer_property.h: CreateSubgraphNode",
+        workaround="Save the unfused graph, and fuse after loading.",
+        script="""
+            net = mx.sym.contrib.interleaved_matmul_selfatt_qk(mx.sym.var("x"), heads=2)
+            run(net, fuse=True, reload=True, x=(3, 1, 12))
+        """,
     ),
     Defect(
         "fused-batch-dot-used-twice",

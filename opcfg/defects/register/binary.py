@@ -4,7 +4,7 @@ import numpy as np
 
 from opcfg.catalog.elementwise.casts import cast
 from opcfg.catalog.shared.templates import single
-from opcfg.defects.conditions import is_one_of
+from opcfg.defects.conditions import is_one_of, storage_of
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     ANYWHERE,
@@ -12,6 +12,7 @@ from opcfg.defects.effects import (
     Buffer,
     Computes,
     ComputesGradient,
+    Corrupts,
     Crashes,
     Formula,
     Garbage,
@@ -21,11 +22,11 @@ from opcfg.defects.effects import (
 )
 from opcfg.defects.formulas import ULP32, as_float32, filled_like, of_pair, summed_to
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
-from opcfg.defects.rewrites import in_float32
+from opcfg.defects.rewrites import WITH_DENSE_OPERANDS, in_float32
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, has_gradient, runs_backward, writes
 from opcfg.defects.templates import POWERS, REAL_FUNCTIONS, ROUNDINGS, kept_beside_empty
-from opcfg.graph.graph import Graph, Node
+from opcfg.graph.graph import Node
 from opcfg.graph.program import Infer, WriteInto
 from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array, float_info, is_float, narrow, widen
@@ -98,15 +99,13 @@ def _fmod_by_mod(node: Node, scalar: float | None = None) -> Term:
     return op("_npi_multiply", remainder, sign)
 
 
-def _sparse_operands(node: Node, graph: Graph) -> list[str]:
-    return [
-        name for name, source in node.inputs.items() if graph.storages.get(str(source)) == "csr"
-    ]
+def _sparse_operands(scene: Scene) -> list[str]:
+    return [name for name in scene.node.inputs if storage_of(scene, name) == "csr"]
 
 
-def _broadcasts_sparse_operand(node: Node, graph: Graph, lhs: Array, rhs: Array) -> bool:
+def _broadcasts_sparse_operand(scene: Scene, lhs: Array, rhs: Array) -> bool:
     shapes = {"lhs": lhs.shape, "rhs": rhs.shape}
-    sparse = _sparse_operands(node, graph)
+    sparse = _sparse_operands(scene)
     return len(sparse) == 1 and shapes[sparse[0]] != np.broadcast_shapes(*shapes.values())
 
 
@@ -117,10 +116,6 @@ def _first_column_only(node: Node, lhs: Array, rhs: Array) -> Array:
     combined = lhs[:, 0] * other if node.operator == "broadcast_mul" else lhs[:, 0] / other
     result[:, 0] = np.where(lhs[:, 0] == 0, 0, combined)
     return result
-
-
-def _with_dense_operands(node: Node) -> Term:
-    return same(node, **node.bind(lambda source: op("cast_storage", source, stype="default")))
 
 
 def _with_equal_shapes(node: Node, scene: Scene) -> Term:
@@ -335,19 +330,38 @@ DEFECTS = [
     Defect(
         "sparse-column-broadcast",
         "A CSR column is not broadcast along the rows of a dense operand. The product is wrong in "
-        "its first column, and 0 in the others.",
+        "its first column, and 0 in the others. Nor is a CSR row, which may crash the process.",
         severity=EDGE,
         source="src/operator/tensor/elemwise_binary_broadcast_op.h: BinaryBroadcastComputeSparseEx",
         operators="broadcast_mul broadcast_div",
-        when=lambda node, graph, lhs, rhs: (
-            _sparse_operands(node, graph) == ["lhs"] and lhs.shape[1] == 1 < rhs.shape[-1]
+        when=lambda scene: _sparse_operands(scene) == ["lhs"],
+        effect=(
+            Computes(_first_column_only, when=lambda lhs, rhs: lhs.shape[1] == 1 < rhs.shape[-1]),
+            Corrupts(when=lambda lhs, rhs: rhs.ndim == 2 and len(lhs) == 1 < len(rhs)),
         ),
-        effect=Computes(_first_column_only),
-        cure=Rewrite(_with_dense_operands),
+        cure=WITH_DENSE_OPERANDS,
         workaround="Make the column dense first.",
         script="""
             column = array([[1], [2]]).tostype("csr")
             close(call("broadcast_mul", column, [[1, 2], [3, 4]]), [[1, 2], [6, 8]])
+        """,
+    ),
+    Defect(
+        "sparse-row-takes-first-factor",
+        "For a CSR batch of one sample, a dense row is taken for a column, so its first element "
+        "stands for all.",
+        severity=SERIOUS,
+        source="src/operator/tensor/elemwise_binary_broadcast_op.h: BinaryBroadcastCsrDnsCsrImpl",
+        operators="broadcast_mul broadcast_div",
+        when=lambda scene, lhs, rhs: (
+            _sparse_operands(scene) == ["lhs"] and lhs.shape == rhs.shape and len(lhs) == 1
+        ),
+        effect=Computes(given=lambda rhs: {"rhs": np.full_like(rhs, rhs[0, 0])}),
+        cure=WITH_DENSE_OPERANDS,
+        workaround="Give the dense row one axis only.",
+        script="""
+            row = array([[1, 2]]).tostype("csr")
+            close(call("broadcast_mul", row, [[3, 4]]), [[3, 8]])
         """,
     ),
     Defect(
@@ -358,7 +372,7 @@ DEFECTS = [
         operators="broadcast_add broadcast_sub",
         when=_broadcasts_sparse_operand,
         effect=Raises(r"csr\.shape\(\)\[[01]\] == output\.shape\(\)"),
-        cure=Rewrite(_with_dense_operands),
+        cure=WITH_DENSE_OPERANDS,
         workaround="Make that operand dense first.",
         script='call("broadcast_add", array([[1], [2]]).tostype("csr"), [[1, 2], [3, 4]])',
     ),

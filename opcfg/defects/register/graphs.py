@@ -1,6 +1,7 @@
 """Defects of what runs a graph: autograd, CachedOp and the executor."""
 
 import re
+from collections.abc import Iterator
 
 from opcfg.backend.signatures import signature
 from opcfg.defects.conditions import (
@@ -29,6 +30,9 @@ from opcfg.graph.terms import Term, op, rerouted, same
 from opcfg.numerics.symptoms import Symptom
 from opcfg.spec.args import Link
 from opcfg.spec.operators import canonical_names, needs_onednn
+
+_SUMS = "elemwise_add add_n"
+_IDENTITIES = "_copy Reshape Flatten expand_dims reshape_like Cast"
 
 _ZERO_GRADIENT = re.compile(
     r"(_npi_|broadcast_|_)?(greater|lesser|less|not_equal|equal|logical_|r?floor_divide)\w*"
@@ -62,6 +66,22 @@ def _fanned_out_apart(graph: Graph, node: Node) -> Graph:
     twice = _used_twice(graph, node)
     copies = {x: op("_contrib_dynamic_reshape", x, op("shape_array", x)) for x in twice}
     return rerouted(graph, node, copies, with_outputs=True)
+
+
+def _hard_sigmoids_behind(graph: Graph, node: Node) -> Iterator[Node]:
+    """Those whose head gradient lies in the same memory as the node's."""
+    for maker in filter(None, map(graph.producer, node.sources)):
+        if maker.operator == "hard_sigmoid":
+            yield maker
+        elif maker.operator in f"{_SUMS} {_IDENTITIES}".split():
+            yield from _hard_sigmoids_behind(graph, maker)
+
+
+def _with_own_head_gradients(graph: Graph, node: Node) -> Graph:
+    for maker in {found.name: found for found in _hard_sigmoids_behind(graph, node)}.values():
+        result = Link(maker.name)
+        graph = rerouted(graph, maker, {result: times_one(result)}, with_outputs=False)
+    return graph
 
 
 def _is_bound(moment: Moment, graph: Graph) -> bool:
@@ -141,6 +161,29 @@ DEFECTS = [
             block = mx.gluon.SymbolBlock(net, [x, mask])
             block.hybridize()
             close(block(array([3]), array([1]))[2], [3])
+        """,
+    ),
+    Defect(
+        "hard-sigmoid-spoils-shared-gradient",
+        "In a graph, the backward pass of `hard_sigmoid` overwrites its head gradient even if "
+        "others need it. In `x + hard_sigmoid(y)`, `x` gets the gradient that is meant for `y`.",
+        severity=SERIOUS,
+        operators=_SUMS,
+        when=lambda moment, graph, node: (
+            moment.interface != "imperative" and any(_hard_sigmoids_behind(graph, node))
+        ),
+        effect=Garbage(at=BACKWARD),
+        source="src/operator/tensor/elemwise_unary_op_basic.cc: FInplaceIdentity of "
+        "_backward_hard_sigmoid",
+        cure=Rewrite(_with_own_head_gradients),
+        workaround="Multiply its result by 1, or write it with `clip`.",
+        script="""
+            v, x = mx.sym.var("x"), array([1])
+            x.attach_grad()
+            with mx.autograd.record():
+                y = mx.nd.CachedOp(-(v + mx.sym.hard_sigmoid(v)), [("inline_limit", 0)])(x)
+            y.backward()
+            close(x.grad, [-1.2])
         """,
     ),
     Defect(

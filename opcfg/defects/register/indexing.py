@@ -34,6 +34,9 @@ from opcfg.numerics.symptoms import Symptom
 
 _GATHERS = ("gather_nd", "_npi_advanced_indexing_multiple")
 
+_WITH_BLOCKS = "with AVX2 at least; with AVX-512 only in training"
+_IN_TRAINING = f"{IMAGES}mx.autograd.set_training(True)\n"
+
 
 def _has_a_scalar(scene: Scene, node: Node, right: Callable[[], Array]) -> bool:
     return any(scene.values(source).ndim == 0 for source in node.sources) or np.ndim(right()) == 0
@@ -373,10 +376,10 @@ DEFECTS = [
         when=lambda scene, node: may_be_blocked(scene, node.input("data")),
         effect=Raises("could not construct a sub-memory", when=_cuts_a_block),
         source="src/operator/nn/dnnl/dnnl_slice.cc: DNNLSliceFwd",
-        cpu="with AVX2 and without AVX-512",
+        cpu=_WITH_BLOCKS,
         cure=Rewrite(_sliced_in_turn),
         workaround="Use `slice_axis`.",
-        script=IMAGES + runs("slice", "blocked(x), begin=(0, 1), end=(2, 4)"),
+        script=_IN_TRAINING + runs("slice", "blocked(x), begin=(0, 1), end=(2, 4)"),
     ),
     Defect(
         "slice-of-block-crashes",
@@ -388,10 +391,10 @@ DEFECTS = [
         when=lambda scene, node: may_be_blocked(scene, node.input("data")),
         effect=Crashes("SIGFPE", when=_is_the_start_of_a_block),
         builds=(V1,),
-        cpu="with AVX2 and without AVX-512",
+        cpu=_WITH_BLOCKS,
         cure=Rewrite(_sliced_in_turn),
         workaround="Use `slice_axis`.",
-        script=IMAGES + runs("slice", "blocked(x), begin=(0, 0), end=(2, 4)"),
+        script=_IN_TRAINING + runs("slice", "blocked(x), begin=(0, 0), end=(2, 4)"),
     ),
     _from_nothing(
         "take-from-nothing",

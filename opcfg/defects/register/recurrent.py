@@ -17,6 +17,7 @@ from opcfg.defects.effects import (
     Computes,
     ComputesGradient,
     Corrupts,
+    Crashes,
     Garbage,
     GradientOnlyAt,
     GradientWithin,
@@ -205,6 +206,22 @@ DEFECTS = [
             y = call("RNN", [[[1]]], [1, 0, 0, 0], [[[0]]], state_size=1, num_layers=1,
                      mode="rnn_relu")
             close(y, 1)
+        """,
+    ),
+    Defect(
+        "lstm-projection-needs-state-outputs",
+        "Without `state_outputs`, the native LSTM writes its projection through a null pointer.",
+        severity=EDGE,
+        operators="RNN",
+        source="src/operator/rnn_impl.h: LstmForwardInferenceSingleLayer",
+        when=lambda scene, projection_size, state_outputs=False: (
+            projection_size and not state_outputs and "native" in scene.kernels
+        ),
+        effect=Crashes("SIGSEGV"),
+        workaround="Pass `state_outputs=True`.",
+        script="""
+            x = [np.ones(shape) for shape in [(1, 1, 1), 34, (1, 1, 1), (1, 1, 2)]]
+            call("RNN", *x, mode="lstm", state_size=2, num_layers=1, projection_size=1)
         """,
     ),
     Defect(

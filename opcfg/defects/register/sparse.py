@@ -46,12 +46,10 @@ DEFECTS = [
         "not sorted, and `data` and `indices` end in uninitialised memory. So slices of its "
         "columns are wrong. Some gradients under a CSR head gradient are such products.",
         severity=SERIOUS,
-        operators=f"elemwise_mul elemwise_add elemwise_sub _grad_add {_BY_CSR_PRODUCT}",
+        operators="elemwise_mul elemwise_add elemwise_sub _grad_add _maximum _minimum _hypot "
+        + _BY_CSR_PRODUCT,
         source="src/operator/tensor/elemwise_binary_op-inl.h: CsrCsrOp",
-        when=lambda node, graph: (
-            bool(graph.storages)
-            and all(graph.storages.get(name) == "csr" for name in graph.cut(node.sources).tensors)
-        ),
+        when=lambda scene, node: all(storage_of(scene, name) == "csr" for name in node.inputs),
         effect=Shows(
             Symptom.MALFORMED,
             when=lambda node, moment: len(node.inputs) == 2 or isinstance(moment.action, Backward),

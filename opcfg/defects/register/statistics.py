@@ -27,9 +27,10 @@ from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, has_gradient, runs, writes
 from opcfg.defects.templates import OVERWRITES, insists_on_writing, needs_first_output, silent_zero
 from opcfg.graph.graph import Node, Source
-from opcfg.graph.program import WriteInto
+from opcfg.graph.program import Moment, WriteInto
 from opcfg.graph.terms import Term, op, same
 from opcfg.numerics.arrays import Array, epsilon, is_float, narrow, widen
+from opcfg.spec.args import Link
 from opcfg.spec.dtypes import HALVES
 
 
@@ -98,6 +99,37 @@ def _running_sum(terms: Array, axis: int | None, dtype: str) -> Array:
 def _running_sum_backwards(scene: Scene, head: Array, axis: int | None = None) -> Array:
     sums = _running_sum(np.flip(head, axis), axis, scene.dtype)
     return np.flip(sums, axis).reshape(operand(scene).shape)
+
+
+def _keeping_the_input(node: Node) -> Term:
+    """An input that is read again afterwards is not overwritten."""
+    result = same(node)
+    kept = op("reshape_like", op("_mul_scalar", node.sources[0], scalar=1), result)
+    return op("where", op("ones_like", result), result, kept)
+
+
+def _works_in_place(scene: Scene, node: Node, moment: Moment) -> bool:
+    is_computed = isinstance(node.sources[0], Link) and moment.interface != "imperative"
+    return is_computed and operand(scene).size == scene.values(Link(node.name)).size
+
+
+def _spoils_its_input(name: str, summary: str, call: str, right: str, **fields: Any) -> Defect:
+    """`call` is the text of a symbol of `x`, which holds 1, 2 and 4."""
+    return Defect(
+        name,
+        summary,
+        severity=EDGE,
+        when=_works_in_place,
+        effect=Garbage(),
+        cure=Rewrite(_keeping_the_input),
+        workaround="Call it outside a hybridized block.",
+        script=f"""
+            x = (mx.sym.var("x") * 1).as_np_ndarray()
+            net = {call}.as_nd_ndarray() * 1
+            close(mx.nd.CachedOp(net)(array([1, 2, 4])).asnumpy(), {right})
+        """,
+        **fields,
+    )
 
 
 def _among_the_data(scene: Scene, a: Array, got: Array, expected: Array) -> Array:
@@ -297,6 +329,23 @@ DEFECTS = [
         cure=Rewrite(lambda node, a: same(node, a=op("BlockGrad", a))),
         workaround="Pass the input through `BlockGrad`.",
         script=writes("_npi_diff", "[1, 2], n=3"),
+    ),
+    _spoils_its_input(
+        "diff-clears-its-input",
+        "In a graph, `diff` with `n=0` works in place, and clears its input before it reads it.",
+        "mx.sym.np.diff(x, n=0)",
+        "[1, 2, 4]",
+        operators="_npi_diff",
+        source="src/operator/numpy/np_diff.cc: FInplaceOption of _npi_diff",
+    ),
+    _spoils_its_input(
+        "ediff1d-overwrites-its-input",
+        "In a graph, `ediff1d` with one element to put before or after works in place, and writes "
+        "that element over an input that it still needs.",
+        "mx.sym.np.ediff1d(x, to_end=9)",
+        "[1, 2, 9]",
+        operators="_npi_ediff1d",
+        source="src/operator/numpy/np_ediff1d_op.cc: FInplaceOption of _npi_ediff1d",
     ),
     Defect(
         "ediff1d-ignores-add",

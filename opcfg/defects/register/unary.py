@@ -9,7 +9,7 @@ import scipy
 from opcfg.catalog.elementwise.casts import cast
 from opcfg.catalog.elementwise.unary import round_half_down, smallest_float
 from opcfg.catalog.shared.templates import single, truncated_divide
-from opcfg.defects.conditions import is_one_of
+from opcfg.defects.conditions import is_one_of, storage_of
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     SECOND_ORDER,
@@ -17,15 +17,17 @@ from opcfg.defects.effects import (
     Computes,
     ComputesGradient,
     Formula,
+    Garbage,
     GradientOnlyAt,
     GradientWithin,
     OnlyAt,
     Raises,
+    Shows,
     Within,
 )
 from opcfg.defects.formulas import LARGEST32, ULP32, as_float32, for_each
 from opcfg.defects.record import ANY_OPERATOR, EDGE, PRECISION, SERIOUS, V1, V2, Defect
-from opcfg.defects.rewrites import in_float32
+from opcfg.defects.rewrites import WITH_DENSE_OPERANDS, in_float32
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives
 from opcfg.defects.templates import REAL_FUNCTIONS, ROUNDINGS
@@ -34,9 +36,15 @@ from opcfg.graph.program import Infer, WriteInto
 from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array, epsilon, narrow, widen
 from opcfg.numerics.reference import Between
+from opcfg.numerics.symptoms import Symptom
 
 _PI = np.float32(np.pi)
 _ROOT_PI = float(np.sqrt(_PI))
+
+_ON_STORED_VALUES = (
+    "abs arcsin arcsinh arctan arctanh cbrt ceil degrees expm1 fix floor log1p negative radians "
+    "relu rint round sign sin sinh sqrt square tan tanh trunc _contrib_round_ste _contrib_sign_ste"
+)
 
 
 def without_nan(right: Formula) -> Array:
@@ -427,6 +435,23 @@ DEFECTS = [
                 first = mx.autograd.grad(y, [x], array([0]), True, True)[0]
             first.backward()
             close(x.grad, [0])
+        """,
+    ),
+    Defect(
+        "sparse-zeros-leave-result",
+        "For a sparse array of zeros nothing is written. With `static_alloc` or `out=` the result "
+        "keeps the values of the call before, and a new CSR result has no `indptr`.",
+        severity=EDGE,
+        operators=_ON_STORED_VALUES,
+        source="src/operator/tensor/elemwise_unary_op.h: UnaryOp::ComputeEx",
+        when=lambda scene, data: storage_of(scene, "data") != "default" and not data.any(),
+        effect=(Shows(Symptom.MALFORMED), Garbage()),
+        cure=WITH_DENSE_OPERANDS,
+        workaround="Make the input dense first.",
+        script="""
+            result = array([[1, 2]]).tostype("csr")
+            call("abs", array([[0, 0]]).tostype("csr"), out=result)
+            close(result, [[0, 0]])
         """,
     ),
 ]

@@ -1,7 +1,7 @@
 """One operator amid plain arithmetic, where a graph's memory plan lets it work in place.
 
-Alone, an operator gets the caller's arrays, which no plan may overwrite. Here its inputs and its head
-gradient are results of other nodes, and some of them are read again after it.
+Alone, an operator gets the caller's arrays, which no plan may overwrite. Here its inputs and its
+head gradient are results of other nodes, and some of them are read again after it.
 """
 
 from random import Random
