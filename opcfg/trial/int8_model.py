@@ -159,6 +159,8 @@ class IntegerModel:
             y = y.changed(error=y.error + data * _along_filters(node, weight, y.ndim))
         if node.name != kernel.members[-1]:
             return _expected(y, value)
+        # A weight on a tie is a whole step in doubt, which later layers add up in full.
+        y = y.changed(has_ties=True)
         if not kernel.is_calibrated_layer:
             y = y.changed(error=y.error + _MIXING * y.magnitude)
         if storage := kernel.result:
@@ -172,7 +174,7 @@ class IntegerModel:
         if kernel.result or kernel.keeps_scale:
             # Within a step, since some kernels truncate. No integer holds a NaN.
             error = np.where(np.isfinite(y.value), y.error + step, np.inf)
-            y, self._steps[result] = y.changed(error=error, has_ties=True), step
+            y, self._steps[result] = y.changed(error=error), step
         return _expected(y, value)
 
 

@@ -28,6 +28,8 @@ def assess_outputs(
         comparisons = tried[sums] = list(compare_outputs(scope, outputs, model.outputs, found))
         if not any(outcome.symptom for _, outcome in comparisons):
             break
+    else:  # The nearest model tells best what is wrong.
+        comparisons = min(tried.values(), key=lambda all_: max(c.ratio or 0 for _, c in all_))
     for port, (value, outcome) in enumerate(comparisons):
         if outcome.symptom is Symptom.VALUE:
             likeness = pair_statistics(plain[port], outputs[port])

@@ -97,6 +97,14 @@ def activated(base: Op, into: Fused, leaky: tuple[str, ...] = ("leaky", "gelu"))
     ]
 
 
+def inner(pattern: Op, layer: str, into: Fused, **args: Any) -> Op:
+    """With another layer after it. Only then does its int8 form give integers, and not floats."""
+    assert pattern.subgraph
+    first = dense if layer == "FullyConnected" else convolving
+    shapes = dict.fromkeys(first.variations or (), DROP)
+    return then(pattern, "next", layer, [*pattern.subgraph.into, into], args, variations=shapes)
+
+
 def left_alone(base: Op, head: Fused, leaky: tuple[str, ...]) -> list[Op]:
     return [
         then(base, "act.softsign", "Activation", [head, "Activation"], {"act_type": "softsign"}),
@@ -114,6 +122,9 @@ def left_alone(base: Op, head: Fused, leaky: tuple[str, ...]) -> list[Op]:
         then(base, "sum.broadcast", "broadcast_add", [head, "broadcast_add"]),
     ]
 
+
+CONV_ACTIVATED = activated(convolving, conv("act"))
+DENSE_ACTIVATED = activated(dense, fc("eltwise"), ("leaky", "elu", "gelu"))
 
 ENTRIES = [
     Op(
@@ -140,12 +151,12 @@ ENTRIES = [
     conv_bn,
     conv_sum,
     conv_bn_sum,
-    *activated(convolving, conv("act")),
+    *CONV_ACTIVATED,
     *activated(conv_sum, conv("sum", "postsum_act")),
     then(conv_bn, "act", "Activation", [conv("bn", "act")], {"act_type": each("relu", "tanh")}),
     then(conv_bn_sum, "act", "Activation", [conv("bn", "sum", "postsum_act")], RELU),
     then(convolving, "sum.numpy", "_npi_add", [conv("sum")], on_mxnet1=[conv(), "_npi_add"]),
-    *activated(dense, fc("eltwise"), ("leaky", "elu", "gelu")),
+    *DENSE_ACTIVATED,
     *(then(dense, name, name, [fc("eltwise")]) for name in ("square", "sqrt", "exp", "abs")),
     *(
         then(dense, f"{name}.numpy", op, [fc("eltwise")], on_mxnet1=[fc(), op])
@@ -159,6 +170,11 @@ ENTRIES = [
         "elemwise_add",
         [fc("eltwise", "sum")],
         on_mxnet1=[fc("eltwise"), "elemwise_add"],
+    ),
+    *(inner(pattern, "FullyConnected", fc(), num_hidden=5) for pattern in DENSE_ACTIVATED),
+    *(
+        inner(pattern, "Convolution", conv(), kernel=(1, 1), num_filter=5)
+        for pattern in CONV_ACTIVATED
     ),
     # Identities vanish.
     then(dense, "dropout", "Dropout", [fc()]),

@@ -64,9 +64,9 @@ def softmax_output_loss(
     if label.shape == data.shape:  # Probabilities, which are documented not to be normalized.
         return -settings.get("grad_scale", 1) * label * log_softmax(data)
     if out_grad:  # The gradient is the head's times (softmax - target), which no loss has.
-        plain = data.value if isinstance(data, Traced) else data
+        fixed: Any = data.changed(origin=None) if isinstance(data, Traced) else data
         target = label[..., None] == np.arange(data.shape[-1])
-        return data * (softmax(plain) - target) * head * settings.get("grad_scale", 1)
+        return data * (softmax(fixed) - target) * head * settings.get("grad_scale", 1)
     return call_by_name(cross_entropy, {"data": data, "label": label, **settings})
 
 

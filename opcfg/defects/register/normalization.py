@@ -87,6 +87,20 @@ def _by_mean_square(
     return centred * along(scale, 1, data.ndim) + along(beta, 1, data.ndim)
 
 
+def _scaled_then_shifted(
+    data: Array,
+    gamma: Array,
+    beta: Array,
+    moving_mean: Array,
+    moving_var: Array,
+    eps: float = 1e-3,
+    fix_gamma: bool = True,
+) -> Array:
+    slope, deviation = 1 if fix_gamma else gamma, np.sqrt(moving_var + single(eps))
+    shift = beta - slope * moving_mean / deviation
+    return along(slope / deviation, 1, data.ndim) * data + along(shift, 1, data.ndim)
+
+
 def _norm_in_half(data: Array, mode: str, eps: float) -> tuple[Array, tuple[int, ...]]:
     """The norms, and the axes that they are taken over. The sum starts from eps."""
     axes = tuple(range(2 if mode == "spatial" else 1, 2 if mode == "channel" else data.ndim))
@@ -427,6 +441,24 @@ DEFECTS = [
         "x=(2, 3)",
         operators="LayerNorm GroupNorm",
         source="src/operator/nn/layer_norm.cc: LayerNormCPU, group_norm-inl.h: GroupNormCompute",
+    ),
+    Defect(
+        "older-batchnorm-scales-first",
+        "With the moving statistics, the data and the mean are each scaled before they are "
+        "subtracted, so data far from 0 loses digits.",
+        severity=PRECISION,
+        source="src/operator/contrib/sync_batch_norm-inl.h: SyncBatchNorm::Forward",
+        operators="_contrib_SyncBatchNorm BatchNorm_v1",
+        when=lambda training, use_global_stats=False, output_mean_var=False: (
+            (use_global_stats or not training) and not output_mean_var
+        ),
+        effect=Computes(_scaled_then_shifted),
+        workaround="Centre the data first.",
+        debatable="Folding the statistics into a scale and a shift is common.",
+        script="""
+            x = [[2**23 + 1]], [1], [0], [2**23], [9]
+            close(call("_contrib_SyncBatchNorm", *x, eps=0, key="far"), [[1 / 3]], rtol=1e-3)
+        """,
     ),
     Defect(
         "older-batchnorm-statistics",

@@ -224,20 +224,36 @@ def _is_misnamed(graph: Graph, node: Node) -> bool:
     return is_quantized and producer_of(graph, node.sources[0]) is None
 
 
+def _users_once_fused(graph: Graph, head: Node) -> list[Node]:
+    members = (member for member in graph.nodes if head_of(graph, member) is head)
+    users = (head_of(graph, user) for member in members for user in users_of(graph, member))
+    return [user for user in users if user is not head]
+
+
+def _stays_in_integers(graph: Graph, node: Node, moment: Moment) -> bool:
+    """Whether an activation is fused into a calibrated dense layer that feeds a quantized node."""
+    layer = dense_of(graph, node.sources[0])
+    users = _users_once_fused(graph, layer) if layer and not is_dynamic(moment) else []
+    return any(map(has_int8_form, users))
+
+
+def _follows_dense(graph: Graph, node: Node) -> bool:
+    return bool(graph.cut([node.input("data")]).find("FullyConnected"))
+
+
 def _is_returned_and_used_in_float(graph: Graph, node: Node) -> bool:
     if not (has_int8_form(node) and times_returned(graph, node)):
         return False
-    members = (member for member in graph.nodes if head_of(graph, member) is node)
-    users = (head_of(graph, user) for member in members for user in users_of(graph, member))
-    return any(not has_int8_form(user) for user in users)
+    return not all(map(has_int8_form, _users_once_fused(graph, node)))
 
 
 def _shares_requantize(graph: Graph, node: Node, moment: Moment) -> bool:
     """Whether the layer takes in a `dequantize` although its `requantize` has other users."""
     if is_dynamic(moment) or (node.release == 1 and node.operator != "FullyConnected"):
         return False
-    kinds = {has_int8_form(user) for user in users_of(graph, node)}
-    return times_returned(graph, node) > 1 or (node.release == 1 and kinds == {True, False})
+    returned = times_returned(graph, node)
+    in_int8 = {*map(has_int8_form, _users_once_fused(graph, node)), *[False] * returned}
+    return returned > 1 or (node.release == 1 and in_int8 == {True, False})
 
 
 _DATA = 'mx.sym.var("data")'
@@ -275,7 +291,11 @@ DEFECTS = [
         operators="FullyConnected",
         int8=True,
         when=_keeps_first_scale,
-        effect=Computes(_with_first_scale, at=(Call,)),
+        effect=(
+            Computes(_with_first_scale, at=(Call,)),
+            # Its range is that of an earlier layer's wrong result.
+            Garbage(at=(Call,), when=_follows_dense),
+        ),
         source=_DENSE_KERNEL,
         cure=Setting(variables=_DYNAMIC_PARAMS),
         workaround="Set MXNET_ONEDNN_QFC_DYNAMIC_PARAMS=1 (MKLDNN on 1.9.1).",
@@ -321,6 +341,23 @@ DEFECTS = [
         workaround="Exclude the layer.",
         script=quantizes_rightly(
             f'mx.sym.LeakyReLU({_CONV}, act_type="gelu")', "data=(2, 1, 5, 4), scales=(0.1,)"
+        ),
+    ),
+    Defect(
+        "int8-dense-leaky-is-relu",
+        "A calibrated dense layer with a leaky ReLU is stored as uint8 if a quantized layer "
+        "follows, so all its negative results become 0.",
+        severity=SERIOUS,
+        operators="LeakyReLU",
+        int8=True,
+        when=lambda scene, act_type="leaky": act_type == "leaky" and scene.ask(_stays_in_integers),
+        effect=Computes(lambda data: np.maximum(data, 0)),
+        source="src/operator/subgraph/dnnl/dnnl_fc-inl.h: IsOutputUint8",
+        cure=LEAVE_IN_FLOAT,
+        workaround=_EXCLUDE,
+        script=quantizes_rightly(
+            f"mx.sym.FullyConnected(mx.sym.LeakyReLU({_DENSE}, slope=0.9), num_hidden=4)",
+            "data=(4, 8)",
         ),
     ),
     Defect(

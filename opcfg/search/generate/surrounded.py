@@ -26,7 +26,7 @@ def grow(growing: Growing, entry: str, rng: Random) -> None:
         if rng.random() < 0.6:  # A sum hands one array to both operands as their head gradient.
             alike = [edge for edge in operands.values() if edge.shape == result.shape]
             is_residual = alike and rng.random() < 0.5
-            other = rng.choice(alike) if is_residual else computed(normal(result.shape))
+            other = rng.choice(alike) if is_residual else computed(normal(result.shape or ()))
             lhs, rhs = rng.sample([result, other], 2)
             result = growing.layer("elemwise_add", lhs=lhs, rhs=rhs)
         growing.layer("negative", data=result)
