@@ -187,6 +187,23 @@ DEFECTS = [
         """,
     ),
     Defect(
+        "static-shape-misses-dynamic-shape",
+        "With `static_shape`, a shape that depends on the data raises if a later node implies it, "
+        "as a sum with another array does.",
+        severity=EDGE,
+        operators=ANY_OPERATOR,
+        when=lambda moment, node: is_dynamic(node) and moment.block.static_shape,
+        effect=Raises("Shape is unknown"),
+        source="src/imperative/cached_op.cc: CachedOp::CheckDynamicShapeExists",
+        workaround="Leave `static_shape` off.",
+        script="""
+            x, mask, other = map(mx.sym.var, "xmo")
+            net = -(mx.sym.contrib.boolean_mask(x, mask) + -other)
+            block = mx.nd.CachedOp(net, [("static_alloc", True), ("static_shape", True)])
+            block(array([[1], [2]]), array([1, 0]), array([[3]])).asnumpy()
+        """,
+    ),
+    Defect(
         "executor-takes-unknown-for-empty",
         "The executor raises if a shape depends on the data and is needed early. With NumPy's "
         "shapes it takes such an array for an empty one, and may return it so.",

@@ -13,22 +13,29 @@ from opcfg.defects.effects import (
     ComputesGradient,
     Corrupts,
     Garbage,
+    GradientWithin,
     Raises,
 )
-from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
-from opcfg.defects.rewrites import COPY_FIRST, through_copies
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
+from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import SQUARE, adds, has_gradient, runs, runs_backward, writes
 from opcfg.defects.templates import kept_beside_empty
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import WriteInto
 from opcfg.graph.terms import Operand, Term, op, same
-from opcfg.numerics.arrays import Array
+from opcfg.numerics.arrays import Array, epsilon
 from opcfg.spec import DROP
 
 _Labels = list[str | int]
 _Stretch = dict[int, int]
 """The axes of size 1 that an operand is broadcast along, each with its full size."""
+
+
+def _error_of_kron_gradient(scene: Scene, argument: str, a: Array, b: Array, head: Array) -> Any:
+    """Each of n additions errs by half an ulp of a partial sum: n * eps / 2 * sum(|terms|)."""
+    other = np.abs(b if argument == "a" else a)
+    return other.size * epsilon(scene.dtype) / 2 * other.sum() * np.abs(head).max(initial=0)
 
 
 def _stretches(operands: list[Array], labels: list[_Labels]) -> list[_Stretch]:
@@ -356,5 +363,18 @@ DEFECTS = [
             first.backward()
             close(x.grad, [[-np.sin(1)]])
         """,
+    ),
+    Defect(
+        "kron-gradient-half-sum",
+        "The gradients are summed in float16 or bfloat16, so they drift and then stop growing.",
+        severity=PRECISION,
+        operators="_npi_kron",
+        source="src/operator/numpy/np_kron-inl.h: kron_back_a, kron_back_b",
+        dtypes="float16 bfloat16",
+        effect=GradientWithin(_error_of_kron_gradient),
+        cure=Rewrite(in_float32),
+        workaround="Cast to float32 first.",
+        builds=(V2,),
+        script=has_gradient("_npi_kron", 'np.ones(1, "f2"), np.ones(4096, "f2")', "[4096]"),
     ),
 ]

@@ -65,6 +65,12 @@ def _rare_infinities(got: Array) -> Array:
     return np.isinf(got) & (np.isinf(got).sum() <= 2 + got.size * 2.0**-24)
 
 
+def _in_the_tails(got: Array) -> Array:
+    """The outermost thousandth of the sorted draws, on either side."""
+    level = np.linspace(0, 1, got.shape[-1])
+    return np.broadcast_to(np.minimum(level, 1 - level) < 1e-3, got.shape)
+
+
 def _rounded_masses(range_max: int) -> dict[str, Array]:
     """Those of round(exp(u * log(range_max))) - 1, for an even u."""
     return {"masses": np.diff(np.log((np.arange(range_max + 1) + 0.5).clip(1, range_max)))}
@@ -119,6 +125,22 @@ DEFECTS = [
             mx.random.seed(0)
             for _ in range(200):
                 assert np.isfinite(call("_sample_exponential", [1], shape=(2**20,)).asnumpy()).all()
+        """,
+    ),
+    Defect(
+        "binomial-in-float16",
+        "For a float16 result the probabilities are computed in float16 too, so rare counts come "
+        "many times too often, or never.",
+        severity=PRECISION,
+        operators="_random_binomial _sample_binomial",
+        source="src/operator/random/sampler.h: _sample_binomial_inversion",
+        builds=(V2,),
+        when=lambda dtype: dtype == "float16",
+        effect=OnlyAt(_in_the_tails),
+        workaround="Draw in float32, and cast.",
+        script="""
+            draws = call("_sample_binomial", [7], [0.25], shape=(2**20,), dtype="float16")
+            close((draws.asnumpy() == 7).sum(), 64, rtol=1)
         """,
     ),
     Defect(
