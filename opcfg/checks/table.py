@@ -54,6 +54,10 @@ def _is_plain(case: Case) -> bool:
     return not (case.values or case.subgraph or case.memory)
 
 
+def _is_sparse(case: Case) -> bool:
+    return any(tensor.storage for tensor in case.tensors())
+
+
 def _has_inference(case: Case) -> bool:
     return _is_plain(case) and not case.nodes[0].facts.in_place
 
@@ -77,7 +81,7 @@ CHECKS = {
     "state": Check(
         state.programs,
         lambda case: not case.values and not _is_neighbour(case),
-        lambda case: bool(case.relatives),
+        lambda case: bool(case.relatives) or _is_sparse(case),
     ),
     "ways": Check(
         ways.programs,

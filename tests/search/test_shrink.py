@@ -53,4 +53,5 @@ def test_data_is_made_plainer_though_an_earlier_call_then_ends_the_program(worke
     later = [Call(dict(program.graph.data))] * 2
     longer = replace(failing, program=replace(program, actions=(*program.actions, *later)))
     plainer = with_plainer_data(worker, longer, math.inf)
-    assert len(plainer.program.actions) == len(program.actions)
+    # The first call has lost its NaN, so the second ends the program and the third is gone.
+    assert len(plainer.program.actions) == len(longer.program.actions) - 1
