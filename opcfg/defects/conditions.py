@@ -1,5 +1,6 @@
 """Conditions that the patterns of several families share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -141,3 +142,8 @@ def outgrows_scratch(scene: Scene) -> bool:
 def is_split_by_gluon(moment: Moment, graph: Graph, node: Node) -> bool:
     """A block of MXNet 2 wraps the parts with static shapes, if there are others."""
     return node.release == 2 and moment.interface == "block" and has_dynamic_shapes(graph)
+
+
+def starts_before(data: Array, begin: Sequence[int | None]) -> bool:
+    """Whether a slice's negative `begin` counts back past the start of its axis."""
+    return any(b and b < -size for b, size in zip(begin, data.shape, strict=False))

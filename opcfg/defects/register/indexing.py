@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.arrays.indexing import Bounds, places_named
-from opcfg.defects.conditions import is_adding, may_be_blocked
+from opcfg.defects.conditions import is_adding, may_be_blocked, starts_before
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     ANYWHERE,
@@ -435,7 +435,7 @@ DEFECTS = [
         severity=EDGE,
         operators="slice",
         kernel="onednn",
-        when=lambda data, begin: any(b and b < -n for b, n in zip(begin, data.shape, strict=False)),
+        when=starts_before,
         effect=Raises("could not construct a sub-memory"),
         source="src/operator/nn/dnnl/dnnl_slice.cc: DNNLSliceFwd",
         workaround="Give 0.",

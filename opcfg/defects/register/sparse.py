@@ -2,10 +2,14 @@
 
 import numpy as np
 
-from opcfg.defects.conditions import storage_of
-from opcfg.defects.effects import Computes, Formula, Shows
+from opcfg.defects.conditions import starts_before, storage_of
+from opcfg.defects.cures import Rewrite
+from opcfg.defects.effects import Computes, Corrupts, Formula, Shows
 from opcfg.defects.record import EDGE, SERIOUS, Defect
+from opcfg.defects.scene import Scene
+from opcfg.graph.graph import Node
 from opcfg.graph.program import Backward
+from opcfg.graph.terms import Term, same
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.symptoms import Symptom
 
@@ -18,6 +22,11 @@ def _with_sorted_edges(right: Formula) -> tuple[Array, ...]:
     for row in edges:
         row[row != 0] = np.sort(row[row != 0])
     return vertices, edges, *others
+
+
+def _with_clipped_begin(node: Node, scene: Scene) -> Term:
+    starts = zip(node.attrs["begin"], scene.values(node.inputs["data"]).shape, strict=False)
+    return same(node, begin=tuple(start and max(start, -size) for start, size in starts))
 
 
 DEFECTS = [
@@ -91,6 +100,43 @@ DEFECTS = [
         workaround='Call `tostype("default")` on the result.',
         debatable="The values are right, and the kernel is meant to do this.",
         script='assert call("elemwise_mul", array([[1]]).tostype("csr"), [[2]]).stype == "default"',
+    ),
+    Defect(
+        "dot-turned-csr-storage",
+        "`dot(dense, csr, transpose_b=True)` gives a CSR array, where a dense one is documented.",
+        severity=EDGE,
+        operators="dot",
+        source="src/operator/tensor/dot-inl.h: DotForwardInferStorageType",
+        when=lambda scene, transpose_a=False, transpose_b=False, forward_stype=None: (
+            (storage_of(scene, "lhs"), storage_of(scene, "rhs")) == ("default", "csr")
+            and transpose_b
+            and not (transpose_a or forward_stype)
+        ),
+        effect=Shows(Symptom.STORAGE),
+        workaround='Pass `forward_stype="default"`.',
+        debatable="The values are right.",
+        script="""
+            product = call("dot", [[1, 2]], array([[3, 4]]).tostype("csr"), transpose_b=True)
+            assert product.stype == "default"
+        """,
+    ),
+    Defect(
+        "csr-slice-starts-before-array",
+        "On a CSR array, a `begin` before the start of its axis is not clipped. Columns come out "
+        "shifted, and rows are read from outside the array.",
+        severity=EDGE,
+        operators="slice",
+        source="src/operator/tensor/matrix_op-inl.h: SliceCsrImpl",
+        when=lambda scene, data, begin: (
+            storage_of(scene, "data") == "csr" and starts_before(data, begin)
+        ),
+        effect=Corrupts(),
+        cure=Rewrite(_with_clipped_begin),
+        workaround="Give 0.",
+        script="""
+            part = call("slice", array([[1, 2]]).tostype("csr"), begin=(0, -3), end=(1, 2))
+            close(part, [[1, 2]])
+        """,
     ),
     Defect(
         "weighted-sample-mixes-edges",
