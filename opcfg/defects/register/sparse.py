@@ -7,7 +7,7 @@ from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Computes, Corrupts, Formula, Shows
 from opcfg.defects.record import EDGE, SERIOUS, Defect
 from opcfg.defects.scene import Scene
-from opcfg.graph.graph import Node
+from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import Backward
 from opcfg.graph.terms import Term, same
 from opcfg.numerics.arrays import Array
@@ -24,8 +24,8 @@ def _with_sorted_edges(right: Formula) -> tuple[Array, ...]:
     return vertices, edges, *others
 
 
-def _with_clipped_begin(node: Node, scene: Scene) -> Term:
-    starts = zip(node.attrs["begin"], scene.values(node.inputs["data"]).shape, strict=False)
+def _with_clipped_begin(node: Node, scene: Scene, data: Source) -> Term:
+    starts = zip(node.attrs["begin"], scene.values(data).shape, strict=False)
     return same(node, begin=tuple(start and max(start, -size) for start, size in starts))
 
 
