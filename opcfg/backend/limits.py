@@ -63,6 +63,8 @@ _FEATURE_REFUSALS = {
     "norm": "only supports ord=1 and ord=2",
     "Pooling": r"pad_l\[\d\] < kernel",  # oneDNN takes no window that is all padding.
     "_foreach": r"doesn't support At\(\)",  # It steps only through dense data.
+    "BatchNorm": "fix_gamma=True is not supported for sparse",
+    "broadcast_div": "Please use elemwise_div",  # for a CSR operand and a dense one of its shape
     "diag": "Diagonal does not exist",
 }
 _MIXED_REFUSALS = re.compile(r"Type inconsistent|Incompatible attr in node op at 1-th input")

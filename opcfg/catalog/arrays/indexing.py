@@ -29,6 +29,11 @@ from opcfg.spec.op import DISCRETE, NO_BACKWARD
 Bounds = Sequence[int | None]
 
 
+def boolean_mask(data: Array, index: Array, axis: int = 0) -> Array:
+    require(index.shape == (data.shape[axis],), "the mask has one flag for each slice")
+    return data.take(np.flatnonzero(index), axis)
+
+
 def slice_by_bounds(data: Array, begin: Bounds, end: Bounds, step: Bounds = ()) -> Array:
     return data[tuple(map(slice, begin, end, step or [None] * len(begin)))]
 
@@ -359,7 +364,7 @@ ENTRIES = [
         },
         variations={"axis": {"data,axis": (pinned(normal(5, 5)), 1)}},
         illegal={"length": {"index": places([1, 0], "int32")}},
-        reference=lambda data, index, axis=0: data.take(np.flatnonzero(index), axis),
+        reference=boolean_mask,
     ),
     Op(
         "_npi_delete",

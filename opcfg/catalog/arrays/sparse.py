@@ -350,7 +350,7 @@ ENTRIES = [
             ),
             "axis": 0,
         },
-        storages.kept,
+        storages.of_take,
     ),
     kernel(
         "where",

@@ -77,6 +77,7 @@ def loop(
 ) -> tuple[Array, ...]:
     """The rows of iterations that never ran are undefined. At least one must run."""
     _require_all(data, cond_input_locs, func_input_locs)
+    require(len({*func_var_locs}) == len(func_var_locs), "each variable has its own place")
     (condition, body), given = subgraphs, dict(enumerate(data))
     variables, emitted = [func_input_locs[place] for place in func_var_locs], list[list[Array]]()
     while len(emitted) < max_iterations and run(condition, [given[n] for n in cond_input_locs])[0]:

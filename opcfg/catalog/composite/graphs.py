@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opcfg.spec import Op, Tensor, constant, link, normal
+from opcfg.spec import Op, Tensor, constant, each, link, normal
 from opcfg.spec.args import Body, Link
 
 
@@ -161,5 +161,17 @@ ENTRIES = [
         "graph.stacked",
         first=negative(fixed(3)),
         last=("_npi_dstack", {"data": (link("first"), fixed(3))}),
+    ),
+    *chain(
+        "graph.joined",
+        first=negative(fixed(2, 3)),
+        last=("Concat", {"data": (link("first"), fixed(1, 3)), "dim": each(rows=0, flat=None)}),
+    ),
+    *chain(
+        "graph.returned-and-pooled",
+        "conv",
+        "pooled",
+        conv=convolution(2, 16, 3, 3),
+        pooled=("Pooling", {"data": link("conv"), "kernel": (2, 2), "pool_type": "avg"}),
     ),
 ]

@@ -9,7 +9,7 @@ import scipy
 from opcfg.catalog.shared import storages
 from opcfg.catalog.shared.templates import WIDE, M, along, elementwise_shapes, pinned, single
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.reference import undefined_where
+from opcfg.numerics.reference import require, undefined_where
 from opcfg.spec import DROP, EXACT, POINTWISE, UNIT_SCALE, Op, each, normal, rows
 from opcfg.spec.accuracy import Accuracy
 from opcfg.spec.op import NoGradient
@@ -55,6 +55,7 @@ def leaky_relu(
     if act_type == "rrelu":
         factor = (single(lower_bound) + single(upper_bound)) / 2
     elif gamma is not None:
+        require(gamma.ndim in (1, data.ndim), "gamma is a vector, or has the rank of the data")
         factor = along(gamma, min(1, data.ndim - 1), data.ndim) if gamma.ndim == 1 else gamma
     return np.where(data > 0, data, factor * data)
 

@@ -115,6 +115,7 @@ pooling = Op(
             "pooling_convention": "full",
         },
         "global": {"global_pool": True, "data": normal(2, 3, 2, W), "kernel": DROP},
+        "unused-kernel": {"global_pool": True, "data": pinned(normal(2, 3, 2, 4)), "kernel": (1,)},
         "layout": {
             "data,kernel,layout": rows(
                 NWC=(normal(N, 9, 3), (3,), "NWC"),

@@ -213,6 +213,10 @@ ENTRIES = [
                 "projection_size": 3,
                 "num_layers,bidirectional": rows(one=(1, False), stacked=(2, True)),
             },
+            "projection-step": {
+                "data": normal(1, 2, 4, role="fixed", dtype="float32"),
+                "state_size,projection_size": (5, 3),
+            },
             "projection-alone": {"projection_size": 3, "state_outputs": False},
             "clipped": {
                 "data": each(**SEQUENCES),

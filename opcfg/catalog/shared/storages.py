@@ -32,6 +32,10 @@ def of_concat(data: tuple[str, ...], dim: int = 1) -> str:
     return CSR if set(data) == {CSR} and dim == 0 else DENSE
 
 
+def of_take(a: str, axis: int = 0) -> str:
+    return CSR if a == CSR and axis == 0 else DENSE
+
+
 def of_slice(data: str, step: Sequence[int | None] = ()) -> str:
     return CSR if data == CSR and tuple(step) in ((), (None,), (1,)) else DENSE
 

@@ -1,5 +1,7 @@
 """What the quantizer fuses, and the types and ranges that it gives to values."""
 
+from collections.abc import Callable, Iterable
+
 import numpy as np
 
 from opcfg.defects.passes.walk import is_removable
@@ -12,6 +14,13 @@ from opcfg.spec.args import Link
 from opcfg.spec.int8_variants import QUANTIZABLE
 
 _KEEP_TYPE = ("Flatten", "Pooling", "Reshape", "transpose", "_npi_transpose", "_npx_reshape")
+_ALWAYS_QUANTIZED = (
+    "Convolution",
+    "FullyConnected",
+    "batch_dot",
+    "_contrib_interleaved_matmul_selfatt_qk",
+    "_contrib_interleaved_matmul_selfatt_valatt",
+)
 
 
 def is_dynamic(moment: Moment) -> bool:
@@ -100,6 +109,20 @@ def times_returned(graph: Graph, head: Node) -> int:
 
 def has_int8_form(node: Node) -> bool:
     return is_relu(node) if node.operator == "Activation" else node.operator in QUANTIZABLE
+
+
+def is_quantized(graph: Graph, node: Node, moment: Moment) -> bool:
+    """In `smart` mode, all but the layers stay in float32 unless they lie between two layers."""
+
+    def reaches_layer(start: Node, step: Callable[[Node], Iterable[Node | None]]) -> bool:
+        if head_of(graph, start).operator in _ALWAYS_QUANTIZED:
+            return True
+        return has_int8_form(start) and any(reaches_layer(n, step) for n in step(start) if n)
+
+    if not (moment.int8 and moment.int8.mode == "smart"):
+        return has_int8_form(node)
+    follows = reaches_layer(node, lambda n: (producer_of(graph, source) for source in n.sources))
+    return follows and reaches_layer(node, lambda n: users_of(graph, n))
 
 
 def is_unsigned(scene: Scene, source: Source) -> bool:

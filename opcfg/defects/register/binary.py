@@ -336,7 +336,10 @@ DEFECTS = [
         operators="broadcast_mul broadcast_div",
         when=lambda scene: _sparse_operands(scene) == ["lhs"],
         effect=(
-            Computes(_first_column_only, when=lambda lhs, rhs: lhs.shape[1] == 1 < rhs.shape[-1]),
+            Computes(
+                _first_column_only,
+                when=lambda lhs, rhs: lhs.shape[1:] == (1,) and rhs.shape[-1] > 1,
+            ),
             Corrupts(when=lambda lhs, rhs: rhs.ndim == 2 and len(lhs) == 1 < len(rhs)),
         ),
         cure=WITH_DENSE_OPERANDS,

@@ -116,4 +116,29 @@ DEFECTS = [
             assert net.infer_shape(x=(2,))[0] == [(2,)]
         """,
     ),
+    Defect(
+        "flat-concat-rewrites-input-shapes",
+        "In a graph, `concatenate` with `axis=None` hands its inputs' shapes back flat. Whatever "
+        "else makes or uses those inputs then sees one axis, and raises or goes wrong.",
+        severity=EDGE,
+        operators="Concat",
+        when=lambda graph, moment, data, dim=1: (
+            dim is None
+            and any(part.ndim != 1 for part in data)
+            and (len(graph.nodes) > 1 or moment.is_fused)
+            and moment.interface != "imperative"
+        ),
+        effect=(Corrupts(at=ANYWHERE), Raises("Incompatible attr in node", at=ANYWHERE)),
+        source="src/operator/nn/concat.cc: ConcatShape",
+        builds=(V2,),
+        cure=Rewrite(
+            lambda data: op("Concat", *(op("Reshape", part, shape=(-1,)) for part in data), dim=0)
+        ),
+        workaround="Flatten the inputs first, and join them along axis 0.",
+        script="""
+            x = mx.sym.var("x")
+            if "dim : int or None" in mx.sym.concat.__doc__:
+                assert mx.sym.concat(x, x, dim="None").infer_shape(x=(2, 3))[0] == [(2, 3)]
+        """,
+    ),
 ]

@@ -135,6 +135,21 @@ DEFECTS = [
         script=runs("Pooling", '[[[1, 2, 3]]], kernel=2, stride=2, pooling_convention="same"'),
     ),
     Defect(
+        "global-pooling-reads-kernel",
+        "Global pooling is documented to ignore `kernel`, but raises if that has another rank than "
+        "the image.",
+        severity=EDGE,
+        source="src/operator/nn/pooling.cc: PoolingParamParser",
+        operators="Pooling",
+        when=lambda data, global_pool, kernel: (
+            global_pool and len(kernel) not in (0, data.ndim - 2)
+        ),
+        effect=Raises("dimensions are invalid|Unsupported layout"),
+        cure=Rewrite(lambda node: same(node, kernel=DROP, stride=DROP, pad=DROP)),
+        workaround="Leave `kernel` out.",
+        script=runs("Pooling", "ramp(1, 1, 2, 2), kernel=(1,), global_pool=True"),
+    ),
+    Defect(
         "adaptive-pooling-half-sum",
         "16-bit floats are summed in 16 bits, so the average of a large window is far too small.",
         severity=EDGE,

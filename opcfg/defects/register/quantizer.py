@@ -19,6 +19,7 @@ from opcfg.defects.passes.int8 import (
     has_int8_form,
     head_of,
     is_dynamic,
+    is_quantized,
     is_relu,
     is_unsigned,
     largest_of,
@@ -241,10 +242,10 @@ def _follows_dense(graph: Graph, node: Node) -> bool:
     return bool(graph.cut([node.input("data")]).find("FullyConnected"))
 
 
-def _is_returned_and_used_in_float(graph: Graph, node: Node) -> bool:
+def _is_returned_and_used_in_float(graph: Graph, node: Node, moment: Moment) -> bool:
     if not (has_int8_form(node) and times_returned(graph, node)):
         return False
-    return not all(map(has_int8_form, _users_once_fused(graph, node)))
+    return not all(is_quantized(graph, user, moment) for user in _users_once_fused(graph, node))
 
 
 def _shares_requantize(graph: Graph, node: Node, moment: Moment) -> bool:

@@ -22,7 +22,7 @@ from opcfg.defects.effects import (
     GradientOnlyAt,
     GradientWithin,
 )
-from opcfg.defects.record import EDGE, PRECISION, SERIOUS, Defect
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V2, Defect
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, has_gradient
 from opcfg.graph.graph import Node
@@ -222,6 +222,27 @@ DEFECTS = [
         script="""
             x = [np.ones(shape) for shape in [(1, 1, 1), 34, (1, 1, 1), (1, 1, 2)]]
             call("RNN", *x, mode="lstm", state_size=2, num_layers=1, projection_size=1)
+        """,
+    ),
+    Defect(
+        "lstm-projection-single-step",
+        "A small LSTM with a projection crashes inside oneDNN on a sequence of one step.",
+        severity=EDGE,
+        operators="RNN",
+        source="src/operator/nn/dnnl/dnnl_rnn.cc: DNNLRnnOp::Forward",
+        dtypes="float32",
+        when=lambda moment, data, projection_size: (
+            projection_size and len(data) == 1 and not moment.program.environment.native
+        ),
+        effect=Crashes("SIGSEGV"),
+        builds=(V2,),
+        cpu="without AVX-512",
+        cure=Setting(variables=NATIVE_RNN),
+        workaround="Set MXNET_USE_ONEDNN_RNN=0.",
+        script="""
+            x = [np.ones(shape, "f") for shape in [(1, 1, 4), 195, (1, 1, 3), (1, 1, 5)]]
+            sizes = dict(state_size=5, num_layers=1, projection_size=3)
+            call("RNN", *x, mode="lstm", state_outputs=True, **sizes)
         """,
     ),
     Defect(
