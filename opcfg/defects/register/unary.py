@@ -27,13 +27,13 @@ from opcfg.defects.effects import (
 )
 from opcfg.defects.formulas import LARGEST32, ULP32, as_float32, for_each
 from opcfg.defects.record import ANY_OPERATOR, EDGE, PRECISION, SERIOUS, V1, V2, Defect
-from opcfg.defects.rewrites import WITH_DENSE_OPERANDS, in_float32
+from opcfg.defects.rewrites import in_float32
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives
 from opcfg.defects.templates import REAL_FUNCTIONS, ROUNDINGS
-from opcfg.graph.graph import Node
+from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import Infer, WriteInto
-from opcfg.graph.terms import op, same
+from opcfg.graph.terms import Term, op, same
 from opcfg.numerics.arrays import Array, epsilon, narrow, widen
 from opcfg.numerics.reference import Between
 from opcfg.numerics.symptoms import Symptom
@@ -45,6 +45,11 @@ _ON_STORED_VALUES = (
     "abs arcsin arcsinh arctan arctanh cbrt ceil degrees expm1 fix floor log1p negative radians "
     "relu rint round sign sin sinh sqrt square tan tanh trunc _contrib_round_ste _contrib_sign_ste"
 )
+
+
+def _by_way_of_dense(scene: Scene, node: Node, data: Source) -> Term:
+    dense = same(node, data=op("cast_storage", data, stype="default"))
+    return op("cast_storage", dense, stype=storage_of(scene, "data"))
 
 
 def without_nan(right: Formula) -> Array:
@@ -446,8 +451,8 @@ DEFECTS = [
         source="src/operator/tensor/elemwise_unary_op.h: UnaryOp::ComputeEx",
         when=lambda scene, data: storage_of(scene, "data") != "default" and not data.any(),
         effect=(Shows(Symptom.MALFORMED), Garbage()),
-        cure=WITH_DENSE_OPERANDS,
-        workaround="Make the input dense first.",
+        cure=Rewrite(_by_way_of_dense),
+        workaround="Make the input dense first, and the result sparse again.",
         script="""
             result = array([[1, 2]]).tostype("csr")
             call("abs", array([[0, 0]]).tostype("csr"), out=result)
