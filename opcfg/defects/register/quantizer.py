@@ -477,9 +477,10 @@ DEFECTS = [
         int8=True,
         when=lambda pool_type: pool_type in ("sum", "lp"),
         # The float operator is put in as if it were the quantized one, with ranges as inputs.
+        # Its user then reads outputs 1 and 2, which lie past the end of the graph's tables.
         effect=(
             Shows(Symptom.UNQUANTIZED, at=(Quantize,)),
-            Crashes("SIGSEGV"),
+            Corrupts(),
             Raises(r"in_shape->size"),
         ),
         source="src/operator/quantization/quantized_pooling.cc: FQuantizedOp of Pooling",
