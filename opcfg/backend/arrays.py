@@ -18,11 +18,14 @@ DTYPES = (
 """In the order of MXNet's type codes."""
 
 
+def has_dtype(name: str) -> bool:
+    return DTYPES.index(name) in load_mxnet().nd.ndarray._DTYPE_MX_TO_NP
+
+
 def mxnet_dtype(name: str) -> Any:
-    known = load_mxnet().nd.ndarray._DTYPE_MX_TO_NP
-    if DTYPES.index(name) not in known:
+    if not has_dtype(name):
         raise Unsupported(f"this build has no {name}")
-    return known[DTYPES.index(name)]
+    return load_mxnet().nd.ndarray._DTYPE_MX_TO_NP[DTYPES.index(name)]
 
 
 def to_mxnet(values: Array, storage: str | None = None) -> Any:

@@ -67,6 +67,11 @@ def test_graphs_are_valid_and_of_every_kind(results):
     assert max(len(result.ops) for result in results.values()) >= 12
 
 
+def test_no_graph_has_a_dtype_that_the_build_lacks(worker):
+    results = Explorer(0, known=True).results(worker, range(0, 180, 3))
+    assert [r.id for r in results if r.message.startswith("this build has no")] == []
+
+
 def test_steering_leaves_the_usual_layers_in_networks(results):
     networks = [r for r in results.values() if r.observed["graph_kind"] == "network"]
     usual = {"Convolution", "BatchNorm", "Activation", "LeakyReLU", "Pooling", "FullyConnected"}

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from random import Random
 
+from opcfg.backend.arrays import has_dtype
 from opcfg.search.generate import attributes, palette, sizes
 from opcfg.search.generate.growing import Growing, Rejected
 from opcfg.spec.case import Case, CaseNode
@@ -26,7 +27,7 @@ def add_operator(growing: Growing, case: Case, entry: str, rng: Random) -> Case:
     for change, share in _CHANGES:
         if rng.random() < share:
             node = change(node, rng) or node
-    dtypes = node.facts.dtypes
+    dtypes = _dtypes(node)
     dtype = dtypes[0] if rng.random() < 0.5 else rng.choice(dtypes)
     case = replace(case, nodes=(_with_operands(node, rng),), dtype=dtype)
     if rng.random() < 0.45 and any(tensor.role == "data" for tensor in case.tensors()):
@@ -37,13 +38,18 @@ def add_operator(growing: Growing, case: Case, entry: str, rng: Random) -> Case:
     return case
 
 
+def _dtypes(node: CaseNode) -> list[str]:
+    """A graph in a dtype that the build lacks would test nothing."""
+    return list(filter(has_dtype, node.facts.dtypes))
+
+
 def _with_operands(node: CaseNode, rng: Random) -> CaseNode:
     """In other dtypes or storages, where the entry says that the operator takes such."""
     is_mixed = node.facts.mixed and not node.facts.updates and rng.random() < 0.5
     is_sparse = node.facts.sparse and rng.random() < 0.25
     for place, (slot, tensor) in enumerate(palette.open_slots(node).items()):
         if is_mixed and place:
-            tensor = replace(tensor, dtype=rng.choice(node.facts.dtypes))
+            tensor = replace(tensor, dtype=rng.choice(_dtypes(node)))
         if is_sparse and len(tensor.shape or ()) == 2:
             tensor = replace(tensor, storage=rng.choice([*STORAGES, None]))
         node = palette.with_input(node, slot, tensor)
