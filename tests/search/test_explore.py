@@ -19,6 +19,7 @@ from opcfg.report.html import page
 from opcfg.report.terminal import summary_lines
 from opcfg.runner.jobs import Job
 from opcfg.runner.verdicts import Judge
+from opcfg.runner.worker import Worker
 from opcfg.search.drawn import Drawn
 from opcfg.search.explore import Explorer
 from opcfg.search.generate import surrounded
@@ -42,8 +43,12 @@ PRELU_IN_A_NETWORK = chain(
 
 
 @pytest.fixture(scope="module")
-def results(worker):
-    return {result.id: result for result in Explorer(0, known=True).results(worker, range(45))}
+def results():
+    with pytest.MonkeyPatch.context() as patch:
+        # Steering avoids the CPU's own defects, so another CPU would draw other graphs.
+        patch.setenv("DNNL_MAX_CPU_ISA", "AVX2")
+        with Worker() as worker:
+            return {r.id: r for r in Explorer(0, known=True).results(worker, range(45))}
 
 
 @pytest.fixture(scope="module")
