@@ -19,6 +19,11 @@ from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Moment, Reload
 from opcfg.graph.terms import with_outputs
 
+# What pthread_mutex_lock can answer. The bytes that lie where the mutex was decide which.
+_LOCK_ERRORS = (
+    "Invalid argument|Owner died|State not recoverable|Resource deadlock avoided"
+    "|Resource temporarily unavailable"
+)
 _PARTITION = """
             names = mx.base.c_str_array(["{0}"])
             mx.base._LIB.MXSetSubgraphPropertyOpNamesV2(b"default", 1, names)
@@ -166,7 +171,7 @@ DEFECTS = [
         when=_is_wrapped,
         effect=(
             Crashes("SIGABRT SIGSEGV", at=BACKWARD),
-            Raises("Invalid argument", at=BACKWARD),
+            Raises(_LOCK_ERRORS, at=BACKWARD),
             Hangs(at=BACKWARD),
         ),
         source="src/imperative/cached_op.cc: CachedOp::DynamicBackward",

@@ -25,16 +25,17 @@ DEFECTS = [
         script="""
             from concurrent.futures import ThreadPoolExecutor
             from threading import Barrier
-            x = mx.nd.array(np.sin(ramp(1, 256, 3, 3) * 500))
-            w = np.cos(ramp(256, 256, 3, 3) * 90000).astype("float32")
+            x = mx.nd.array(np.sin(ramp(1, 768, 3, 3) * 500))
+            # So large that reordering it outlasts a time slice, where threads share one core.
+            w = np.cos(ramp(768, 768, 3, 3) * 90000).astype("float32")
             gate = Barrier(4)
             def convolve(weight, wait=gate.wait):
                 wait()
-                y = mx.nd.Convolution(x, weight, kernel=(3, 3), num_filter=256, no_bias=True)
+                y = mx.nd.Convolution(x, weight, kernel=(3, 3), num_filter=768, no_bias=True)
                 return y.asnumpy()
             right = convolve(mx.nd.array(w), lambda: None)
             with ThreadPoolExecutor(4) as pool:
-                for _ in range(1000):
+                for _ in range(40):
                     for y in list(pool.map(convolve, [mx.nd.array(w)] * 4)):
                         close(y, right, atol=1e-2)
         """,
