@@ -1,10 +1,11 @@
 """Lists the records of crashes whose scripts end otherwise when the heap is laid out differently.
 
 Such a record goes unrecognized in some runs, which is a false alarm. It needs those ends among
-its effects, or `Corrupts`.
+its effects, or `Corrupts`. It exits with 1 if it lists any.
 """
 
 import argparse
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -13,10 +14,9 @@ from textwrap import dedent
 from opcfg.defects.effects import Crashes
 from opcfg.defects.record import Defect
 from opcfg.defects.register import REGISTER
-from opcfg.defects.script import run_script, standalone
-from opcfg.runner.host import Died, Hung
+from opcfg.defects.script import standalone
 from opcfg.runner.pool import run_tasks
-from opcfg.runner.survival import failure_of
+from opcfg.runner.survival import script_failure
 from opcfg.runner.verdicts import Judge
 from opcfg.runner.worker import Worker
 
@@ -37,8 +37,7 @@ def unforeseen_ends(defect: Defect, heaps: int, worker: Worker) -> Iterator[str]
     shown, others = 0, Counter[str]()
     for seed in range(heaps):
         script = standalone(SHUFFLE.format(seed=seed) + dedent(defect.script), defect.environment)
-        outcome = worker.call(partial(run_script, script), defect.environment)
-        seen = failure_of(outcome) if isinstance(outcome, Died | Hung) else outcome
+        seen = script_failure(worker, script, defect.environment)
         if seen and defect.is_shown_by(seen):
             shown += 1
         else:
@@ -52,8 +51,9 @@ def main() -> None:
     parser.add_argument("--heaps", type=int, default=100, help="layouts to try for each record")
     heaps = parser.parse_args().heaps
     crashes = [d for d in REGISTER if any(isinstance(effect, Crashes) for effect in d.effects)]
-    for line in run_tasks([partial(unforeseen_ends, d, heaps) for d in crashes], None, 3):
-        print(line, flush=True)
+    tasks = [partial(unforeseen_ends, defect, heaps) for defect in crashes]
+    if found := list(run_tasks(tasks, None, timeout=10)):
+        sys.exit("\n".join(found))
 
 
 if __name__ == "__main__":

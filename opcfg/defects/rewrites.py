@@ -35,11 +35,11 @@ def in_float32(node: Node, scene: Scene) -> Term:
     return op("Cast", result, dtype=dtype) if dtype in HALVES else result
 
 
-def _with_dense_operands(node: Node) -> Term:
+def with_dense_operands(node: Node) -> Term:
     return same(node, **node.bind(lambda source: op("cast_storage", source, stype="default")))
 
 
-WITH_DENSE_OPERANDS = Rewrite(_with_dense_operands)
+WITH_DENSE_OPERANDS = Rewrite(with_dense_operands)
 
 
 def times_one(value: Operand) -> Term:

@@ -14,12 +14,11 @@ from opcfg.checks.result import Result, Status, status_of
 from opcfg.defects.explain import is_hazard
 from opcfg.defects.record import Defect
 from opcfg.defects.register import BY_NAME, REGISTER
-from opcfg.defects.script import run_script, standalone
+from opcfg.defects.script import standalone
 from opcfg.numerics.symptoms import Symptom
-from opcfg.runner.host import Died, Hung
 from opcfg.runner.jobs import Job, batches, in_shard, is_in_shard, subject_of
 from opcfg.runner.pool import Task
-from opcfg.runner.survival import failure_of
+from opcfg.runner.survival import script_failure
 from opcfg.runner.verdicts import Judge
 from opcfg.runner.worker import Worker
 from opcfg.spec.case import Case
@@ -84,9 +83,8 @@ class Gate:
     def script_results(self, worker: Worker, key: Key) -> Iterator[Result]:
         defect = self.scripts[key]
         result = Result(*key, Status.PASSED, tuple(defect.operators.split()), "", {})
-        script = partial(run_script, standalone(defect.script, defect.environment))
-        outcome = worker.call(script, defect.environment)
-        failure = failure_of(outcome) if isinstance(outcome, Died | Hung) else outcome
+        script = standalone(defect.script, defect.environment)
+        failure = script_failure(worker, script, defect.environment)
         if failure and failure.error.startswith(_ABSENT) and not defect.is_shown_by(failure):
             yield replace(result, status=Status.UNSUPPORTED, message=f"its script raises {failure}")
             return

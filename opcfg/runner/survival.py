@@ -4,9 +4,12 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from opcfg.backend.callbacks import dropped_in
+from opcfg.defects.script import run_script
+from opcfg.graph.program import Environment
 from opcfg.numerics.symptoms import Symptom
 from opcfg.runner.attempt import Attempt, Hearing
 from opcfg.runner.host import Died, Hung
@@ -66,6 +69,12 @@ def successes(worker: Worker, attempts: Iterable[Any]) -> Iterator[tuple[Any, An
                 outcome = outlast(worker, attempt, None if outcomes[1:] else outcomes[0])
                 if not isinstance(outcome, Died | Hung | None):
                     yield attempt, outcome
+
+
+def script_failure(worker: Worker, script: str, environment: Environment) -> Failure | None:
+    """How a standalone script fails in a fresh process, if it does."""
+    outcome = worker.call(partial(run_script, script), environment)
+    return failure_of(outcome) if isinstance(outcome, Died | Hung) else outcome
 
 
 def failure_of(outcome: Died | Hung) -> Failure:

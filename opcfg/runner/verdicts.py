@@ -12,12 +12,12 @@ from opcfg.defects.effects import Hangs
 from opcfg.defects.explain import is_hazard
 from opcfg.defects.record import Defect
 from opcfg.defects.register import REGISTER
-from opcfg.defects.script import run_script, standalone
+from opcfg.defects.script import standalone
 from opcfg.runner.attempt import Attempt, Deferred, Hearing
 from opcfg.runner.host import Died, Hung
 from opcfg.runner.inquiry import Inquiry
 from opcfg.runner.jobs import Job
-from opcfg.runner.survival import failure_of, hear
+from opcfg.runner.survival import hear, script_failure
 from opcfg.runner.worker import DEFAULT_TIMEOUT, Worker
 from opcfg.spec.operators import canonical
 
@@ -82,12 +82,11 @@ class Judge:
     def is_present(self, worker: Worker, defect: Defect) -> bool:
         """Whether the defect's reproduction shows it on this build and CPU."""
         if defect.name not in self._present:
-            script = partial(run_script, standalone(defect.script, defect.environment))
+            script = standalone(defect.script, defect.environment)
             hangs = any(isinstance(effect, Hangs) for effect in defect.effects)
             # A script is small however long a job may take, and damaged memory can make it hang.
             with worker.waiting_at_most(DEFAULT_TIMEOUT), _patience(worker, hangs):
-                outcome = worker.call(script, defect.environment)
-            seen = failure_of(outcome) if isinstance(outcome, Died | Hung) else outcome
+                seen = script_failure(worker, script, defect.environment)
             self._present[defect.name] = seen is not None and defect.is_shown_by(seen)
         return self._present[defect.name]
 

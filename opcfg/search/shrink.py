@@ -5,20 +5,17 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import TypeVar
 
 from opcfg.backend.kernels import Trace
 from opcfg.backend.loader import load_mxnet
 from opcfg.checks.perform import perform
 from opcfg.defects.register import REGISTER
-from opcfg.defects.script import run_script
 from opcfg.graph.program import Environment, Program
 from opcfg.numerics.expected import expect
 from opcfg.numerics.symptoms import Symptom
-from opcfg.runner.host import Died, Hung
 from opcfg.runner.jobs import Job, plan_of
-from opcfg.runner.survival import failure_of, successes
+from opcfg.runner.survival import script_failure, successes
 from opcfg.runner.verdicts import Judge
 from opcfg.runner.worker import Worker
 from opcfg.search.smaller import fewer_actions, plainer_programs, smaller_cases
@@ -163,8 +160,7 @@ def script_of(worker: Worker, failing: Failing) -> str:
 
 def shows_fault(worker: Worker, script: str, failing: Failing) -> bool:
     """Whether the script ends as the finding does: in the same error, or else in its assertion."""
-    outcome = worker.call(partial(run_script, script), failing.program.environment)
-    failure = failure_of(outcome) if isinstance(outcome, Died | Hung) else outcome
+    failure = script_failure(worker, script, failing.program.environment)
     finding = failing.finding
     if finding.symptom not in (Symptom.EXCEPTION, Symptom.CRASH, Symptom.HANG):
         return failure is not None and failure.symptom is Symptom.VALUE

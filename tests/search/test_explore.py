@@ -45,7 +45,7 @@ PRELU_IN_A_NETWORK = chain(
 @pytest.fixture(scope="module")
 def results():
     with pytest.MonkeyPatch.context() as patch:
-        # Steering avoids the CPU's own defects, so another CPU would draw other graphs.
+        # The CPU decides which kernels exist, and which defects steering avoids.
         patch.setenv("DNNL_MAX_CPU_ISA", "AVX2")
         with Worker() as worker:
             return {r.id: r for r in Explorer(0, known=True).results(worker, range(45))}

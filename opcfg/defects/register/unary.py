@@ -27,11 +27,11 @@ from opcfg.defects.effects import (
 )
 from opcfg.defects.formulas import LARGEST32, ULP32, as_float32, for_each
 from opcfg.defects.record import ANY_OPERATOR, EDGE, PRECISION, SERIOUS, V1, V2, Defect
-from opcfg.defects.rewrites import in_float32
+from opcfg.defects.rewrites import in_float32, with_dense_operands
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives
 from opcfg.defects.templates import REAL_FUNCTIONS, ROUNDINGS
-from opcfg.graph.graph import Node, Source
+from opcfg.graph.graph import Node
 from opcfg.graph.program import Infer, WriteInto
 from opcfg.graph.terms import Term, op, same
 from opcfg.numerics.arrays import Array, epsilon, narrow, widen
@@ -47,9 +47,8 @@ _ON_STORED_VALUES = (
 )
 
 
-def _by_way_of_dense(scene: Scene, node: Node, data: Source) -> Term:
-    dense = same(node, data=op("cast_storage", data, stype="default"))
-    return op("cast_storage", dense, stype=storage_of(scene, "data"))
+def _by_way_of_dense(scene: Scene, node: Node) -> Term:
+    return op("cast_storage", with_dense_operands(node), stype=storage_of(scene, "data"))
 
 
 def without_nan(right: Formula) -> Array:
