@@ -60,15 +60,21 @@ class Layout:
 
 
 def layout_of(graph: Graph, quantized: Graph) -> Layout:
-    in_int8 = int8_nodes(quantized)
-
     def float_name(node: Node) -> str:
         return node.name if node.name in graph.by_name else node.name.removeprefix("quantized_")
 
+    # A cure's barrier changes no integer, and may have taken the name of the layer before it.
+    reshapes = {node.name for node in graph.find("Reshape")}
+    barriers = {
+        node.name
+        for node in quantized.find("_contrib_quantized_reshape")
+        if float_name(node) not in reshapes
+    }
+    in_int8 = [node for node in int8_nodes(quantized) if node.name not in barriers]
     members = {
         node.name: list(map(float_name, node.held or [node]))
         for node in quantized.nodes
-        if node.operator not in CONVERSIONS
+        if node.operator not in CONVERSIONS and node.name not in barriers
     }
     # Fused attention does not say what it holds, so it stands for the nodes that are gone.
     named = {name for names in members.values() for name in names}

@@ -36,6 +36,13 @@ def test_defects_are_told_from_noise(worker, case_id, defect):
     assert (result.status, result.defects) == (("known", (defect,)) if defect else ("passed", ()))
 
 
+def test_a_layer_between_a_cures_barriers_is_still_clipped_to_its_range(worker):
+    case_id = "_sg_onednn_selfatt_valatt/base/near=dot.output-last/int8=auto"
+    result = verdict(worker, case_id, "int8", known=True)
+    expected = ("unsupported", ()) if IS_MXNET1 else ("known", ("attention-fusion-swallows-heads",))
+    assert (result.status, result.defects) == expected
+
+
 def test_a_graph_left_in_float32_never_passes(worker):
     assert verdict(worker, "Pooling/image/int8=auto,smart,s", "int8").status == "unsupported"
 
