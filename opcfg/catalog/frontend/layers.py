@@ -5,22 +5,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import scipy
 
 from opcfg.catalog.frontend.calls import entry
 from opcfg.catalog.layers import convolution, normalization, pooling
+from opcfg.catalog.layers.activation import ACTIVATIONS, accuracy_of, leaky_relu
 from opcfg.catalog.shared.templates import along
 from opcfg.numerics.arrays import Array
 from opcfg.spec import DROP, EXACT, UNIT_SCALE, Op, derived, each, indices, normal, positive
 
-ACTIVATIONS: dict[str | None, Callable[[Array], Array]] = {
-    None: lambda x: x,
-    "relu": lambda x: np.maximum(x, 0),
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "tanh": np.tanh,
-    "softrelu": lambda x: np.log1p(np.exp(x)),
-    "softsign": lambda x: x / (1 + np.abs(x)),
-}
 OPTIONS = {
     "data": normal(2, 4, 5),
     "activation": each("tanh", "relu"),
@@ -53,11 +45,15 @@ def _sizes(value: Any, rank: int) -> tuple[int, ...]:
     return tuple(np.broadcast_to(value, rank).tolist())
 
 
+def _activated(data: Array, activation: str | None) -> Array:
+    return ACTIVATIONS[activation](data) if activation else data
+
+
 def _dense(
     data: Array, weight: Array, bias: Any = 0, flatten: bool = True, activation: str | None = None
 ) -> Array:
     rows = data.reshape(len(data), -1) if flatten else data
-    return ACTIVATIONS[activation](rows @ weight.T + bias)
+    return _activated(rows @ weight.T + bias, activation)
 
 
 def _convolution(rank: int, is_transposed: bool) -> Op:
@@ -73,7 +69,7 @@ def _convolution(rank: int, is_transposed: bool) -> Op:
         out = compute(
             data, weight, weight.shape[2:], bias, num_group=options.get("groups", 1), **window
         )
-        return ACTIVATIONS[options.get("activation")](out)
+        return _activated(out, options.get("activation"))
 
     def weight(kernel_size: Any, groups: int = 1) -> Any:
         channels = (4, 6 // groups) if is_transposed else (6, 4 // groups)
@@ -196,7 +192,7 @@ def _batch_norm(name: str, activation: str | None, keywords: str = "axis") -> Op
         mean, variance = (along(x, axis, data.ndim) for x in statistics(data, training, **args))
         plain = (data - mean) / np.sqrt(variance + args.get("epsilon", 1e-5))
         out = _affine(plain, gamma, beta, axis, args.get("center", True), args.get("scale", True))
-        return ACTIVATIONS[activation](out)
+        return _activated(out, activation)
 
     def moved(place: int, key: str) -> Callable[..., Array]:
         def update(data: Array, training: bool, momentum: float = 0.9, **args: Any) -> Array:
@@ -302,8 +298,9 @@ ENTRIES = [
     layer(
         "Activation",
         "activation!",
-        lambda data, activation: ACTIVATIONS[activation](data),
-        activation=each(*filter(None, ACTIVATIONS)),
+        _activated,
+        activation=each("relu", "sigmoid", "tanh", "softrelu", "softsign"),
+        accuracy=lambda activation: accuracy_of(activation),
     ),
     layer("LeakyReLU", "alpha!", _leaking, alpha=each(0.25, 0, 2)),
     layer(
@@ -321,7 +318,7 @@ ENTRIES = [
         lambda data: 1.0507009873554805 * _elu(data, 1.6732632423543772),
         accuracy=UNIT_SCALE,
     ),
-    layer("GELU", "", lambda data: data * (1 + scipy.special.erf(data / np.sqrt(2))) / 2),
+    layer("GELU", "", lambda data: leaky_relu(data, act_type="gelu"), accuracy=UNIT_SCALE),
     layer("Swish", "; beta", _swish, beta=2.5),
     layer("SiLU", "", _swish),
     layer("Dropout", "rate!; axes", lambda data: data, rate=0.5, axes=(1,), accuracy=EXACT),
