@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from opcfg.catalog.shared.templates import along, single
 from opcfg.defects.effects import Formula
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Source
@@ -90,3 +91,17 @@ def for_each(parameter: Array, sample: Array) -> Array:
 
 def in_zero_vector(got: Array, data: Array, axis: Any = None) -> Array:
     return np.asarray(np.isnan(got) & ~data.any(axis, keepdims=True))
+
+
+def scaled_then_shifted(
+    data: Array,
+    gamma: Array,
+    beta: Array,
+    moving_mean: Array,
+    moving_var: Array,
+    eps: float = 1e-3,
+    fix_gamma: bool = True,
+) -> Array:
+    slope, deviation = 1 if fix_gamma else gamma, np.sqrt(moving_var + single(eps))
+    shift = beta - slope * moving_mean / deviation
+    return along(slope / deviation, 1, data.ndim) * data + along(shift, 1, data.ndim)

@@ -3,8 +3,10 @@ from support import IS_MXNET1, python, verdict
 
 import opcfg
 from opcfg.catalog.frontend.calls import entry
+from opcfg.defects.register import REGISTER
 from opcfg.runner.jobs import plan
 from opcfg.runner.measure import audit
+from opcfg.runner.verdicts import Judge
 
 RIGHT = "mx.np.cumsum(matrix, **keywords)"
 IN_BLOCK = (
@@ -53,6 +55,20 @@ def test_real_defects_are_found_on_their_builds(worker, case, in_mxnet1, in_mxne
     result = verdict(worker, case, "frontend", known=True)
     assert result.status == ("known" if due else "passed")
     assert set(due) <= set(result.defects)
+
+
+@pytest.mark.parametrize(
+    ("case", "seed"),
+    [
+        ("gluon.nn.Activation/activation/activation=softrelu", 3),
+        ("gluon.nn.GELU/base", 4),
+        ("gluon.nn.SyncBatchNorm/scale+in_channels", 3),
+        ("np.polydiv/base", 7),
+    ],
+)
+def test_rounding_that_cancellation_magnifies_is_no_alarm(worker, case, seed):
+    (result,) = Judge(REGISTER).results(worker, plan(opcfg.builtin().cases(case), seed=seed))
+    assert not result.status.is_unexpected, result.message
 
 
 def test_the_audit_catches_faults_in_a_passed_and_a_known_call():

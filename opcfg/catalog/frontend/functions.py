@@ -564,7 +564,9 @@ PRODUCTS = [
     ),
     *real_eager("correlate", "vector y; mode", y=normal(3), mode=each("full", "same")),
     *real("polyval", "vector matrix"),
-    *real_eager("polyadd polydiv polymul polysub", "vector y", y=above_one(3)),
+    *real_eager("polyadd polymul polysub", "vector y", y=above_one(3)),
+    # The remainder loses its leading zeros, which are exact only if y starts with a power of 2.
+    *real_eager("polydiv", "vector y", y=constant([2, 3.3, -1.7])),
     *real_eager("poly", "vector"),
     *real_eager("polyint", "vector; m k", m=2, k=1),
     *real_eager("polyfit", "x vector degree", x=RISING, degree=1),

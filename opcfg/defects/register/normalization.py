@@ -25,7 +25,7 @@ from opcfg.defects.effects import (
     Shows,
     Within,
 )
-from opcfg.defects.formulas import rounded, running_sum
+from opcfg.defects.formulas import rounded, running_sum, scaled_then_shifted
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V1_7, V2, Defect
 from opcfg.defects.rewrites import PLAIN_COPY, in_float32, times_one
 from opcfg.defects.scene import Scene
@@ -85,20 +85,6 @@ def _by_mean_square(
     scale = (1 if fix_gamma else gamma) / np.sqrt(variance + single(eps))
     centred = data - data.mean(others, keepdims=True)
     return centred * along(scale, 1, data.ndim) + along(beta, 1, data.ndim)
-
-
-def _scaled_then_shifted(
-    data: Array,
-    gamma: Array,
-    beta: Array,
-    moving_mean: Array,
-    moving_var: Array,
-    eps: float = 1e-3,
-    fix_gamma: bool = True,
-) -> Array:
-    slope, deviation = 1 if fix_gamma else gamma, np.sqrt(moving_var + single(eps))
-    shift = beta - slope * moving_mean / deviation
-    return along(slope / deviation, 1, data.ndim) * data + along(shift, 1, data.ndim)
 
 
 def _norm_in_half(data: Array, mode: str, eps: float) -> tuple[Array, tuple[int, ...]]:
@@ -452,7 +438,7 @@ DEFECTS = [
         when=lambda training, use_global_stats=False, output_mean_var=False: (
             (use_global_stats or not training) and not output_mean_var
         ),
-        effect=Computes(_scaled_then_shifted),
+        effect=Computes(scaled_then_shifted),
         workaround="Centre the data first.",
         debatable="Folding the statistics into a scale and a shift is common.",
         script="""

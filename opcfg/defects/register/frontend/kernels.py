@@ -6,11 +6,23 @@ import numpy as np
 
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Computes, Corrupts, Raises, Within
+from opcfg.defects.formulas import scaled_then_shifted
 from opcfg.defects.register.frontend.arrays import READING, from_the_front, has_negative_place
 from opcfg.defects.register.frontend.shared import is_in_block, under
+from opcfg.graph.graph import Node
+from opcfg.numerics.arrays import Array
 
 _LOG_ERROR = 2.0**-18
 _NEGATIVE_AXIS = Raises(r"index = -\d+ must be in range")
+
+
+def _layer_scaled_first(
+    node: Node, data: Array, gamma: Array, beta: Array, running_mean: Array, running_var: Array
+) -> Array:
+    given = {"epsilon": 1e-5, "center": True, "scale": True, **node.attrs}
+    shift, eps, fix_gamma = beta * given["center"], given["epsilon"], not given["scale"]
+    return scaled_then_shifted(data, gamma, shift, running_mean, running_var, eps, fix_gamma)
+
 
 THROUGH: dict[str, dict[str, Any]] = {
     "pi-in-float32": {
@@ -73,6 +85,11 @@ THROUGH: dict[str, dict[str, Any]] = {
         "operators": "gluon.nn.Conv3DTranspose",
         "when": lambda dilation: True,
         "effect": Raises("Dilate is not supported in 3d"),
+    },
+    "older-batchnorm-scales-first": {
+        "operators": "gluon.nn.SyncBatchNorm",
+        "when": lambda training, use_global_stats=False: use_global_stats or not training,
+        "effect": Computes(_layer_scaled_first),
     },
     "epsilon-outside-the-root": {
         "operators": "optimizer.RMSProp",
