@@ -1,9 +1,23 @@
 """Defects that need several threads."""
 
+import re
+
+import numpy as np
+
 from opcfg.defects.cures import Otherwise
-from opcfg.defects.effects import Corrupts
+from opcfg.defects.effects import BACKWARD, Computes, Corrupts, Hangs, OnlyAt
 from opcfg.defects.record import EDGE, Defect
 from opcfg.graph.program import Call
+from opcfg.graph.threads import Threading
+from opcfg.numerics.arrays import Array
+
+
+def _repeated_rows(key: str, x: Array) -> Array:
+    """Marks the rows that a list of numbers names more than once."""
+    rows = re.findall(r"\d+", key) if re.fullmatch(r"\[[\d, ]+\]", key) else []
+    counts = np.bincount(np.array(rows, int), minlength=len(x))
+    return np.broadcast_to(counts > 1, x.T.shape).T
+
 
 DEFECTS = [
     Defect(
@@ -38,6 +52,85 @@ DEFECTS = [
                 for _ in range(40):
                     for y in list(pool.map(convolve, [mx.nd.array(w)] * 4)):
                         close(y, right, atol=1e-2)
+        """,
+    ),
+    Defect(
+        "callers-deadlock-on-shared-statistics",
+        "On the threaded engine, threads that predict with the same BatchNorm can hang for ever. A "
+        "call queues for each array that it may write in turn, so one call can get the moving mean "
+        "and another the moving variance.",
+        severity=EDGE,
+        operators="BatchNorm BatchNorm_v1 _contrib_BatchNormWithReLU _contrib_SyncBatchNorm "
+        "_contrib_quantized_batch_norm",
+        threading=Threading(engine="threaded"),
+        when=lambda moment: moment.call.callers > 1 and moment.call.shares_weights,
+        effect=Hangs(),
+        workaround="Give each thread its own copy of the moving statistics, or call under a lock.",
+        debatable="MXNet promises thread safety only for its thread-safe CachedOp.",
+        source="src/engine/threaded_engine.cc: ThreadedEngine::Push",
+        script="""
+            import time
+            from concurrent.futures import ThreadPoolExecutor
+            # BatchNorm's two arrays take some 50,000 calls to deadlock. A thousand take a few.
+            arrays = [mx.nd.ones(1) for _ in range(1000)]
+            def write(until):
+                while time.monotonic() < until:
+                    mx.nd.reset_arrays(*arrays, num_arrays=len(arrays))
+            with ThreadPoolExecutor(4) as pool:
+                list(pool.map(write, [time.monotonic() + 1.5] * 4))
+            mx.nd.waitall()
+        """,
+    ),
+    Defect(
+        "repeated-index-assignment-races",
+        "On several threads, `x[[2, 0, 2]] = values` leaves any of a repeated index's values, "
+        "and may mix them within a row. NumPy, and MXNet on one thread, leave the last.",
+        severity=EDGE,
+        operators="np.ndarray.__setitem__ nd.NDArray.__setitem__",
+        threading=Threading(2),
+        when=lambda key, x: _repeated_rows(key, x).any(),
+        effect=OnlyAt(_repeated_rows),
+        workaround="Keep only the last value for each index before assigning.",
+        debatable="`scatter_nd`, whose kernel it uses, warns of this. Indexing does not.",
+        source="src/operator/tensor/indexing_op.h: scatter_nd",
+        script="""
+            # One thread ends with the place that the other begins with.
+            half = 2_000_000
+            places = mx.nd.array(np.r_[:half, half - 1 : 2 * half - 1], dtype="int32")
+            x, values = mx.nd.zeros(2 * half), mx.nd.arange(2 * half)
+            for _ in range(50):
+                x[places] = values
+                close(x[half - 1 : half], [half], rtol=0)
+        """,
+    ),
+    Defect(
+        "batchnorm-relu-statistics-race",
+        "On the threaded engine, the moving statistics may still be the old ones when read "
+        "after backward. The backward operator updates them without telling the engine.",
+        severity=EDGE,
+        operators="_contrib_BatchNormWithReLU",
+        threading=Threading(engine="threaded"),
+        when=lambda training, use_global_stats=False: training and not use_global_stats,
+        effect=Computes(
+            updates={
+                "moving_mean": lambda moving_mean: moving_mean,
+                "moving_var": lambda moving_var: moving_var,
+            },
+            at=BACKWARD,
+        ),
+        workaround="Call `waitall` after backward, or use BatchNorm and a separate ReLU.",
+        source="src/operator/contrib/batch_norm_relu.cc: _backward_contrib_BatchNormWithReLU, "
+        "which has no FMutateInputs",
+        script="""
+            x, large = mx.nd.ones((2, 1, 2, 2)) * 4, mx.nd.ones((1500, 1500))
+            x.attach_grad()
+            for _ in range(5):
+                gamma, beta, mean, var = (mx.nd.array([v]) for v in (1, 0, 0, 1))
+                with mx.autograd.record():
+                    y = mx.nd.contrib.BatchNormWithReLU(x, gamma, beta, mean, var, momentum=0.5)
+                # Backward must wait for this head gradient, and the read should wait for backward.
+                y.backward(x * mx.nd.dot(large, large).mean())
+                close(mean, [2])
         """,
     ),
 ]

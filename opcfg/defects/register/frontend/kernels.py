@@ -91,6 +91,16 @@ THROUGH: dict[str, dict[str, Any]] = {
         "when": lambda training, use_global_stats=False: use_global_stats or not training,
         "effect": Computes(_layer_scaled_first),
     },
+    "batchnorm-relu-statistics-race": {
+        "operators": "gluon.nn.BatchNormReLU",
+        "when": lambda training, use_global_stats=False: training and not use_global_stats,
+        "effect": Computes(
+            updates={
+                "running_mean": lambda running_mean: running_mean,
+                "running_var": lambda running_var: running_var,
+            }
+        ),
+    },
     "epsilon-outside-the-root": {
         "operators": "optimizer.RMSProp",
         "effect": Computes(given={"outside": True}),
