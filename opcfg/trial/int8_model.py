@@ -20,6 +20,7 @@ from opcfg.trial.quantized import Quantized
 _MIXING = STEPS["int8"] / 127 - 1
 """oneDNN maps a range's end to 127.5 and the native kernels to 127. Most kernels mix the two."""
 _PRECISION = precision_of("float32")
+_IDENTITIES = ("Dropout", "_copy", "_npi_copy")
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class IntegerModel:
     """`limits` holds what the values that may be clipped are clipped to."""
 
     def __init__(self, graph: Graph, quantized: Quantized, sums: Sums) -> None:
-        self._graph, self._quantized, self._sums = graph, quantized, sums
+        self._quantized, self._sums = quantized, sums
+        self._graph = graph = self._without_identities(graph)
         self._layout = layout_of(graph, quantized.graph)
         self._steps: dict[Source, Any] = {}
         self.limits: dict[Source, Range] = {}
@@ -63,16 +65,16 @@ class IntegerModel:
                 known |= {Link(node.name, port): y for port, y in enumerate(outputs)}
         self.outputs: list[Expected] = graph_outputs(graph, known)
 
-    def _kernel_for(self, node: Node) -> Kernel | None:
-        """An identity that the passes removed counts as part of its user."""
-        kernels = self._layout.kernels
-        if node.name in kernels or node.name in self._quantized.graph.by_name:
-            return kernels.get(node.name)
-        is_identity = len(node.sources) == 1 and not any(
-            node.name == held.name for fused in self._quantized.graph.nodes for held in fused.held
-        )
-        users = map(self._kernel_for, self._graph.users(node) if is_identity else ())
-        return next(filter(None, users), None)
+    def _without_identities(self, graph: Graph) -> Graph:
+        """Those that the passes removed, whose users may be quantized or not."""
+        kept = {n.name for node in self._quantized.graph.nodes for n in (node, *node.held)}
+
+        def origin(source: Source) -> Source:
+            node = graph.producer(source)
+            is_gone = node and node.operator in _IDENTITIES and node.name not in kept
+            return origin(node.sources[0]) if node and is_gone else source
+
+        return replace(graph, nodes=tuple(replace(n, inputs=n.bind(origin)) for n in graph.nodes))
 
     def _is_signed(self, source: Source, values: Array) -> bool:
         """An earlier kernel's result is uint8 if it can be, with steps of half the size."""
@@ -86,7 +88,7 @@ class IntegerModel:
 
     def _taken(self, node: Node, source: Source, value: Expected, is_halved: bool) -> Expected:
         """An input, as the node's kernel has it."""
-        kernel, producer = self._kernel_for(node), self._graph.producer(source)
+        kernel, producer = self._layout.kernels.get(node.name), self._graph.producer(source)
         if kernel is None or (producer and producer.name in kernel.members):
             return value
         x = _traced(value)
@@ -133,7 +135,7 @@ class IntegerModel:
 
     def _saturated(self, node: Node, taken: Known, value: Expected) -> Expected:
         first, second = map(node.input, saturation.FACTORS[node.operator])
-        if not (self._kernel_for(node) and first in self._steps and second in self._steps):
+        if not (node.name in self._layout.kernels and {first, second} <= self._steps.keys()):
             return value
         data, step = taken[first].values, self._steps[first]
         is_signed = self._is_signed(first, data)
@@ -149,8 +151,6 @@ class IntegerModel:
         result, kernel = Link(node.name), self._layout.kernels.get(node.name)
         step = max((np.max(self._steps.get(source, 0)) for source in node.sources), default=0)
         if kernel is None:
-            if step and self._kernel_for(node):
-                self._steps[result] = step
             return value
         y = _traced(value)
         if "weight" in node.inputs and node.operator != "Embedding":

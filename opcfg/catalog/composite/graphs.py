@@ -41,6 +41,16 @@ def convolution(*shape: int, data: Tensor | Link | None = None) -> tuple[str, di
     return "Convolution", {"data": data or fixed(*shape), **weights, **layer}
 
 
+def dense(data: Tensor | Link) -> tuple[str, dict[str, Any]]:
+    return "FullyConnected", {"data": data, "weight": fixed(8, 8), "no_bias": True, "num_hidden": 8}
+
+
+def batch_norm(data: str, width: int) -> tuple[str, dict[str, Any]]:
+    statistics = {"moving_mean": fixed(width), "moving_var": constant([2] * width, role="fixed")}
+    scaling = {"gamma": fixed(width), "beta": fixed(width), "fix_gamma": False}
+    return "BatchNorm", {"data": link(data), **scaling, **statistics, "use_global_stats": True}
+
+
 def counter(value: int) -> Tensor:
     return constant([value], role="index", dtype="float32")
 
@@ -69,6 +79,19 @@ ENTRIES = [
         first=convolution(2, 8, 3, 3, data=normal(2, 8, 3, 3)),
         gate=("sigmoid", {"data": link("first")}),
         last=convolution(2, 8, 3, 3, data=link("gate")),
+    ),
+    *chain(
+        "graph.dense-block",
+        first=dense(normal(4, 8)),
+        second=dense(link("first")),
+        last=("Concat", {"data": (link("first"), link("second")), "dim": 1}),
+    ),
+    *chain(
+        "graph.shared-dropout",
+        first=negative(normal(4, 8)),
+        kept=("Dropout", {"data": link("first"), "p": 0.5}),
+        dense=dense(link("kept")),
+        last=("Concat", {"data": (link("kept"), link("dense")), "dim": 1}),
     ),
     *chain(
         "graph.root-of-relu",
@@ -127,6 +150,13 @@ ENTRIES = [
         conv=convolution(1, 16, 2, 2),
         gated=("broadcast_mul", {"lhs": link("conv"), "rhs": fixed(1, 16, 1, 1)}),
         last=("Activation", {"data": link("gated"), "act_type": "relu"}),
+    ),
+    *chain(
+        "graph.normalized-in-two-ranks",
+        conv=convolution(2, 16, 1, 1),
+        maps=batch_norm("conv", 16),
+        flat=("Flatten", {"data": link("maps")}),
+        last=batch_norm("flat", 16),
     ),
     *chain(
         "graph.inserted",

@@ -19,7 +19,7 @@ from opcfg.catalog.vision.boxes import (
     to_corners,
 )
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.reference import undefined_where
+from opcfg.numerics.reference import require, undefined_where
 from opcfg.spec import UNIT_SCALE, Op, constant, each, normal, uniform
 from opcfg.spec.op import NO_BACKWARD
 
@@ -124,6 +124,8 @@ def propose(
     iou_loss: bool = False,
 ) -> tuple[Array, ...]:
     """A box here includes its last pixel. If too few survive, they are repeated."""
+    covered = np.multiply(cls_prob.shape[2:], feature_stride)
+    require(bool((covered <= im_info[:, :2]).all()), "anchors past the image all tie at -1")
     last_pixel = np.array([0, 0, 1, 1])
     cells = np.indices(cls_prob.shape[2:]).reshape(2, -1).T[:, ::-1] * feature_stride
     base = _base_anchors(scales, ratios, feature_stride)

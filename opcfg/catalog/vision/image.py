@@ -64,15 +64,21 @@ def light(image: Array, alpha: Sequence[float]) -> Array:
 
 
 def resize(image: Array, size: Sequence[int], keep_ratio: bool = False, interp: int = 1) -> Array:
-    """`size` is the width, then the height. With `keep_ratio` it is the shorter side."""
+    """`size` is the width, then the height. With `keep_ratio`, one number is the shorter side."""
     require(interp in (0, 1), "only nearest and linear interpolation are described")
     require(image.shape[-1] <= 4, "an image has up to four channels")
     old = np.array(image.shape[-3:-1])
-    new = old * size[0] // old.min() if keep_ratio else np.broadcast_to(size, 2)[::-1]
+    is_scaled = keep_ratio and len(size) == 1
+    new = old * size[0] // old.min() if is_scaled else np.broadcast_to(size, 2)[::-1]
     if interp == 0:
         y, x = (np.arange(n) * o // n for o, n in zip(old, new, strict=True))
         return image[..., y[:, None], x, :]
     return np.moveaxis(resized(np.moveaxis(image, -1, -3), tuple(new)), -3, -1)
+
+
+def resize_one(src: Array, w: int, h: int, interp: int) -> Any:
+    require(src.ndim == 3, "OpenCV takes one image")
+    return as_pixels(resize)(src, size=(w, h), interp=interp)
 
 
 def crop(data: Array, x: int, y: int, width: int, height: int) -> Array:
@@ -339,6 +345,7 @@ ENTRIES = [
             ),
             "interp": each(1, 0),
         },
+        variations={"both_sides": {"size,keep_ratio": ((12, 8), True), "interp": 1}},
         reference=as_pixels(resize),
     ),
     Op(
@@ -357,7 +364,7 @@ ENTRIES = [
             "w,h": rows((12, 8), (3, 2)),
             "interp": each(1, 0),
         },
-        reference=lambda src, w, h, interp: as_pixels(resize)(src, size=(w, h), interp=interp),
+        reference=resize_one,
     ),
     Op(
         "_cvcopyMakeBorder",

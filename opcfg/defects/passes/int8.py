@@ -13,7 +13,9 @@ from opcfg.numerics.int8 import reach
 from opcfg.spec.args import Link
 from opcfg.spec.int8_variants import QUANTIZABLE
 
-_KEEP_TYPE = ("Flatten", "Pooling", "Reshape", "transpose", "_npi_transpose", "_npx_reshape")
+_REARRANGING = ("Reshape", "transpose", "_npi_transpose", "_npx_reshape")
+"""MXNet 1 has no int8 form of these."""
+_KEEP_TYPE = ("Flatten", "Pooling", *_REARRANGING)
 _ALWAYS_QUANTIZED = (
     "Convolution",
     "FullyConnected",
@@ -108,7 +110,9 @@ def times_returned(graph: Graph, head: Node) -> int:
 
 
 def has_int8_form(node: Node) -> bool:
-    return is_relu(node) if node.operator == "Activation" else node.operator in QUANTIZABLE
+    if node.operator == "Activation":
+        return is_relu(node)
+    return node.operator in QUANTIZABLE and (node.release > 1 or node.operator not in _REARRANGING)
 
 
 def is_quantized(graph: Graph, node: Node, moment: Moment) -> bool:

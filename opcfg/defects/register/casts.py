@@ -3,6 +3,7 @@
 import numpy as np
 
 from opcfg.catalog.elementwise.casts import quantized_type
+from opcfg.defects.conditions import is_fed_by_node
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
@@ -34,13 +35,19 @@ def _dtypes(node: Node, scene: Scene) -> set[str]:
 
 
 def _scaled(
-    right: Formula, data: Array, out_type: str = "int8", min_calib_range: float | None = None
+    node: Node,
+    right: Formula,
+    data: Array,
+    out_type: str = "int8",
+    min_calib_range: float | None = None,
 ) -> tuple[Array, Array, Array]:
     """A product in float32 with no shift, rounded to even and saturated."""
     _, low, high = right()
     limits = np.iinfo(quantized_type(out_type, min_calib_range))
     reach = np.ma.filled(np.maximum(np.abs(low), np.abs(high)), np.nan).item()
     steps = np.ma.masked_invalid(as_float32(data * as_float32(np.divide(limits.max + 0.5, reach))))
+    if is_fed_by_node(node):  # The range's end lands on a tie, which the data's last bit decides.
+        steps = np.ma.masked_where(np.abs(steps % 1 - 0.5) < 1e-4, steps)
     return np.rint(steps).clip(limits.min, limits.max), low, high
 
 

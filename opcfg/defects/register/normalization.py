@@ -12,12 +12,14 @@ from opcfg.catalog.shared.templates import along, single
 from opcfg.defects.conditions import head_may_be_blocked, may_be_blocked
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
+    ANYWHERE,
     BACKWARD,
     FORWARD,
     INFERENCE,
     Buffer,
     Computes,
     ComputesGradient,
+    Corrupts,
     Crashes,
     Garbage,
     OnlyAt,
@@ -231,6 +233,34 @@ DEFECTS = [
         workaround=f"Pass the data and the result through {PLAIN_COPY}, or switch oneDNN off.",
         script=IMAGES
         + runs_backward("BatchNorm", "blocked(x), *[ramp(5)] * 4, axis=3, head=blocked(x)"),
+    ),
+    Defect(
+        "batchnorm-spoils-cached-layout",
+        "Once it has followed a convolution whose maps are 1 by 1, any BatchNorm in the process on "
+        "a matrix of that many rows and channels is a segmentation fault. oneDNN's cache takes "
+        "the two layouts for one, and MXNet does not.",
+        severity=SERIOUS,
+        source="src/operator/nn/dnnl/dnnl_batch_norm-inl.h: DNNLBatchNormForwardImpl",
+        operators="BatchNorm _contrib_BatchNormWithReLU",
+        kernel="onednn",
+        # Other ranks are viewed as (N, C, 1, D), which has both layouts at once if C or D is 1.
+        when=lambda scene, node, data: (
+            data.ndim == 4
+            and data.shape[2] == 1
+            and 1 in data.shape[1::2]
+            and may_be_blocked(scene, node.input("data"))
+        ),
+        effect=Corrupts(at=ANYWHERE),
+        cpu="with AVX-512",
+        cure=Rewrite(lambda node, data: same(node, data=times_one(data))),
+        workaround=f"Pass the convolution's result through {PLAIN_COPY}, or set "
+        "DNNL_PRIMITIVE_CACHE_CAPACITY=0.",
+        script="""
+            y = call("Convolution", ramp(2, 16, 1, 1), ramp(16, 16, 1, 1), kernel=(1, 1),
+                     num_filter=16, no_bias=True)
+            for x in (y, ramp(2, 16)):
+                call("BatchNorm", x, *[ramp(16)] * 4)
+        """,
     ),
     Defect(
         "batchnorm-parameter-size",

@@ -253,7 +253,8 @@ def _shares_requantize(graph: Graph, node: Node, moment: Moment) -> bool:
     if is_dynamic(moment) or (node.release == 1 and node.operator != "FullyConnected"):
         return False
     returned = times_returned(graph, node)
-    in_int8 = {*map(has_int8_form, _users_once_fused(graph, node)), *[False] * returned}
+    users = _users_once_fused(graph, node)
+    in_int8 = {*(is_quantized(graph, user, moment) for user in users), *[False] * returned}
     return returned > 1 or (node.release == 1 and in_int8 == {True, False})
 
 
