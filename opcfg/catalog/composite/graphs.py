@@ -84,7 +84,7 @@ ENTRIES = [
         "graph.dense-block",
         first=dense(normal(4, 8)),
         second=dense(link("first")),
-        last=("Concat", {"data": (link("first"), link("second")), "dim": 1}),
+        last=("Concat", {"data": (link("second"), link("first")), "dim": 1}),
     ),
     *chain(
         "graph.shared-dropout",
