@@ -168,6 +168,9 @@ def why_unsupported(moment: Moment, message: str, edges: Iterable[str] = ()) -> 
         return f"{installed().why_no_onednn} ({message})" if installed().why_no_onednn else message
     if moment.int8 and _INT8_REFUSALS.search(message):
         return f"MXNet's int8 kernels do not offer this ({message})"
+    weights = {v.dtype.name for name, v in graph.data.items() if name.endswith("weight")}
+    if moment.int8 and "Type inconsistent" in message and weights - {"float32"}:
+        return f"MXNet's quantizer takes only float32 weights ({message})"
     names = [node.facts.operator for node in graph.nodes]
     is_from_npx = len(names) == 1 and is_for_numpy(names[0]) and not moment.is_fused
     is_legacy = not (is_from_npx or all(name.startswith("_np") for name in names))

@@ -45,9 +45,9 @@ def amended(scope: Scope, acting: Acting) -> Scope:
     def leeway(value: Value, got: Array, expected: Array | None) -> Leeway:
         total = Leeway()
         for effect, scene in acting:
+            # An output's error follows the wiring and the inputs that the other defects leave.
+            scene = replace(scene, answers=answers) if value.part is Part.OUTPUT else scene
             if reaches(effect, scene, value):
-                # An output's error follows the inputs that the other defects leave to the node.
-                scene = replace(scene, answers=answers) if value.part is Part.OUTPUT else scene
                 total = _widened(total, effect, scene, _names(scene, value, got, expected))
         return total
 
@@ -58,7 +58,8 @@ def reaches(effect: Effect, scene: Scene, value: Value) -> bool:
     """Whether the effect is a statement about this very array."""
     node, graph = scene.node, scene.graph
     if isinstance(effect, Within | OnlyAt):
-        return value.part is Part.OUTPUT and graph.producer(graph.output(int(value.name))) is node
+        output = graph.output(int(value.name)) if value.part is Part.OUTPUT else None
+        return isinstance(output, Link) and output.node == node.name
     if not (isinstance(effect, GradientEffect) and value.part is Part.GRADIENT):
         return False
     if value.name == head_name(0):

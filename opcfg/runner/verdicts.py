@@ -23,6 +23,7 @@ from opcfg.spec.operators import canonical
 
 _KNOWN_HANG = 3.0
 """Seconds to wait where a registered defect says that no result will come."""
+_MAY_FUSE = ("fusion", "int8", "ways")
 
 
 @dataclass(frozen=True)
@@ -170,8 +171,11 @@ def _is_clear(outcome: object) -> bool:
 
 
 def _has_raised(outcome: object, even_if_excused: bool) -> bool:
-    findings = outcome.findings if isinstance(outcome, Hearing) else []
-    return any(f.error and (even_if_excused or not excuses) for f, excuses in findings)
+    if not isinstance(outcome, Hearing):
+        return False
+    if outcome.result.status is Status.UNSUPPORTED:  # Fused kernels refuse after they have begun.
+        return outcome.result.check in _MAY_FUSE and "MXNetError" in outcome.result.message
+    return any(f.error and (even_if_excused or not excuses) for f, excuses in outcome.findings)
 
 
 def _patience(worker: Worker, is_known_to_hang: bool) -> AbstractContextManager[None]:

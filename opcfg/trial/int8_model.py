@@ -103,6 +103,10 @@ class IntegerModel:
             x, self._steps[source] = _integers(x, scale) / scale, 1 / scale
         elif source not in self._steps:
             return value
+        if kernel.node.operator == "_contrib_quantized_batch_norm" and not self._is_signed(
+            source, value.values
+        ):  # It rounds uint8 again to int8, whose half step is a whole one of these.
+            x = x.changed(error=x.error + self._steps[source])
         if not kernel.is_calibrated_layer:
             x = x.changed(error=x.error + _MIXING * x.magnitude)
         return _expected(x, value)
@@ -116,10 +120,9 @@ class IntegerModel:
             return 0 * x
         held = np.iinfo(dtype)
         self.limits[source] = (held.min * self._steps[source], held.max * self._steps[source])
-        # Whole steps that are in doubt do not add up like independent roundings.
-        is_rough = bool((x.error > self._steps[source] / 100).any())
         integers: Any = np.clip(_integers(x, 1 / step), held.min, held.max)
-        return (integers * step).changed(has_ties=is_rough)
+        # Whole steps that are in doubt do not add up like independent roundings.
+        return (integers * step).changed(has_ties=bool(integers.error.any()))
 
     def _weight_scale(self, node: Node, kernel: Kernel, weight: Array) -> Array:
         """For each filter. A BatchNorm is folded into the weights before they are rounded."""

@@ -197,7 +197,7 @@ ranking = Op(
             symmetric=(definite(B, 4, 4), True),
         )
     },
-    variations={"vector": {"M": constant([1.5, 0, 2], dtype="float32")}},
+    variations={"vector": {"M": constant([1.5, 0, 2])}},
     returns=lambda: "int64",
     accuracy=EXACT,
     differentiable=DISCRETE,

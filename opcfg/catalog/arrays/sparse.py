@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.arrays.indexing import places
+from opcfg.catalog.layers.products import dot
 from opcfg.catalog.shared import laws, storages
 from opcfg.catalog.shared.storages import CSR, DENSE, ROW_SPARSE
 from opcfg.catalog.shared.templates import WIDE, at_least_1d
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import undefined_where
 from opcfg.spec import (
     DROP,
     EXACT,
@@ -58,6 +60,12 @@ def kernel(base: str, args: dict[str, Any], rule: Any = True, **facts: Any) -> O
     """The operator of `base` on these sparse operands. `rule` gives the storage of its result."""
     usual: dict[str, Any] = {"fresh": True, "dtypes": dtypes.FLOATS[:2], "sparse": rule}
     return Op(f"{base}.sparse", based_on=base, args=args, **usual | facts)
+
+
+def sparse_dot(lhs: Array, rhs: Array, transpose_a: bool, transpose_b: bool) -> Array:
+    """The zeros of `rhs` are those that it does not store, so NaN times one has no answer."""
+    turns = transpose_a, transpose_b
+    return undefined_where(dot(~np.isfinite(lhs), rhs == 0, *turns), dot(lhs, rhs, *turns))
 
 
 def retain(data: Array, indices: Array) -> Array:
@@ -313,6 +321,7 @@ ENTRIES = [
             )
         },
         storages.of_dot,
+        reference=sparse_dot,
     ),
     kernel(
         "Embedding",

@@ -241,7 +241,10 @@ ENTRIES = [
             "grad_scale": 0.5,
         },
         variations={
-            "probabilities": {"data,label": (LOGITS, constant(np.full((4, 5), 0.2), role="index"))},
+            "probabilities": {
+                "data": LOGITS,
+                "label": constant(np.full((4, 5), 0.2), role="index", dtype="float32"),
+            },
             "weighted": {"data,label,out_grad": (LOGITS, CLASSES, True)},
             "unused-ignore": {
                 "data,label,ignore_label,normalization": (LOGITS, CLASSES, 1, "valid")

@@ -232,12 +232,12 @@ DEFECTS = [
     ),
     Defect(
         "comparison-through-doubles",
-        "int64 operands are compared as float64, so neighbours above 2**53 count as equal.",
+        "64-bit integers are compared as float64, so neighbours above 2**53 count as equal.",
         severity=EDGE,
         source="src/operator/mshadow_op.h: MXNET_BINARY_LOGIC_OP_NC",
         operators="_npi_equal _npi_not_equal _npi_greater _npi_greater_equal _npi_less "
         "_npi_less_equal",
-        dtypes="int64",
+        dtypes="int64 uint64",
         builds=(V2,),
         effect=Computes(lambda right, lhs, rhs: right(lhs=lhs * 1.0, rhs=rhs * 1.0)),
         workaround="Use the classic comparisons, such as `broadcast_equal`.",

@@ -1,6 +1,5 @@
 """Defects of the operators that select elements."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,6 +30,7 @@ from opcfg.graph.program import Call, Infer, WriteInto
 from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.symptoms import Symptom
+from opcfg.spec.args import Link
 
 _GATHERS = ("gather_nd", "_npi_advanced_indexing_multiple")
 
@@ -38,8 +38,8 @@ _WITH_BLOCKS = "with AVX2 at least; with AVX-512 only in training"
 _IN_TRAINING = f"{IMAGES}mx.autograd.set_training(True)\n"
 
 
-def _has_a_scalar(scene: Scene, node: Node, right: Callable[[], Array]) -> bool:
-    return any(scene.values(source).ndim == 0 for source in node.sources) or np.ndim(right()) == 0
+def _has_a_scalar(scene: Scene, node: Node) -> bool:
+    return any(scene.values(source).ndim == 0 for source in (*node.sources, Link(node.name)))
 
 
 def _broadcasts_to_nothing(condition: Array, x: Array, y: Array) -> bool:
@@ -182,7 +182,7 @@ DEFECTS = [
         "no 0-d arrays.",
         severity=EDGE,
         operators="_npi_where _npi_copy _npi_sum _npi_mean _npx_reshape _npi_transpose "
-        "_npi_add_scalar _npi_subtract_scalar",
+        "_npi_add_scalar _npi_subtract_scalar Activation LeakyReLU add_n expand_dims stack",
         dtypes="bfloat16",
         when=_has_a_scalar,
         effect=Raises("doesn't support 0 dimensions", at=(*FORWARD, *BACKWARD)),

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from opcfg.defects.cures import FRESH_PROCESS
-from opcfg.defects.effects import Computes, Garbage
+from opcfg.defects.effects import Computes, Garbage, Shows
 from opcfg.defects.record import EDGE, SERIOUS, Defect
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives
+from opcfg.graph.program import TapConversions
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import Between
+from opcfg.numerics.symptoms import Symptom
 
 
 def _holds_an_extreme(data: Array, min_calib_range: float | None = None) -> bool:
@@ -44,6 +46,7 @@ DEFECTS = [
         effect=(
             Computes(_flipped, when=_holds_an_extreme),
             Computes(lambda right: -right(), when=_fills_int32),
+            Shows(Symptom.VALUE, at=(TapConversions,), when=_fills_int32),
         ),
         source="src/operator/quantization/dnnl/dnnl_requantize-inl.h: DNNLRequantizeForward",
         workaround="Calibrate.",

@@ -16,6 +16,7 @@ from opcfg.defects.effects import (
     Computes,
     ComputesGradient,
     Garbage,
+    GradientOnlyAt,
     OnlyAt,
     Raises,
     Within,
@@ -454,6 +455,23 @@ DEFECTS = [
         when=lambda scene, ddof: ddof > term_count(scene) > 0,
         effect=OnlyAt(lambda got, expected: (np.abs(got) < 1e-6) & ~np.isfinite(expected)),
         script=gives("_npi_var", "[1, 4], ddof=3", "np.inf"),
+    ),
+    Defect(
+        "average-float16-weight-gradient",
+        "In float16, a weight's gradient is infinite if its element times the sum of all the "
+        "weights is over 65,504, however small the right value is.",
+        severity=EDGE,
+        operators="_npi_average",
+        source="src/operator/numpy/np_broadcast_reduce_op.h: avg_grad_w_kernel",
+        dtypes="float16",
+        when=lambda a, weights: np.abs(a).max(initial=0) * np.abs(weights).sum() > 65504,
+        effect=GradientOnlyAt(lambda got: np.isinf(got), of="weights"),
+        cure=Rewrite(in_float32),
+        workaround="Cast to float32 first.",
+        script="""
+            slopes = gradients("_npi_average", np.float16([400, 0]), np.float16([1, 199]))
+            close(slopes[1], [1.99, -0.01], rtol=0.01)
+        """,
     ),
     Defect(
         "average-in-integers",

@@ -32,7 +32,7 @@ RULES.update(
     square=lambda x: x * x,
     reciprocal=lambda x: 1 / x,
     fix=np.trunc,
-    copysign=lambda a, b: np.where(np.signbit(plain(a)) == np.signbit(plain(b)), a, -a),
+    copysign=lambda a, b: np.where(np.signbit(plain(b)), -np.abs(a), np.abs(a)),
     zeros_like=lambda x: exact(np.zeros_like(x.value), x.precision, True),
     ones_like=lambda x: np.ones_like(x.value),
     append=lambda a, b, axis=None: np.concatenate(

@@ -125,6 +125,8 @@ def _matrix_product(a: Traced, b: Traced) -> Made:
     error += 3 * precision.unit * magnitude + terms * precision.underflow
     error = np.where(magnitude > 0, error, 0)
     error += _carried(a, b, np.matmul) + _carried(b, a, lambda right, left: left @ right)
+    if a.has_ties or b.has_ties:  # e(a) * e(b) is negligible only for errors of rounding.
+        error += np.nan_to_num(a.error @ b.error, posinf=np.inf)
     is_whole = a.is_whole and b.is_whole and magnitude.max(initial=0) <= precision.whole
     product = Traced(value, error, precision, max(terms, 1), is_whole)
     return product, (lambda g: g @ b.swapaxes(-1, -2), lambda g: a.swapaxes(-1, -2) @ g)
