@@ -120,7 +120,7 @@ def actions(answers: Answers, way: Way, identity: tuple[object, ...]) -> list[Ac
     elif way.again:
         data = _later_data(graph, way.again == "new shapes", identity)
         later = Answers(graph.with_data(data))
-        if not (data and is_valid(later)):
+        if not (data and is_valid(later) and _branch_shapes(later) == _branch_shapes(answers)):
             return []
         calls.append((replace(calls[0][0], data=data), later))
     for call, due in calls:
@@ -175,6 +175,15 @@ def _has_gradients(answers: Answers) -> bool:
         node.facts.objective in (None, no_gradient) and not node.facts.canonical
         for node in graph.nodes
     )
+
+
+def _branch_shapes(answers: Answers) -> list[int]:
+    """How many shapes each `cond` gives its branches. Only one of those is run by the reference."""
+    counts = []
+    for node in answers.graph.find("_cond"):
+        places = (*node.attrs["then_input_locs"], *node.attrs["else_input_locs"])
+        counts.append(len({answers.value(node.sources[n]).values.shape for n in places}))
+    return counts
 
 
 def _later_data(graph: Graph, is_larger: bool, identity: tuple[object, ...]) -> Data:

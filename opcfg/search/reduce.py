@@ -83,7 +83,8 @@ class _Try:
         if self.allowed is not None and not met <= self.allowed:
             return None
         job = drawn.job(self.seed, [program])
-        failing = Search(job, self.wanted, failures=self.failures, essence=essence)()
+        search = Search(job, self.wanted, failures=self.failures, essence=essence)
+        failing = replace(search, wants_new=self.is_steered and self.allowed is not None)()
         return (failing, met) if failing else None
 
 

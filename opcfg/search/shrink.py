@@ -10,6 +10,7 @@ from typing import TypeVar
 from opcfg.backend.kernels import Trace
 from opcfg.backend.loader import load_mxnet
 from opcfg.checks.perform import perform
+from opcfg.defects.explain import Explainer
 from opcfg.defects.register import REGISTER
 from opcfg.graph.program import Environment, Program
 from opcfg.numerics.expected import expect
@@ -18,6 +19,7 @@ from opcfg.runner.jobs import Job, plan_of
 from opcfg.runner.survival import script_failure, successes
 from opcfg.runner.verdicts import Judge
 from opcfg.runner.worker import Worker
+from opcfg.search.generate.steering import of_this_build
 from opcfg.search.smaller import fewer_actions, plainer_programs, smaller_cases
 from opcfg.spec.errors import OpcfgError
 from opcfg.spec.neighbours import free_to_fuse
@@ -40,6 +42,7 @@ class Failing:
     program: Program
     finding: Finding
     script: str = ""
+    is_new: bool = False
 
 
 def _essence(finding: Finding) -> Hashable:
@@ -50,7 +53,8 @@ def _essence(finding: Finding) -> Hashable:
 class Search:
     """Looks for a finding with the `essence` of `wanted`, in `program` or else in the job's own.
 
-    With `code` it also writes the script.
+    With `code` it also writes the script. With `wants_new` it passes over a finding that is just
+    the wrong formula or the error of a registered defect.
     """
 
     job: Job
@@ -59,6 +63,7 @@ class Search:
     code: EntryCode | None = None
     failures: Mapping[Place, Failure] = field(default_factory=dict)
     essence: Callable[[Finding], Hashable] = _essence
+    wants_new: bool = False
 
     @property
     def environment(self) -> Environment:
@@ -69,16 +74,18 @@ class Search:
         with Trace() as trace:
             plan = plan_of(job, self.failures)
             trial = perform(plan, plan.runner(trace), may_go_on=lambda step: True)
-        wanted = self.essence(self.wanted)
+        wanted, known = self.essence(self.wanted), of_this_build() if self.wants_new else []
         for step in trial.steps:
-            for finding in (f for f in step.findings if self.essence(f) == wanted):
+            excuses = Explainer(step, (), known, plan.subject.oracle).excuses
+            alike = (f for f in step.findings if self.essence(f) == wanted)
+            for finding in (f for f in alike if all(excuse.remedy for excuse in excuses(f))):
                 whole = step.scope.moment.program
                 program = replace(whole, actions=whole.actions[: step.place[1] + 1])
                 title = (
                     f"{self.job.case.id} ({self.job.check}), on MXNet {load_mxnet().__version__}"
                 )
                 script = write_script(title, step, finding, self.code) if self.code else ""
-                return Failing(self.job, program, finding, script)
+                return Failing(self.job, program, finding, script, self.wants_new)
         return None
 
 
@@ -129,7 +136,8 @@ def _found(worker: Worker, searches: Iterable[Search]) -> Iterator[Failing]:
 
 
 def _among(failing: Failing, programs: Iterable[Program]) -> Iterator[Search]:
-    return (Search(failing.job, failing.finding, program) for program in programs)
+    search = Search(failing.job, failing.finding, wants_new=failing.is_new)
+    return (replace(search, program=program) for program in programs)
 
 
 def _smaller_jobs(failing: Failing) -> Iterator[Search]:

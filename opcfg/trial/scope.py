@@ -62,7 +62,9 @@ class Scope:
         if self.moment.program.environment.native:
             return ("native",)
         has_onednn = self.seen.failure or any(s.primitives for s in (*self.earlier, self.seen))
-        return ("onednn",) * bool(has_onednn) + ("native",) * (not self.seen.primitives)
+        # The log does not tell which of several nodes ran a primitive.
+        has_native = not self.seen.primitives or len(self.moment.graph.nodes) > 1
+        return ("onednn",) * bool(has_onednn) + ("native",) * has_native
 
 
 @dataclass

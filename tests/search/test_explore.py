@@ -24,6 +24,7 @@ from opcfg.search.drawn import Drawn
 from opcfg.search.explore import Explorer
 from opcfg.search.generate import surrounded
 from opcfg.search.generate.growing import Growing
+from opcfg.search.shrink import Search
 from opcfg.spec import link
 from opcfg.spec.case import Case
 
@@ -119,6 +120,13 @@ def test_a_failure_shrinks_to_its_cause_and_the_plainest_way(failure):
     assert len(shrunk["nodes"]) <= 3
     assert "grad_req=write" in shrunk["way"]
     assert "static_shape" not in shrunk["way"]
+
+
+def test_shrinking_passes_over_what_a_registered_formula_explains(worker):
+    job = Job(opcfg.builtin().case("Cast/dtype=bfloat16"), "forward")
+    finding = next(Judge(()).results(worker, [job])).findings[0]
+    assert worker.value_of(Search(job, finding))
+    assert worker.value_of(Search(job, finding, wants_new=True)) is None
 
 
 def test_its_script_needs_no_opcfg(failure):

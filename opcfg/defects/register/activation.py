@@ -6,14 +6,15 @@ import numpy as np
 
 from opcfg.catalog.layers.activation import leaky_relu
 from opcfg.catalog.shared.templates import single
-from opcfg.defects.conditions import has_empty_operand, is_adding
-from opcfg.defects.cures import Rewrite
+from opcfg.defects.conditions import has_empty_operand, is_adding, is_one_of
+from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
     FORWARD,
     Buffer,
     Computes,
     ComputesGradient,
+    Corrupts,
     Crashes,
     Formula,
     Garbage,
@@ -390,15 +391,21 @@ DEFECTS = [
     Defect(
         "empty-batch-raises",
         "With oneDNN on, an empty batch raises, as in `Dense(activation='relu')`, though `npx` "
-        "takes NumPy's shapes.",
+        "takes NumPy's shapes. A dense layer's backward pass may also damage memory.",
         severity=EDGE,
         source="src/ndarray/ndarray.cc: NDArray::SetDNNLMem",
         operators="Activation Convolution Deconvolution FullyConnected Pooling Flatten amp_cast "
         "amp_multicast",
         kernel="onednn",
         when=has_empty_operand,
-        effect=Raises("Check failed: delay_alloc", at=(*FORWARD, *BACKWARD)),
-        workaround="Skip empty batches.",
+        effect=(
+            Raises("Check failed: delay_alloc", at=(*FORWARD, *BACKWARD)),
+            # It has queued the weights' gradient by then, which the next kernel runs on freed
+            # memory.
+            Corrupts(at=BACKWARD, when=is_one_of("FullyConnected")),
+        ),
+        cure=Setting(native=True),
+        workaround="Skip empty batches, or switch oneDNN off.",
         script=runs("Activation", 'np.ones((0, 2), "f"), act_type="relu"'),
     ),
     Defect(

@@ -17,6 +17,7 @@ from opcfg.defects.effects import (
 )
 from opcfg.defects.formulas import as_float32
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V1_7, V1_8, WITHOUT_ONEDNN, Defect
+from opcfg.defects.rewrites import WITH_DENSE_OPERANDS
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, runs
 from opcfg.graph.graph import Node
@@ -94,6 +95,18 @@ DEFECTS = [
             y = call("_contrib_quantize_v2", [100.4], min_calib_range=-127, max_calib_range=127)
             close(y[0], [100])
         """,
+    ),
+    Defect(
+        "quantize-sparse-raises",
+        "A sparse input raises, where other operators without a sparse kernel make it dense.",
+        severity=EDGE,
+        source="src/operator/quantization/quantize_v2.cc: QuantizeV2StorageType",
+        operators="_contrib_quantize_v2",
+        when=lambda graph, node: graph.cut(node.sources).storages,
+        effect=Raises(r"storage_type\(\) == kDefaultStorage"),
+        cure=WITH_DENSE_OPERANDS,
+        workaround="Make the input dense first.",
+        script=runs("_contrib_quantize_v2", 'array([[1]]).tostype("csr")'),
     ),
     Defect(
         "quantize-uint8-ignores-minimum",

@@ -182,7 +182,8 @@ DEFECTS = [
         "no 0-d arrays.",
         severity=EDGE,
         operators="_npi_where _npi_copy _npi_sum _npi_mean _npx_reshape _npi_transpose "
-        "_npi_add_scalar _npi_subtract_scalar Activation LeakyReLU add_n expand_dims stack",
+        "_npi_add_scalar _npi_subtract_scalar Activation LeakyReLU add_n expand_dims stack "
+        "_contrib_round_ste _contrib_sign_ste",
         dtypes="bfloat16",
         when=_has_a_scalar,
         effect=Raises("doesn't support 0 dimensions", at=(*FORWARD, *BACKWARD)),

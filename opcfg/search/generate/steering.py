@@ -17,14 +17,18 @@ from opcfg.numerics.reference import ReferenceFailed
 
 
 @cache
+def of_this_build() -> list[Defect]:
+    builds = {installed().version, V1 if installed().release == 1 else V2}
+    return [defect for defect in REGISTER if builds.intersection(defect.builds)]
+
+
+@cache
 def _acting_on(operator: str) -> list[Defect]:
     """A record for any operator that merely raises has a wide pattern, and hides no wrong value."""
-    builds = {installed().version, V1 if installed().release == 1 else V2}
     return [
         defect
-        for defect in REGISTER
-        if builds.intersection(defect.builds)
-        and defect.may_name(operator)
+        for defect in of_this_build()
+        if defect.may_name(operator)
         and not (defect.may_name() and all(isinstance(e, Raises) for e in defect.effects))
     ]
 
