@@ -66,6 +66,7 @@ _FEATURE_REFUSALS = {
     "BatchNorm": "fix_gamma=True is not supported for sparse",
     "broadcast_div": "Please use elemwise_div",  # for a CSR operand and a dense one of its shape
     "diag": "Diagonal does not exist",
+    "Custom": "doesnt allow non default stypes",
 }
 _MIXED_REFUSALS = re.compile(r"Type inconsistent|Incompatible attr in node op at 1-th input")
 _NEEDS_ONEDNN = re.compile(
@@ -164,6 +165,8 @@ def why_unsupported(moment: Moment, message: str, edges: Iterable[str] = ()) -> 
     for node in graph.find(*_FEATURE_REFUSALS):
         if re.search(_FEATURE_REFUSALS[node.operator], message):
             return message
+    if graph.storages and "kWriteInplace is expected for sparse" in message:
+        return f"a sparse update works only in place ({message})"
     if moment.program.environment.native and _NEEDS_ONEDNN.search(message):
         return f"{installed().why_no_onednn} ({message})" if installed().why_no_onednn else message
     if moment.int8 and _INT8_REFUSALS.search(message):

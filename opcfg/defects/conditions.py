@@ -11,6 +11,7 @@ from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Moment
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import invoke
 from opcfg.spec.args import Link
 from opcfg.spec.layouts import BLOCKED
 from opcfg.spec.operators import has_dynamic_shape
@@ -63,14 +64,18 @@ def is_frozen(scene: Scene, name: str) -> bool:
 
 
 def storage_of(scene: Scene, name: str) -> str:
-    """Of an input. A computed one is taken to keep the storage that all its variables have."""
-    graph, source = scene.graph, scene.node.inputs.get(name)
-    if not (graph.storages and isinstance(source, Link)):
+    return _storage(scene.graph, scene.node.inputs.get(name))
+
+
+def _storage(graph: Graph, source: Any) -> str:
+    """Where none is documented, an operator with sparse kernels is taken to keep the storage."""
+    maker = graph.producer(source) if graph.storages else None
+    if maker is None or not maker.facts.sparse:
         return graph.storages.get(str(source), "default")
-    behind = graph.cut([source])
-    kinds = {graph.storages.get(variable, "default") for variable in behind.tensors}
-    is_kept = len(kinds) == 1 and all(node.facts.sparse for node in behind.nodes)
-    return kinds.pop() if is_kept else "default"
+    given = {operand: _storage(graph, operand) for operand in maker.sources}
+    rule = maker.facts.sparse
+    documented = invoke(maker, rule, maker.bind(given.__getitem__)) if callable(rule) else None
+    return documented or next((kind for kind in given.values() if kind != "default"), "default")
 
 
 def may_be_blocked(scene: Scene, source: Any) -> bool:

@@ -17,7 +17,7 @@ from opcfg.catalog.shared.templates import (
     reduction_axes,
 )
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.reference import undefined_where
+from opcfg.numerics.reference import require, undefined_where
 from opcfg.spec import (
     ACCUMULATING,
     CONDITIONED,
@@ -113,6 +113,11 @@ def interp(
 def finite(data: Any) -> Array:
     arrays = data if isinstance(data, tuple) else (data,)
     return np.array([all(np.isfinite(array).all() for array in arrays)])
+
+
+def all_close(a: Array, b: Array, rtol: float, atol: float, equal_nan: bool) -> bool:
+    require(a.shape == b.shape, "it does not broadcast")
+    return np.allclose(a, b, rtol, atol, equal_nan)
 
 
 spreading = Op(
@@ -315,7 +320,7 @@ ENTRIES = [
             "rtol,atol": rows(near=(0.25, 0), far=(0.0625, 0), absolute=(0, 1024)),
             "equal_nan": each(True, False),
         },
-        reference=lambda a, b, rtol, atol, equal_nan: np.allclose(a, b, rtol, atol, equal_nan),
+        reference=all_close,
         returns=lambda: "uint8",
         dtypes=("float32", "float64"),
     ),

@@ -7,13 +7,23 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.arrays.shapes import DEPRECATED_SHAPES, numpy_reshape, reshape
-from opcfg.catalog.int8.quantized import INT8, LIMIT, OF_RANGES, ends, quantized, real
+from opcfg.catalog.int8.quantized import (
+    INT8,
+    LIMIT,
+    OF_RANGES,
+    UINT8,
+    ends,
+    from_zero,
+    quantized,
+    step_of,
+    unsigned,
+)
 from opcfg.catalog.layers.convolution import convolve
 from opcfg.catalog.layers.normalization import batch_norm
 from opcfg.catalog.layers.pooling import pool
 from opcfg.catalog.layers.products import fully_connect
 from opcfg.catalog.layers.recurrent import recur
-from opcfg.catalog.shared.templates import WIDE
+from opcfg.catalog.shared.templates import WIDE, along
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import Between, require
 from opcfg.spec import (
@@ -53,7 +63,7 @@ def near(scaled: Array, low: int = -128, high: int = 127, slack: float = 1 / 254
     )
 
 
-def keeping_range(name: str, function: Callable[..., Any], args: Any, **facts: Any) -> Op:
+def keeping_range(name: str, function: Callable[..., Any], args: Any, **variations: Any) -> Op:
     def reference(data: Array, min_data: Array, max_data: Array, **attrs: Any) -> Any:
         return call_by_name(function, attrs, [data]), min_data, max_data
 
@@ -61,8 +71,9 @@ def keeping_range(name: str, function: Callable[..., Any], args: Any, **facts: A
         name,
         based_on=exact,
         args={"data": steps(2, 3, 6, 4), "min_data,max_data": ends(LIMIT), **args},
+        variations={**variations, "unsigned": IN_UINT8},
         reference=reference,
-        **facts,
+        returns=lambda data: (data, "float32", "float32"),
     )
 
 
@@ -73,14 +84,28 @@ def summing(layer: Callable[..., Array]) -> Callable[..., Any]:
         top = max_data * max_weight * 2**31
         levels = 127 if args["data"].min() < 0 else 255
         least, most = top / (levels + 0.5) / 127.5 * (1 - 1e-6), top / levels / 127 * (1 + 1e-6)
-        return call_by_name(layer, args), Between(-most, -least), Between(least, most)
+        sums: Any = call_by_name(layer, {**args, "bias": None})
+        if "bias" in args:
+            unit = max_data / (levels + 0.5) * max_weight / 127.5
+            bias = along(args["bias"] * args["max_bias"] / 127.5 / unit, 1, sums.ndim)
+            reach = np.abs(bias) * 3 / 254  # Each of three scales may be out as in `near`.
+            sums = Between(sums + np.floor(bias - reach), sums + np.ceil(bias + reach))
+        return sums, Between(-most, -least), Between(least, most)
 
     return reference
 
 
+def with_bias(count: int, int8: Tensor, uint8: Tensor) -> dict[str, Any]:
+    return {
+        "data,min_data": rows(signed=(int8, constant([-LIMIT])), unsigned=(uint8, constant([0.0]))),
+        "bias,no_bias": (steps(count), False),
+        "min_bias,max_bias": ends(3.0),
+    }
+
+
 def pool_steps(data: Array, pool_type: str, **window: Any) -> Any:
     pooled = pool(1.0 * data, pool_type, **window)
-    return pooled if pool_type == "max" else near(pooled, slack=0)
+    return pooled if pool_type == "max" else near(pooled, high=255, slack=0)
 
 
 def multiply(
@@ -96,17 +121,18 @@ def multiply(
 def concatenate(data: tuple[Array, ...], dim: int) -> Any:
     """The tensors come first, then each one's two ends. The widest range is the result's."""
     count = len(data) // 3
-    parts, limits = data[:count], data[count + 1 :: 2]
-    widest = np.max(limits, 0)
-    rescaled = [part * limit / widest for part, limit in zip(parts, limits, strict=True)]
-    return near(np.concatenate(rescaled, dim), slack=0), -widest, widest
+    parts, lows, highs = data[:count], data[count::2], data[count + 1 :: 2]
+    low, high = np.min(lows, 0), np.max(highs, 0)
+    values = [x * step_of(*own) for x, *own in zip(parts, lows, highs, strict=True)]
+    joined = np.concatenate(values, dim) / step_of(low, high)
+    return near(joined, high=127 if low < 0 else 255, slack=0), low, high
 
 
 def normalize(
     data: Array, min_data: Array, max_data: Array, max_calib_range: float, **args: Any
 ) -> Any:
     require(args["min_calib_range"] == -max_calib_range, "the range is not symmetric")
-    given = {**args, "data": real(data, min_data, max_data, 127.5), "training": False}
+    given = {**args, "data": data * step_of(min_data, max_data), "training": False}
     limit = np.array([max_calib_range])
     return near(call_by_name(batch_norm, given)[0] * 127.5 / limit), -limit, limit
 
@@ -130,6 +156,7 @@ def quantize_asymmetric(
 
 
 exact = Op("exact_integers", based_on=quantized, abstract=True, accuracy=EXACT)
+IN_UINT8 = {"data,min_data,max_data": (unsigned(2, 3, 6, 4), *from_zero(LIMIT))}
 SUMS: dict[str, Any] = {"returns": lambda: ("int32", "float32", "float32")}
 RANGES = {"max_data": constant([LIMIT]), "min_weight,max_weight": ends(0.5), "no_bias": True}
 TRANSPOSE = (lambda data, axes: data.transpose(axes), {"axes": each((0, 2, 1, 3), (3, 2, 1, 0))})
@@ -174,13 +201,14 @@ ENTRIES = [
         "_contrib_quantized_reshape",
         lambda *data, **how: reshape(*data, **how),
         {"shape": (6, -1)},
-        variations={"reverse": {"shape,reverse": ((-1, 0), True)}, "deprecated": DEPRECATED_SHAPES},
+        reverse={"shape,reverse": ((-1, 0), True)},
+        deprecated=DEPRECATED_SHAPES,
     ),
     keeping_range(
         "_npx_quantized_reshape",
         lambda *data, **how: numpy_reshape(*data, **how),
         {"newshape": (6, -1)},
-        variations={"reverse": {"newshape,reverse": ((-1, -2), True)}},
+        reverse={"newshape,reverse": ((-1, -2), True)},
     ),
     keeping_range("_contrib_quantized_transpose", *TRANSPOSE),
     keeping_range("_npx_quantized_transpose", *TRANSPOSE),
@@ -191,7 +219,8 @@ ENTRIES = [
             "pool_type": each("max", "avg"),
             "kernel,stride": rows(((3, 2), (1, 1)), ((2, 2), (2, 2))),
         },
-        variations={
+        **{
+            "unsigned_mean": {"pool_type": "avg", **IN_UINT8},
             "global": {"global_pool": True, "pool_type": each("max", "avg")},
             "padded": {"pad,pool_type": ((1, 1), "avg"), "count_include_pad": each(True, False)},
             "full": {"stride,pooling_convention": ((2, 3), "full")},
@@ -228,7 +257,9 @@ ENTRIES = [
             "weight": derived(lambda data: small_weights(17, math.prod(data.shape[1:]))),
         },
         variations={
-            "unflattened": {"data,weight,flatten": (steps(2, 3, 4), small_weights(17, 4), False)}
+            "unflattened": {"data,weight,flatten": (steps(2, 3, 4), small_weights(17, 4), False)},
+            "unsigned": {"data,min_data": (UINT8, constant([0.0]))},
+            "bias": with_bias(17, INT8, UINT8),
         },
         reference=summing(fully_connect),
         **SUMS,
@@ -247,6 +278,7 @@ ENTRIES = [
         },
         variations={
             "dilated": {"dilate": (2, 2)},
+            "bias": with_bias(16, steps(2, 4, 6, 5), steps(2, 4, 6, 5, dtype="uint8")),
             "layout": {"layout": "NCHW"},
         },
         reference=summing(convolve),
@@ -283,7 +315,17 @@ ENTRIES = [
             "num_args": 2,
             "dim": each(1, 0),
         },
+        variations={
+            "unsigned": {"data": (UINT8, UINT8, *from_zero(1.5), *from_zero(4.0))},
+            "mixed": {
+                "data": each(
+                    first=(UINT8, INT8, *from_zero(4.0), *ends(1.5)),
+                    second=(INT8, UINT8, *ends(2.0), *from_zero(2.0)),
+                )
+            },
+        },
         reference=concatenate,
+        returns=lambda data: ("int8" if "int8" in data else "uint8", "float32", "float32"),
     ),
     Op(
         "_contrib_quantized_batch_norm",
@@ -295,7 +337,7 @@ ENTRIES = [
             "min_calib_range,max_calib_range,fix_gamma": (-6.0, 6.0, False),
             "eps": each(1e-5, 0.25),
         },
-        variations={"axis": {"data,axis": (steps(2, 3, 4, 3), 3)}},
+        variations={"axis": {"data,axis": (steps(2, 3, 4, 3), 3)}, "unsigned": IN_UINT8},
         reference=normalize,
     ),
     Op(

@@ -1,11 +1,25 @@
-"""Quantized operators called directly. Their results are judged once they are floats again."""
+"""The operators that convert and add quantized tensors, called directly."""
+
+from typing import Any
 
 import numpy as np
 
 from opcfg.catalog.shared.templates import WIDE
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.reference import Between
-from opcfg.spec import DROP, Op, Tensor, constant, derived, each, indices, link, rows, tolerance
+from opcfg.numerics.reference import Between, require
+from opcfg.spec import (
+    DROP,
+    EXACT,
+    Op,
+    Tensor,
+    constant,
+    derived,
+    each,
+    indices,
+    link,
+    rows,
+    tolerance,
+)
 from opcfg.spec.op import NO_BACKWARD, NoGradient
 
 LIMIT = 4.0
@@ -52,12 +66,65 @@ def add(
     return as_int8(total, max_calib_range)
 
 
+def step_of(low: Array, high: Array) -> Array:
+    """A range that starts at 0 is that of uint8."""
+    return np.maximum(-low, high) / (127.5 if low < 0 else 255.5)
+
+
+def add_steps(
+    lhs: Array,
+    rhs: Array,
+    lhs_min: Array,
+    lhs_max: Array,
+    rhs_min: Array,
+    rhs_max: Array,
+    min_calib_range: float | None = None,
+    max_calib_range: float | None = None,
+) -> tuple[Between, Array, Array]:
+    """Without calibration the sum is in int32, whose range is the sum of the operands' ranges."""
+    a, b = lhs * step_of(lhs_min, lhs_max), rhs * step_of(rhs_min, rhs_max)
+    if max_calib_range is None:
+        high = lhs_max + rhs_max
+        low, step, dtype = -high, high / 2**31, "int32"
+    else:
+        low, high = np.array([min_calib_range]), np.array([max_calib_range])
+        is_signed = min(lhs_min.item(), rhs_min.item()) < 0
+        require((low.item() < 0) == is_signed, "the range does not fit the sum's type")
+        step, dtype = step_of(low, high), "int8" if is_signed else "uint8"
+    # Each operand's scale may be 127 for 127.5, and one may be rounded before it is added.
+    total, reach = (a + b) / step, (np.abs(a) + np.abs(b)) / step / 254 + 0.5
+    sides, held = (np.floor(total - reach), np.ceil(total + reach)), np.iinfo(dtype)
+    return Between(*(side.clip(held.min, held.max) for side in sides)), low, high
+
+
 def ends(limit: float) -> tuple[Tensor, Tensor]:
     return constant([-limit], dtype="float32"), constant([limit], dtype="float32")
 
 
+def from_zero(limit: float) -> tuple[Tensor, Tensor]:
+    return constant([0.0], dtype="float32"), ends(limit)[1]
+
+
+def unsigned(*shape: int) -> Tensor:
+    """Half of these are negative to a kernel that takes them for int8."""
+    return indices(*shape, high=256, dtype="uint8")
+
+
+def _calibrated_to(limit: float) -> dict[str, Any]:
+    return {
+        **_EACH_SIGN,
+        "max_calib_range": limit,
+        "min_calib_range": derived(lambda lhs, rhs: -limit * ("int8" in (lhs.dtype, rhs.dtype))),
+    }
+
+
 OF_RANGES = NoGradient("its only floats are the ends of a range, which calibration fixes")
 INT8 = indices(3, WIDE, low=-127, high=128, dtype="int8")
+UINT8 = unsigned(3, WIDE)
+_EACH_SIGN = {
+    "lhs,lhs_min,lhs_max": rows(signed=(INT8, *ends(1.0)), unsigned=(UINT8, *from_zero(3.0))),
+    "rhs,rhs_min,rhs_max": rows(int8=(INT8, *ends(1.5)), uint8=(UINT8, *from_zero(2.5))),
+}
 quantized = Op(
     "quantized",
     abstract=True,
@@ -84,11 +151,11 @@ READ_BACK = {
     f"read.{name}": link("q", i) for i, name in enumerate(["data", "min_range", "max_range"])
 }
 
-unsigned = Op(
+from_uint8 = Op(
     "_contrib_dequantize.uint8",
     based_on=dequantize,
     args={
-        "data": indices(3, WIDE, high=256, dtype="uint8"),
+        "data": UINT8,
         "min_range": each(zero=constant([0.0], dtype="float32"), shifted=ends(1.0)[0]),
     },
     # The inverse of `quantize`, which subtracts the minimum.
@@ -100,7 +167,7 @@ unsigned = Op(
 
 ENTRIES = [
     dequantize,
-    unsigned,
+    from_uint8,
     Op(
         "_contrib_requantize.uint8",
         based_on=quantized,
@@ -131,6 +198,20 @@ ENTRIES = [
             "q.min_calib_range,q.max_calib_range": rows(dynamic=DROP, calibrated=(-3.0, 3.0)),
             **READ_BACK,
         },
+    ),
+    Op(
+        "_contrib_quantized_elemwise_add.steps",
+        based_on=quantized,
+        operator="_contrib_quantized_elemwise_add",
+        args=_EACH_SIGN,
+        variations={"ample": _calibrated_to(6.0), "clipping": _calibrated_to(2.0)},
+        reference=add_steps,
+        returns=lambda lhs, rhs, max_calib_range=None: (
+            "int32" if max_calib_range is None else lhs if lhs == rhs else "int8",
+            "float32",
+            "float32",
+        ),
+        accuracy=EXACT,
     ),
     Op(
         "quantized_elemwise_add",

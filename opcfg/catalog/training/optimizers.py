@@ -377,6 +377,7 @@ ENTRIES = [
             "grad,mean,var,lr,wd": (_ZEROS, _ZEROS, _ZEROS, 0.25, 0),
             "beta1,beta2,epsilon": (0.75, 0.875, 1e-8),
         },
+        reference=lambda weight, mean, var, epsilon: weight - mean / (np.sqrt(var) + epsilon),
         accuracy=EXACT,
         dtypes=["float32"],
     ),

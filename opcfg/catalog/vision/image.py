@@ -375,7 +375,11 @@ ENTRIES = [
             "top,bot,left,right": (1, 2, 3, 0),
             "type": each(0, 1, 2, 3, 4),
         },
-        variations={"value": {"value": 7}, "values": {"values": (7, 8, 9)}},
+        variations={
+            "value": {"value": 7},
+            "values": {"values": (7, 8, 9)},
+            "alpha": {"src,value": (pixels(4, 6, 4), 7)},
+        },
         reference=bordered,
         accuracy=EXACT,
     ),

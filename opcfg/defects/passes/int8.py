@@ -9,7 +9,7 @@ from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.program import Call, Moment
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.int8 import reach
+from opcfg.numerics.int8 import STEPS, reach
 from opcfg.spec.args import Link
 from opcfg.spec.int8_variants import QUANTIZABLE
 
@@ -166,3 +166,16 @@ def folded_weight(scene: Scene, layer: Node) -> tuple[Array, Array]:
         gamma = 1 if attrs.get("fix_gamma", True) else inputs["gamma"]
         factor = gamma / np.sqrt(inputs["moving_var"] + attrs.get("eps", 1e-3))
     return weight, factor.reshape(-1, *[1] * (weight.ndim - 1))
+
+
+def as_int8(values: Array, step: float) -> Array:
+    """Values that are stored as uint8 in steps of this size, with their bytes read as int8."""
+    held = np.clip(values, 0, 255 * step)
+    wrapped = np.where(held < 127.5 * step, held, held - 256 * step)
+    # Within a step of each operand from the edge, rounding decides whether a value wraps.
+    return np.where(np.abs(held - 127.5 * step) < 2 * step, np.nan, wrapped)
+
+
+def doubled(values: Array, top: float) -> Array:
+    """They are also stored on uint8's scale for 0 to `top`, and read on int8's."""
+    return as_int8(values * STEPS["uint8"] / STEPS["int8"], top / STEPS["int8"])

@@ -23,7 +23,7 @@ from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, has_gradient, refuses, runs_backward
 from opcfg.graph.graph import Node, Source
-from opcfg.graph.terms import Term, op
+from opcfg.graph.terms import Term, op, same
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.symptoms import Symptom
 
@@ -63,6 +63,22 @@ def _middle(node: Node, data: Array) -> Array:
 
 
 DEFECTS = [
+    Defect(
+        "border-value-skips-alpha",
+        "A border's `value` fills only three channels. The fourth is 0.",
+        severity=EDGE,
+        operators="_cvcopyMakeBorder",
+        source="src/io/image_io.cc: copyMakeBorder",
+        when=lambda src, value, values=(): src.shape[-1] == 4 and value and not values,
+        effect=Computes(given=lambda value: {"values": (value, value, value, 0)}),
+        cure=Rewrite(lambda node, value: same(node, values=(value,) * 4)),
+        workaround="Give `values`, with one for each channel.",
+        script=gives(
+            "_cvcopyMakeBorder",
+            "[[[1, 1, 1, 1]]], top=0, bot=0, left=1, right=0, value=7",
+            "[[[7] * 4, [1] * 4]]",
+        ),
+    ),
     Defect(
         "saturation-uses-blue",
         "The gray that colours are blended with is 0.114 times the blue channel alone.",

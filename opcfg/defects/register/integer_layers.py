@@ -7,15 +7,26 @@ from typing import Any
 import numpy as np
 
 from opcfg.defects.cures import LEAVE_IN_FLOAT
-from opcfg.defects.effects import Computes, Crashes, Raises
-from opcfg.defects.passes.int8 import convolution_of
+from opcfg.defects.effects import Computes, Crashes, Garbage, Raises
+from opcfg.defects.passes.int8 import (
+    activated_layer,
+    convolution_of,
+    doubled,
+    is_dynamic,
+    is_relu,
+    is_unsigned,
+    largest_of,
+)
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
+from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, quantizes_rightly, runs
 from opcfg.defects.templates import insists_on_writing, needs_first_output
-from opcfg.graph.graph import Graph, Node
-from opcfg.graph.program import Moment
+from opcfg.graph.graph import Graph, Node, Source
+from opcfg.graph.program import Call, Moment, TapConversions, WriteInto
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.int8 import reach
 from opcfg.numerics.reference import Between
+from opcfg.spec.args import Link
 
 
 def _wrapped_product(
@@ -40,6 +51,40 @@ def _range_of_signed_data(
     top = max_data / 127 * max_weight / 127 * 2**31
     least, most = top * (1 - 4 * 2.0**-24), top * (1 + 4 * 2.0**-24)  # four float32 roundings
     return right()[0], Between(-most, -least), Between(least, most)
+
+
+def _is_relu_of_unsigned(scene: Scene, graph: Graph, node: Node) -> bool:
+    if node.operator != "Activation":
+        return scene.dtype_of(node.input("data")) == "uint8"
+    is_alone = bool(scene.moment.int8) and is_relu(node) and not activated_layer(graph, node)
+    return is_alone and is_unsigned(scene, node.sources[0])
+
+
+def _is_channels_last(scene: Scene, source: Source) -> bool:
+    """`quantize_v2` lays out four axes so, and a convolution also five."""
+    rank = scene.values(source).ndim
+    return rank == 4 or (rank == 5 and isinstance(source, Link))
+
+
+def _relu_as_int8(scene: Scene, node: Node, data: Array) -> Array:
+    """Memory in oneDNN's own layout remembers that it is uint8, so only its scale is wrong."""
+    (source,) = node.sources
+    if _is_channels_last(scene, source):
+        return 2 * np.maximum(data, 0)
+    ends = scene.range_of(source)
+    return doubled(data, reach(ends) if ends else largest_of(scene, source))
+
+
+def _wraps_on_unknown_range(scene: Scene, node: Node, moment: Moment) -> bool:
+    source = node.input("data")
+    return is_dynamic(moment) and isinstance(source, Link) and not _is_channels_last(scene, source)
+
+
+def _with_raw_bias(
+    right: Callable[..., Any], data: Array, max_data: Array, max_weight: Array
+) -> Any:
+    """As if the bias had the step of the int32 sums."""
+    return right(max_bias=max_data / (127.5 if data.min() < 0 else 255.5) * max_weight)
 
 
 def _is_own_kernel(graph: Graph, node: Node, moment: Moment) -> bool:
@@ -117,6 +162,51 @@ DEFECTS = [
             layer = dict(kernel=(1, 1), num_filter=4, no_bias=True)
             y, _, top = call("_contrib_quantized_conv", x, weight, [0], [1], [-1], [1], **layer)
             close(y.asnumpy() * top.asnumpy() / 2**31, np.ones((1, 4, 1, 1)), rtol=0.05)
+        """,
+    ),
+    Defect(
+        "int8-relu-of-unsigned",
+        "A quantized ReLU on uint8 input is read back as int8, so its result doubles, and the "
+        "upper half of the range may turn negative.",
+        severity=SERIOUS,
+        operators="_contrib_quantized_act Activation",
+        when=_is_relu_of_unsigned,
+        effect=(
+            Computes(
+                lambda right: (right()[0].astype(np.int8), *right()[1:]),
+                dtype=lambda: ("int8", "float32", "float32"),
+                when=lambda moment: not moment.int8,
+            ),
+            Raises("Type inconsistent", at=(WriteInto,)),
+            Computes(_relu_as_int8, at=(Call,), when=lambda moment: moment.int8),
+            # The `dequantize` after it may see uint8 memory in an array of the type int8.
+            Garbage(at=(TapConversions,)),
+            # Where it wraps depends on a range that another quantized node finds as it runs.
+            Garbage(when=_wraps_on_unknown_range),
+        ),
+        source="src/operator/quantization/quantized_activation.cc: QuantizedActivationType",
+        cure=LEAVE_IN_FLOAT,
+        workaround="Exclude the ReLU.",
+        script=quantizes_rightly(
+            'mx.sym.Activation(mx.sym.Pooling(mx.sym.var("data"), kernel=(1, 1)), act_type="relu")',
+            'data=(2, 16, 5, 4), unsigned=["data"], calibrate=False, dtype="uint8"',
+        ),
+    ),
+    Defect(
+        "int8-convolution-raw-bias",
+        "The bias is added to the int32 sums as the bare integers, and its range is ignored. So "
+        "it is all but lost.",
+        severity=SERIOUS,
+        operators="_contrib_quantized_conv",
+        when=lambda no_bias=False: not no_bias,
+        effect=Computes(_with_raw_bias),
+        source="src/operator/quantization/dnnl/dnnl_quantized_conv.cc: DNNLQuantizedConvForward",
+        workaround="Use the fused convolution, or add the bias after `dequantize`.",
+        script="""
+            x, weight = np.zeros((1, 4, 1, 1), np.uint8), np.zeros((4, 4, 1, 1), np.int8)
+            ranges, layer = ([0], [1], *[[-1], [1]] * 2), dict(kernel=(1, 1), num_filter=4)
+            y = call("_contrib_quantized_conv", x, weight, np.int8([127] * 4), *ranges, **layer)
+            assert y[0].asnumpy().min() > 127
         """,
     ),
     Defect(

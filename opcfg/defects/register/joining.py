@@ -2,8 +2,8 @@
 
 from opcfg.defects.conditions import may_be_blocked
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import ANYWHERE, Buffer, Corrupts, Garbage, Raises, Shows
-from opcfg.defects.record import EDGE, SERIOUS, V2, Defect
+from opcfg.defects.effects import ANYWHERE, BACKWARD, Buffer, Corrupts, Garbage, Raises, Shows
+from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import IMAGES, adds, refuses
@@ -97,6 +97,28 @@ DEFECTS = [
         source="src/operator/tensor/matrix_op-inl.h: StackOpShape",
         builds=(V2,),
         script=refuses("stack", 'np.ones((2, 3), "f"), np.ones((2, 4), "f"), num_args=2'),
+    ),
+    Defect(
+        "stacking-frozen-input-raises",
+        "In the executor, backward of `dstack` or `hstack` raises if an input needs no gradient.",
+        severity=EDGE,
+        operators="_npi_dstack _npi_hstack",
+        builds=(V1,),
+        when=lambda moment, node: (
+            moment.interface == "executor" and not {*node.sources} <= {*moment.call.wanted}
+        ),
+        effect=Raises("new and old shape do not match", at=BACKWARD),
+        source="src/operator/nn/concat-inl.h: DStackGradCompute, HStackGradCompute",
+        workaround="Give each input a gradient buffer.",
+        script="""
+            mx.set_np_shape(True)
+            net = mx.sym.np.dstack([mx.sym.var(n).as_np_ndarray() for n in "ab"]).as_nd_ndarray()
+            bind = getattr(net, "bind", None) or net._bind
+            inputs, requests = {n: array([1]) for n in "ab"}, {"a": "null", "b": "write"}
+            executor = bind(mx.cpu(), inputs, {"b": array([0])}, requests)
+            executor.forward(True)
+            executor.backward(array([[[1, 1]]]))
+        """,
     ),
     Defect(
         "stacking-rewrites-input-shapes",

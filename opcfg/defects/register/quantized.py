@@ -7,13 +7,17 @@ import numpy as np
 
 from opcfg.defects.cures import FRESH_PROCESS
 from opcfg.defects.effects import Computes, Garbage, Shows
+from opcfg.defects.passes.int8 import head_of, is_unsigned
 from opcfg.defects.record import EDGE, SERIOUS, Defect
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives
+from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import TapConversions
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.int8 import STEPS, reach
 from opcfg.numerics.reference import Between
 from opcfg.numerics.symptoms import Symptom
+from opcfg.spec.args import Link
 
 
 def _holds_an_extreme(data: Array, min_calib_range: float | None = None) -> bool:
@@ -35,7 +39,50 @@ def _fills_int32(scene: Scene, lhs: Array, rhs: Array) -> bool:
     return bool(np.any(lowest[0] & lowest[1]))
 
 
+def _unsigned_side(scene: Scene, graph: Graph, node: Node) -> str:
+    """The uint8 operand of a sum that has its own int8 kernel, if the other is int8."""
+    if node.operator != "elemwise_add":
+        signs = {side: scene.dtype_of(node.input(side)) == "uint8" for side in ("lhs", "rhs")}
+    elif scene.moment.int8 and head_of(graph, node) is node:
+        signs = {side: is_unsigned(scene, node.input(side)) for side in ("lhs", "rhs")}
+    else:
+        return ""
+    return max(signs, key=signs.__getitem__) if sum(signs.values()) == 1 else ""
+
+
+def _with_operand_clipped(
+    scene: Scene, node: Node, right: Callable[..., Any], lhs: Array, rhs: Array
+) -> Any:
+    """To 127 of the sum's steps, which is next to nothing if those are int32's."""
+    side = scene.ask(_unsigned_side)
+    if node.operator == "elemwise_add":
+        top = 127 * reach(scene.range_of(Link(node.name)) or (0, 0)) / STEPS["int8"]
+    else:  # In the operand's own steps.
+        levels = STEPS["int8" if "max_calib_range" in node.attrs else "int32"]
+        own = scene.values(node.input(f"{side}_max")) / STEPS["uint8"]
+        top = 127 * right()[2] / levels / own
+    return right(**{side: np.minimum(lhs if side == "lhs" else rhs, top)})
+
+
 DEFECTS = [
+    Defect(
+        "int8-sum-clips-unsigned-operand",
+        "In a sum of uint8 and int8, as of a ReLU and a residual, the uint8 operand is clipped to "
+        "the range of the result before it is added. Without a calibrated range it is lost.",
+        severity=SERIOUS,
+        operators="_contrib_quantized_elemwise_add elemwise_add",
+        when=_unsigned_side,
+        effect=Computes(_with_operand_clipped),
+        source="src/operator/quantization/dnnl/dnnl_quantized_elemwise_add.cc: "
+        "DNNLQuantizedElemwiseAddForward",
+        workaround="Exclude the sum, or give both operands the type int8.",
+        script="""
+            x, ends = (np.uint8([[255]]), np.int8([[-127]])), [[0], [3], [-2.5], [2.5]]
+            limits = dict(min_calib_range=-1, max_calib_range=1)
+            q = call("_contrib_quantized_elemwise_add", *x, *ends, **limits)
+            close(call("_contrib_dequantize", *q), [[0.5]], atol=0.05)
+        """,
+    ),
     Defect(
         "requantize-flips-signs",
         "Without a calibrated range, an input that holds int32's largest or smallest value comes "

@@ -11,9 +11,11 @@ from opcfg.defects.cures import FRESH_PROCESS, LEAVE_IN_FLOAT, Setting
 from opcfg.defects.effects import Computes, Corrupts, Crashes, Garbage, Hangs, Raises, Shows
 from opcfg.defects.passes.int8 import (
     activated_layer,
+    as_int8,
     convolution_of,
     convolution_sum_of,
     dense_of,
+    doubled,
     folded_weight,
     fused_from,
     has_int8_form,
@@ -37,7 +39,6 @@ from opcfg.numerics.arrays import Array
 from opcfg.numerics.int8 import STEPS, reach, to_integers
 from opcfg.numerics.symptoms import Symptom
 from opcfg.numerics.tracing.array import plain
-from opcfg.spec.args import Link
 from opcfg.spec.int8_variants import QUANTIZABLE
 from opcfg.trial import saturation
 
@@ -117,19 +118,6 @@ def _has_unsigned_addend(scene: Scene, total: Node, layer_of: Callable[..., Node
     return addend is not None and is_unsigned(scene, addend)
 
 
-def _as_int8(values: Array, step: float) -> Array:
-    """Values that are stored as uint8 in steps of this size, with their bytes read as int8."""
-    held = np.clip(values, 0, 255 * step)
-    wrapped = np.where(held < 127.5 * step, held, held - 256 * step)
-    # Within a step of each operand from the edge, rounding decides whether a value wraps.
-    return np.where(np.abs(held - 127.5 * step) < 2 * step, np.nan, wrapped)
-
-
-def _doubled(values: Array, top: float) -> Array:
-    """They are also stored on uint8's scale for 0 to `top`, and read on int8's."""
-    return _as_int8(values * STEPS["uint8"] / STEPS["int8"], top / STEPS["int8"])
-
-
 def _is_dense_sum(graph: Graph, node: Node, moment: Moment) -> bool:
     """Only a calibrated sum is fused into a dense layer."""
     return not is_dynamic(moment) and _addend(node, graph, dense_of) is not None
@@ -141,7 +129,7 @@ def _top_of_dense(scene: Scene, total: Node) -> float:
 
 
 def _dense_sum_as_int8(scene: Scene, node: Node, right: Right) -> Array:
-    return _doubled(right(), _top_of_dense(scene, node))
+    return doubled(right(), _top_of_dense(scene, node))
 
 
 def _in_range_of_dense(scene: Scene, node: Node, right: Right) -> Array:
@@ -165,7 +153,7 @@ def _ends_unsigned_sum(scene: Scene, graph: Graph, node: Node) -> bool:
 
 
 def _stored_as_uint8(scene: Scene, node: Node, right: Right) -> Array:
-    return _as_int8(right(), top_of(scene, node) / STEPS["int8"])
+    return as_int8(right(), top_of(scene, node) / STEPS["int8"])
 
 
 def _ends_signed_sum(scene: Scene, graph: Graph, node: Node) -> bool:
@@ -174,31 +162,6 @@ def _ends_signed_sum(scene: Scene, graph: Graph, node: Node) -> bool:
         return False
     total = producer_of(graph, node.sources[0])
     return total is not None and not _has_unsigned_addend(scene, total, convolution_of)
-
-
-def _is_unfused_relu_of_unsigned(scene: Scene, graph: Graph, node: Node) -> bool:
-    is_alone = is_relu(node) and not activated_layer(graph, node)
-    return is_alone and is_unsigned(scene, node.sources[0])
-
-
-def _is_channels_last(scene: Scene, source: Source) -> bool:
-    """`quantize_v2` lays out four axes so, and a convolution also five."""
-    rank = scene.values(source).ndim
-    return rank == 4 or (rank == 5 and isinstance(source, Link))
-
-
-def _relu_as_int8(scene: Scene, node: Node, data: Array) -> Array:
-    """Memory in oneDNN's own layout remembers that it is uint8, so only its scale is wrong."""
-    (source,) = node.sources
-    if _is_channels_last(scene, source):
-        return 2 * np.maximum(data, 0)
-    ends = scene.range_of(source)
-    return _doubled(data, reach(ends) if ends else largest_of(scene, source))
-
-
-def _wraps_on_unknown_range(scene: Scene, node: Node, moment: Moment) -> bool:
-    (source,) = node.sources
-    return is_dynamic(moment) and isinstance(source, Link) and not _is_channels_last(scene, source)
 
 
 def _is_attention(graph: Graph, source: Source) -> bool:
@@ -581,29 +544,6 @@ DEFECTS = [
         workaround="Exclude the layer, or use `quantized_dtype='int8'`.",
         script=quantizes_rightly(
             f'mx.sym.elemwise_mul({_DATA}, mx.sym.var("data1"))', 'data=(4, 8), unsigned=["data1"]'
-        ),
-    ),
-    Defect(
-        "int8-relu-of-unsigned",
-        "A quantized ReLU on uint8 input is read back as int8, so its result doubles, and the "
-        "upper half of the range may turn negative.",
-        severity=SERIOUS,
-        operators="Activation",
-        int8=True,
-        when=_is_unfused_relu_of_unsigned,
-        effect=(
-            Computes(_relu_as_int8, at=(Call,)),
-            # The `dequantize` after it may see uint8 memory in an array of the type int8.
-            Garbage(at=(TapConversions,)),
-            # Where it wraps depends on a range that another quantized node finds as it runs.
-            Garbage(when=_wraps_on_unknown_range),
-        ),
-        source="src/operator/quantization/quantized_activation.cc: QuantizedActivationType",
-        cure=LEAVE_IN_FLOAT,
-        workaround="Exclude the ReLU.",
-        script=quantizes_rightly(
-            f'mx.sym.Activation(mx.sym.Pooling({_DATA}, kernel=(1, 1)), act_type="relu")',
-            f'{_IMAGE}, unsigned=["data"], calibrate=False, dtype="uint8"',
         ),
     ),
     Defect(

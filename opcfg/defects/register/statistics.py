@@ -15,6 +15,7 @@ from opcfg.defects.effects import (
     Buffer,
     Computes,
     ComputesGradient,
+    Crashes,
     Garbage,
     GradientOnlyAt,
     OnlyAt,
@@ -180,7 +181,8 @@ DEFECTS = [
     ),
     Defect(
         "variance-in-integers",
-        "Integers are averaged in integers, and by default give an integer.",
+        "Integers are averaged in integers, and by default give an integer. If `ddof` is the "
+        "count, the division by zero kills the process.",
         severity=EDGE,
         operators="_npi_var _npi_std",
         source="src/operator/numpy/np_moments_op.cc: NumpyMomentsType",
@@ -188,6 +190,7 @@ DEFECTS = [
         effect=(
             Computes(_integer_variance, dtype=lambda a, dtype=None: dtype or a),
             Raises("Type inconsistent", at=(WriteInto,), when=lambda dtype=None: not dtype),
+            Crashes("SIGFPE", when=lambda scene, ddof: ddof == term_count(scene)),
         ),
         cure=Rewrite(
             lambda node, a, dtype=None: same(node, a=op("Cast", a, dtype=dtype or "float32"))

@@ -22,6 +22,7 @@ def inherited(function: Callable[..., Array], operands: Sequence[Traced], value:
                 for side in (-1, 1)
             )
             error = error + np.maximum(*(distance(end, value) for end in ends))
+            error = np.where(np.isnan(x.value) & (x.error == np.inf), np.inf, error)  # Undefined.
     return error
 
 
