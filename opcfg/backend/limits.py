@@ -89,6 +89,9 @@ _STORAGE_REFUSALS = re.compile(
     r"not implemented: .+ storage types|temp\.IsDefaultData|Cannot use sparse_grad = "
     r"|does not support computing the gradient of csr|only supports equal ograd_row_idx"
 )
+_ARGUMENT_REFUSALS = re.compile(
+    r"ndim|dimension|(?i:not support|only support|should be|must be)|kDefaultStorage|OpenCV"
+)
 _INT8_REFUSALS = re.compile(
     "|".join(
         [
@@ -116,6 +119,11 @@ def error_text(error: BaseException) -> str:
 def refuses_request(message: str) -> bool:
     """Whether an operator declines to write in place, or to add to its output."""
     return _REQUEST_REFUSALS.search(message) is not None
+
+
+def refuses_arguments(message: str) -> bool:
+    """Whether an error is about an input's rank or storage, or says what an argument must be."""
+    return _ARGUMENT_REFUSALS.search(message) is not None
 
 
 def refusals() -> str:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from opcfg.backend.limits import refuses_arguments
 from opcfg.checks.validity import is_valid
 from opcfg.checks.ways import Way
 from opcfg.graph.program import Environment
@@ -105,6 +106,8 @@ class Reducer:
         """Whether one operator just declines its drawn arguments, with either kind of kernel."""
         drawn, finding = best.drawn, best.failing.finding
         if not (best.is_plain_operator and finding.symptom is Symptom.EXCEPTION):
+            return False
+        if not refuses_arguments(finding.error):
             return False
         return self._first([replace(drawn, native=not drawn.native)], finding, None) is not None
 

@@ -1,6 +1,7 @@
 from support import IS_MXNET1, verdict
 
 from opcfg import Op, normal
+from opcfg.backend.limits import refuses_arguments
 
 
 def test_a_dtype_without_a_kernel_is_unsupported(worker):
@@ -32,3 +33,10 @@ def test_any_other_exception_is_a_failure_in_any_dtype(worker):
 def test_a_dtype_that_the_build_lacks_is_unsupported_even_for_inference(worker):
     result = verdict(worker, "_npi_log1p/matrix/uint16", "inference")
     assert (result.status == "unsupported") == IS_MXNET1
+
+
+def test_only_an_error_about_the_arguments_excuses_a_random_operator():
+    assert refuses_arguments("InstanceNorm only supports input tensors of rank >= 3")
+    assert not refuses_arguments(
+        "A.size(0) <= work.size(0) (15 vs. 12) : Size of work is too small"
+    )

@@ -287,6 +287,7 @@ ENTRIES = [
         "_npi_qr",
         based_on=lapack,
         args={"A": ANY_SHAPE},
+        variations={"very_wide": {"A": regular(2, 7)}},
         reference=lambda A: signed_qr(*np.linalg.qr(A)),
         canonical=signed_qr,
     ),

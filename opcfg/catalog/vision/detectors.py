@@ -124,8 +124,8 @@ def propose(
     iou_loss: bool = False,
 ) -> tuple[Array, ...]:
     """A box here includes its last pixel. If too few survive, they are repeated."""
-    covered = np.multiply(cls_prob.shape[2:], feature_stride)
-    require(bool((covered <= im_info[:, :2]).all()), "anchors past the image all tie at -1")
+    is_fitting = (im_info[:, :2] // feature_stride == cls_prob.shape[2:]).all()
+    require(is_fitting, "the maps are not the image's size over the stride")
     last_pixel = np.array([0, 0, 1, 1])
     cells = np.indices(cls_prob.shape[2:]).reshape(2, -1).T[:, ::-1] * feature_stride
     base = _base_anchors(scales, ratios, feature_stride)

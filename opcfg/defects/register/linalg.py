@@ -75,6 +75,18 @@ def _norm_in_steps(
 
 DEFECTS = [
     Defect(
+        "qr-of-wide-matrix",
+        "It raises for a matrix of m rows and more than m * (m + 1) columns.",
+        severity=SERIOUS,
+        operators="_npi_qr",
+        source="src/operator/numpy/linalg/np_qr-inl.h: check_geqrf",
+        builds=(V2,),
+        when=lambda A: A.shape[-1] > A.shape[-2] * (A.shape[-2] + 1),
+        effect=Raises("Size of work is too small"),
+        workaround="Take Q from the first m columns, and R as `Q.T @ A`.",
+        script=runs("_npi_qr", "[[1, 2, 3]]"),
+    ),
+    Defect(
         "count-norm-infinity",
         "The norm of order 0, which counts non-zeros, leaves out the finite elements of a vector "
         "that holds an infinity, and any NaN before its first non-zero number.",
