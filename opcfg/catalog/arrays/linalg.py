@@ -129,9 +129,7 @@ def solve(A: Array, B: Array) -> Array:
     return np.linalg.solve(A, B[..., None])[..., 0] if B.ndim < A.ndim else np.linalg.solve(A, B)
 
 
-def norm(
-    data: Array, flag: int, ord: Any = None, axis: Any = None, keepdims: bool = False
-) -> Array:
+def norm(data: Array, flag: int, ord: Any = 2, axis: Any = None, keepdims: bool = False) -> Array:
     require(-2 <= flag <= 2, "no norm has this code")
     order: Any = {0: None, 1: "fro", 2: "nuc"}.get(flag, ord)
     return np.asarray(

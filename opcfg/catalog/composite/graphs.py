@@ -87,6 +87,12 @@ ENTRIES = [
         last=("Concat", {"data": (link("second"), link("first")), "dim": 1}),
     ),
     *chain(
+        "graph.dense-residual",
+        first=negative(normal(4, 8)),
+        dense=dense(link("first")),
+        last=("elemwise_add", {"lhs": link("first"), "rhs": link("dense")}),
+    ),
+    *chain(
         "graph.shared-dropout",
         first=negative(normal(4, 8)),
         kept=("Dropout", {"data": link("first"), "p": 0.5}),
@@ -132,6 +138,13 @@ ENTRIES = [
             {"data": link("shared"), "index": constant([1, 0, 1], role="index", dtype="float32")},
         ),
         last=negative("shared"),
+    ),
+    *chain(
+        "graph.masked-softmax-beside",
+        "shares",
+        "last",
+        shares=("masked_softmax", {"data": fixed(3), "mask": constant([1, 0, 1], dtype="bool")}),
+        last=("negative", {"data": link("shares", "data")}),
     ),
     *chain(
         "graph.prelu",

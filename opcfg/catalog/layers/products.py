@@ -293,7 +293,19 @@ ENTRIES = [
                 broadcast=(normal(2, 1, 3), normal(4, 3)),
             )
         },
-        variations={"axes": {"a,b,axisa,axisb,axisc": (normal(3, 4), normal(4, 3), 0, 1, 0)}},
+        variations={
+            "axes": {"a,b,axisa,axisb,axisc": (normal(3, 4), normal(4, 3), 0, 1, 0)},
+            "ranks": {
+                "a,b": rows(
+                    one_in_space=(normal(3), normal(4, 3)),
+                    one_in_plane=(normal(2), normal(4, 2)),
+                    stretched_in_space=(normal(1, 3), normal(4, 3)),
+                    stretched_in_plane=(normal(1, 2), normal(4, 2)),
+                    fewer=(normal(4, 2), normal(3, 4, 2)),
+                    more=(normal(3, 4, 2), normal(4, 2)),
+                )
+            },
+        },
         illegal={"length": {"b": normal(3, 4)}},
         reference=cross,
     ),

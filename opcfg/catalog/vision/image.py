@@ -119,6 +119,7 @@ def bordered(
     values: Sequence[float] = (),
 ) -> Array:
     mode: Any = {0: "constant", 1: "edge", 2: "symmetric", 3: "wrap", 4: "reflect"}[type]
+    require(len(values) in (0, src.shape[-1]), "each channel has its value")
     widths = [(top, bot), (left, right), (0, 0)]
     is_border = np.pad(np.zeros(src.shape, bool), widths, constant_values=type == 0)
     return np.where(is_border, values or value, np.pad(src, widths, mode))

@@ -32,6 +32,7 @@ from opcfg.defects.templates import kept_beside_empty
 from opcfg.graph.graph import Source
 from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array, float_info
+from opcfg.spec.args import Link
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -395,9 +396,11 @@ DEFECTS = [
         severity=EDGE,
         source="src/ndarray/ndarray.cc: NDArray::SetDNNLMem",
         operators="Activation Convolution Deconvolution FullyConnected Pooling Flatten amp_cast "
-        "amp_multicast",
+        "amp_multicast slice",
         kernel="onednn",
-        when=has_empty_operand,
+        when=lambda scene, node: (
+            has_empty_operand(scene, node) or not scene.values(Link(node.name)).size
+        ),
         effect=(
             Raises("Check failed: delay_alloc", at=(*FORWARD, *BACKWARD)),
             # It has queued the weights' gradient by then, which the next kernel runs on freed

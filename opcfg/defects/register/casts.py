@@ -20,8 +20,8 @@ from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V1_7, V1_8, WITHO
 from opcfg.defects.rewrites import WITH_DENSE_OPERANDS
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, runs
-from opcfg.graph.graph import Node
-from opcfg.graph.terms import op, same
+from opcfg.graph.graph import Node, Source
+from opcfg.graph.terms import Term, op, same
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.formats import NAMED_FORMATS
 from opcfg.spec.args import Link
@@ -63,6 +63,19 @@ def _outside_range(right: Formula, data: Array, port: int) -> Array | bool:
     return port == 0 and np.ma.filled((data < low) | (data > high), True)
 
 
+def _truncated(node: Node, right: Formula, data: Array) -> Array:
+    return NAMED_FORMATS["bfloat16"].truncate(
+        as_float32(data if "dtype" in node.attrs else right())
+    )
+
+
+def _rounded_by_amp(node: Node, data: Source) -> Term:
+    wide = op("Cast", data, dtype="float32")
+    return op(
+        "amp_cast", wide if "dtype" in node.attrs else same(node, data=wide), dtype="bfloat16"
+    )
+
+
 DEFECTS = [
     Defect(
         "cast-truncates-to-bfloat16",
@@ -70,13 +83,11 @@ DEFECTS = [
         "floats round to nearest.",
         severity=PRECISION,
         source="3rdparty/mshadow/mshadow/bfloat.h: FloatToBF16",
-        operators="Cast amp_cast",
+        operators="Cast amp_cast _contrib_arange_like",
         kernel="native",
         when=lambda node, scene: scene.dtype_of(Link(node.name)) == "bfloat16",
-        effect=Computes(lambda data: NAMED_FORMATS["bfloat16"].truncate(as_float32(data))),
-        cure=Rewrite(
-            lambda data: op("amp_cast", op("Cast", data, dtype="float32"), dtype="bfloat16")
-        ),
+        effect=Computes(_truncated),
+        cure=Rewrite(_rounded_by_amp),
         workaround="Use `amp_cast` from float32, with oneDNN on.",
         debatable="The documentation names no rounding mode.",
         script=gives("Cast", '[1.0077], dtype="bfloat16"', "[1.0078125]"),

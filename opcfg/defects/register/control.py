@@ -75,6 +75,12 @@ def _is_left_alone(
     return not (member in then_input_locs and member in else_input_locs) and (got == HELD).all()
 
 
+def _shares(graph: Graph, node: Node) -> bool:
+    """Whether one of its inputs has another use."""
+    uses = [source for other in graph.nodes for source in other.sources]
+    return any(uses.count(source) > 1 for source in node.sources)
+
+
 def _variables_behind(graph: Graph, source: Source) -> set[str]:
     return {name for name, t in graph.cut([source]).tensors.items() if t.role != "index"}
 
@@ -143,8 +149,10 @@ DEFECTS = [
         operators="_cond",
         effect=(
             Buffer(held=_is_left_alone, when=lambda moment: moment.call.request == "write"),
-            # The gradient of a computed input starts as uninitialised memory.
-            Garbage(at=BACKWARD, when=lambda node: is_fed_by_node(node)),
+            # The gradient of a computed input, or one term of it, starts as uninitialised memory.
+            Garbage(
+                at=BACKWARD, when=lambda graph, node: is_fed_by_node(node) or _shares(graph, node)
+            ),
         ),
         source="src/operator/control_flow.cc: CondGradComputeExCPU",
         cure=Rewrite(_branches_take_all),

@@ -103,12 +103,16 @@ def _uses_tensordot(node: Node, a: Any = None, b: Any = None, optimize: int = 0)
     return bool(a.ndim and b.ndim > (2 if node.operator == "_npi_dot" else 0))
 
 
-def _cross_of_equal_ranks(node: Node, scene: Scene, a: Source, b: Source, axisb: int = -1) -> Term:
-    raised: Operand = b
-    rank = scene.values(b).ndim
-    for _ in range(scene.values(a).ndim - rank):
-        raised = op("expand_dims", raised, axis=0)
-    return same(node, b=raised, axisb=axisb % rank - rank)
+def _cross_of_equal_ranks(
+    node: Node, scene: Scene, a: Source, b: Source, axisa: int = -1, axisb: int = -1
+) -> Term:
+    ranks, changes = {"a": scene.values(a).ndim, "b": scene.values(b).ndim}, dict[str, Any]()
+    for name, axis in (("a", axisa), ("b", axisb)):
+        raised = op("_copy", node.input(name))  # It honours `grad_req`.
+        for _ in range(max(ranks.values()) - ranks[name]):
+            raised = op("expand_dims", raised, axis=0)
+        changes |= {name: raised, f"axis{name}": axis % ranks[name] - ranks[name]}
+    return same(node, **changes)
 
 
 def _is_csr_on_the_left(scene: Scene, transpose_b: bool = False) -> bool:
@@ -283,6 +287,23 @@ DEFECTS = [
         cure=Rewrite(_cross_of_equal_ranks),
         workaround="Give `b` leading axes of size 1.",
         script=runs("_npi_cross", "ramp(2, 1, 3), ramp(4, 3)"),
+    ),
+    Defect(
+        "cross-gradient-of-unequal-ranks",
+        "If one operand has fewer axes than the other, backward raises, or does not sum its "
+        "gradient over those that it lacks.",
+        severity=SERIOUS,
+        operators="_npi_cross",
+        builds=(V2,),
+        source="src/operator/numpy/np_cross-inl.h: GetReduceAxis",
+        when=lambda a, b: a.ndim != b.ndim,
+        effect=(
+            Garbage(at=BACKWARD),
+            Raises(r"i < ndim\(\)|dimension do not match target|no specialized", at=BACKWARD),
+        ),
+        cure=Rewrite(_cross_of_equal_ranks),
+        workaround="Give both operands the same number of axes.",
+        script=has_gradient("_npi_cross", "[1, 1], [[[0, 1], [0, 2]]]", "[3, 0]"),
     ),
     Defect(
         "cross-keeps-gradient",

@@ -194,6 +194,30 @@ DEFECTS = [
         script=runs_backward("SoftmaxActivation", "np.ones((0, 2, 2), 'f'), mode='channel'"),
     ),
     Defect(
+        "masked-softmax-spoils-next-gradient",
+        "In a graph, the backward pass gives away the memory of an output that it does not have, "
+        "which is the next operator's. If the data has a second user, its gradient is wrong.",
+        severity=SERIOUS,
+        operators="masked_softmax masked_log_softmax",
+        when=lambda moment, graph, node: (
+            moment.interface != "imperative" and len(graph.users(node.input("data"))) > 1
+        ),
+        effect=Garbage(at=BACKWARD),
+        builds=(V2,),
+        source="src/operator/nn/softmax-inl.h: MaskedSoftmaxGradOpInplaceOption",
+        script="""
+            x, mask = mx.sym.var("x"), mx.sym.var("mask")
+            net = mx.sym.Group([mx.sym.masked_softmax(x, mask), mx.sym.negative(x)])
+            x = array([1, 1])
+            x.attach_grad()
+            with mx.autograd.record():
+                y = mx.nd.CachedOp(net, [("static_alloc", True)])(x, array(np.ones(2, bool)))
+            mx.autograd.backward(y)
+            close(x.grad, [-1, -1])
+        """,
+        **_PLAIN_DATA,
+    ),
+    Defect(
         "masked-softmax-clears-buffer",
         "Under `grad_req='add'`, the buffer is zeroed at masked positions.",
         severity=EDGE,

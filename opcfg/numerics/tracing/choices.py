@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from opcfg.numerics.arrays import Array
 from opcfg.numerics.tracing.arithmetic import as_factor, chained, distance, rounded
 from opcfg.numerics.tracing.array import RULES, Made, Traced, lifted, plain, primitive, rule
 from opcfg.numerics.tracing.functions import inherited
+
+_CONNECTIVES = ("and", "or", "xor", "not")
 
 
 def _step(function: np.ufunc, x: Traced) -> Made:
@@ -51,18 +54,18 @@ def _compare(function: np.ufunc, *operands: Any) -> Any:
 def _logic(function: Callable[..., Any], *operands: Any) -> Any:
     given = lifted(operands)
     value = function(*plain(given))
-    # The result is in doubt if it changes when all the undecided operands are false, or true.
+    # The result is in doubt if it changes when each undecided operand is false, or true.
     doubts = [x.error >= np.maximum(x.magnitude, np.finfo(float).tiny) for x in given]
     is_undecided = np.zeros(value.shape, bool)
-    for guess in (False, True) if value.dtype == bool else ():
-        guessed = (np.where(d, guess, x.value != 0) for d, x in zip(doubts, given, strict=True))
+    for guesses in product((False, True), repeat=len(given)) if value.dtype == bool else ():
+        guessed = map(np.where, doubts, guesses, (x.value != 0 for x in given))
         is_undecided = is_undecided | (function(*guessed) != value)
     return _condition(value, is_undecided, given[0])
 
 
 for _name in ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"):
     RULES[_name] = partial(_compare, getattr(np, _name))
-for _name in ("bitwise_and", "bitwise_or", "invert", "logical_and", "logical_or", "logical_not"):
+for _name in ("bitwise_and", "bitwise_or", "invert", *(f"logical_{n}" for n in _CONNECTIVES)):
     RULES[_name] = partial(_logic, getattr(np, _name))
 
 
