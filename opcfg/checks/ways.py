@@ -99,6 +99,7 @@ def every_way(graph: Graph) -> Iterator[Way]:
         yield Way(mode, training=True, request="write", idle=1)
     for chosen in dict.fromkeys([tuple(operators), *((name,) for name in operators)]):
         yield Way(partitioned=chosen)
+    yield Way("static_shape", fused=True, again="same data")  # as a server runs it
     yield Way("reloaded", partitioned=tuple(operators))
 
 

@@ -201,3 +201,13 @@ def test_an_int8_model_is_refused(export):
     model = export([("q", "_contrib_quantize_v2", "x", {"out_type": "int8"})])
     with pytest.raises(opcfg.OpcfgError, match=r"layer 'q' is in int8.*opcfg model tune"):
         model.repair(IMAGES, out="fixed")
+
+
+def test_a_fault_of_the_second_fused_call_is_named_and_cured(export, worker):
+    weights = RNG.normal(size=(8, 16))
+    model = export([CONV, dense("fc", "conv", 8)], w=FILTERS, fc_w=weights)
+    found = model.repair(IMAGES[:, :, :1, :1], out="fixed")
+    name = "fused-dense-keeps-first-layout"
+    is_present = Judge(REGISTER).is_present(worker, BY_NAME[name])
+    assert changes(found) == [("fc", name)] * is_present
+    assert found["status"] == ("repaired" if is_present else "right")

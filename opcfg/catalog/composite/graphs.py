@@ -41,8 +41,9 @@ def convolution(*shape: int, data: Tensor | Link | None = None) -> tuple[str, di
     return "Convolution", {"data": data or fixed(*shape), **weights, **layer}
 
 
-def dense(data: Tensor | Link) -> tuple[str, dict[str, Any]]:
-    return "FullyConnected", {"data": data, "weight": fixed(8, 8), "no_bias": True, "num_hidden": 8}
+def dense(data: Tensor | Link, width: int = 8) -> tuple[str, dict[str, Any]]:
+    weights = {"weight": fixed(width, width), "no_bias": True}
+    return "FullyConnected", {"data": data, **weights, "num_hidden": width}
 
 
 def batch_norm(data: str, width: int) -> tuple[str, dict[str, Any]]:
@@ -170,6 +171,9 @@ ENTRIES = [
         maps=batch_norm("conv", 16),
         flat=("Flatten", {"data": link("maps")}),
         last=batch_norm("flat", 16),
+    ),
+    *chain(
+        "graph.dense-on-single-pixels", conv=convolution(2, 16, 1, 1), last=dense(link("conv"), 16)
     ),
     *chain(
         "graph.inserted",

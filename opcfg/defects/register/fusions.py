@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from opcfg.defects.conditions import follows_convolution
 from opcfg.defects.cures import Otherwise, Rewrite
 from opcfg.defects.effects import (
     INFERENCE,
@@ -206,6 +207,33 @@ _IMAGE, _MATRIX = "data=(2, 4, 3, 3)", "data=(2, 4)"
 
 
 DEFECTS = [
+    Defect(
+        "fused-dense-keeps-first-layout",
+        "With `static_shape`, the second call of a fused dense layer raises if its input is a "
+        "convolution's 1 by 1 maps. Those counted as plain in the first call, and now do not.",
+        severity=SERIOUS,
+        operators="FullyConnected",
+        fused=True,
+        when=lambda scene, moment, node, data: (
+            moment.block.static_shape
+            and data.ndim > 2
+            and data.size // len(data) in data.shape[1:]
+            and follows_convolution(scene.graph, node)
+        ),
+        effect=Raises("can't generate TBlob"),
+        source=f"{PASSES}/dnnl_fc.cc: SgDNNLFCOp::Forward",
+        cpu="with AVX-512",
+        cure=Rewrite(lambda node: fenced(node, "data")),
+        workaround=f"Put {BARRIER} before the dense layer, or leave `static_shape` off.",
+        script="""
+            conv = mx.sym.Convolution(mx.sym.var("data"), kernel=(3, 3), num_filter=16)
+            net = optimized(mx.sym.FullyConnected(conv, num_hidden=8), "ONEDNN")
+            inputs = [array(ramp(*shape)) for shape in net.infer_shape(data=(2, 16, 3, 3))[0]]
+            block = mx.nd.CachedOp(net, [("static_alloc", True), ("static_shape", True)])
+            for _ in range(2):
+                block(*inputs).wait_to_read()
+        """,
+    ),
     Defect(
         "fusion-swallows-output",
         "A result that is also an output of the graph is fused into its consumer all the same. "

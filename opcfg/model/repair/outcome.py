@@ -35,10 +35,10 @@ def repair_against(
     original = Draft(text, session.study.network)
     search = Search(session, reference, original)
     with session.worker.waiting_at_most(_TIMEOUT):
-        faults = filter(None, (search.prover.fault(original, way) for way in (ALONE, *WAYS)))
-        told["faults"] = {fault.way.name: str(fault.outcome) for fault in faults}
-        if not told["faults"]:
+        if not (first := search.prover.first_fault(original)):
             return text, told | {"status": "right"}
+        faults = filter(None, (search.prover.fault(original, way) for way in (ALONE, *WAYS)))
+        told["faults"] = {fault.way.name: str(fault.outcome) for fault in (first, *faults)}
         found = search.run()
         if isinstance(found, Fault):
             layer, causes = search.layer_of(found), search.defects(found.at_its_place())

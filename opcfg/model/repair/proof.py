@@ -11,7 +11,7 @@ from opcfg.graph.symbol_json import to_json
 from opcfg.graph.terms import Operand, op, with_outputs
 from opcfg.model.repair import runs
 from opcfg.model.repair.reference import Reference
-from opcfg.model.repair.runs import ALONE, WAYS, Draft, Part, Way
+from opcfg.model.repair.runs import ALONE, PROOFS, Draft, Part, Way
 from opcfg.model.study import Session
 from opcfg.numerics.arrays import is_float
 from opcfg.runner.worker import USUAL
@@ -40,8 +40,7 @@ class Fault:
     def is_before(self, other: "Fault") -> bool:
         if self.way == other.way:
             return self.place() < other.place()
-        order = (ALONE, *WAYS)
-        return order.index(self.way) < order.index(other.way)
+        return PROOFS.index(self.way) < PROOFS.index(other.way)
 
     def __str__(self) -> str:
         return f"{self.way.name}: {self.outcome}"
@@ -58,7 +57,7 @@ class Prover:
         self._alone: dict[Part, Failure | str] = {}
         self._faults: dict[tuple[str, Way], Fault | None] = {}
 
-    def first_fault(self, draft: Draft, ways: Sequence[Way] = (ALONE, *WAYS)) -> Fault | None:
+    def first_fault(self, draft: Draft, ways: Sequence[Way] = PROOFS) -> Fault | None:
         return next(filter(None, (self.fault(draft, way) for way in ways)), None)
 
     def fault(self, draft: Draft, way: Way) -> Fault | None:

@@ -58,6 +58,7 @@ class Way:
     is_fused: bool = False
     is_static: bool = False
     int8: Int8 | None = None
+    follows_plain: bool = False
 
     @property
     def actions(self) -> tuple[Action, ...]:
@@ -74,6 +75,8 @@ WAYS = (
     Way("fused", is_fused=True),
     Way("fused and static", is_fused=True, is_static=True),
 )
+# oneDNN's cache keeps the layouts that an earlier run of the model chose, and they change others.
+PROOFS = (ALONE, *WAYS, Way("fused and static, after a plain run", True, True, follows_plain=True))
 
 
 def _prepared(study: Study, text: str, way: Way, given: Mapping[str, Array]) -> tuple[Model, Any]:
@@ -87,6 +90,8 @@ def _prepared(study: Study, text: str, way: Way, given: Mapping[str, Array]) -> 
 
 def _calls(study: Study, part: Part, way: Way, given: Mapping[str, Array]) -> list[list[Array]]:
     """The outputs of two calls: the second meets the memory and layouts that the first left."""
+    if way.follows_plain:
+        _calls(study, part, WAYS[0], given)
     model, arrays = _prepared(study, part.text, way, given)
     return [list(map(to_numpy, model.call(arrays))) for _ in range(1 if way == ALONE else 2)]
 
