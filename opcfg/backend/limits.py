@@ -62,6 +62,7 @@ _FEATURE_REFUSALS = {
     "cast_storage": "Operator not implemented",
     "norm": "only supports ord=1 and ord=2",
     "Pooling": r"pad_l\[\d\] < kernel",  # oneDNN takes no window that is all padding.
+    "_contrib_quantized_pooling": r"pad_l\[\d\] < kernel",
     "_foreach": r"doesn't support (At\(\)|the sparse format)",
     "BatchNorm": "fix_gamma=True is not supported for sparse",
     "broadcast_div": "Please use elemwise_div",  # for a CSR operand and a dense one of its shape

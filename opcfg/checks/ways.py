@@ -121,7 +121,7 @@ def actions(answers: Answers, way: Way, identity: tuple[object, ...]) -> list[Ac
     elif way.again:
         data = _later_data(graph, way.again == "new shapes", identity)
         later = Answers(graph.with_data(data))
-        if not (data and is_valid(later) and _branch_shapes(later) == _branch_shapes(answers)):
+        if not (data and is_valid(later) and _body_shapes(later) == _body_shapes(answers)):
             return []
         calls.append((replace(calls[0][0], data=data), later))
     for call, due in calls:
@@ -178,13 +178,10 @@ def _has_gradients(answers: Answers) -> bool:
     )
 
 
-def _branch_shapes(answers: Answers) -> list[int]:
-    """How many shapes each `cond` gives its branches. Only one of those is run by the reference."""
-    counts = []
-    for node in answers.graph.find("_cond"):
-        places = (*node.attrs["then_input_locs"], *node.attrs["else_input_locs"])
-        counts.append(len({answers.value(node.sources[n]).values.shape for n in places}))
-    return counts
+def _body_shapes(answers: Answers) -> list[int]:
+    """How many shapes each node gives its bodies, whose references would broadcast them."""
+    nodes = (node for node in answers.graph.nodes if node.subgraphs)
+    return [len({answers.value(s).values.shape for s in node.sources}) for node in nodes]
 
 
 def _later_data(graph: Graph, is_larger: bool, identity: tuple[object, ...]) -> Data:

@@ -8,7 +8,7 @@ import numpy as np
 from opcfg.catalog.arrays.reduction import Axes
 from opcfg.defects.effects import Formula
 from opcfg.defects.scene import Scene
-from opcfg.graph.graph import Graph, Node
+from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.program import Moment
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import invoke
@@ -41,6 +41,11 @@ def is_unused(scene: Scene, port: int = 0) -> bool:
     return not is_taken and scene.moment.interface != "imperative"
 
 
+def is_shared(graph: Graph, source: Source) -> bool:
+    """Whether nodes take this value more than once."""
+    return sum(node.sources.count(source) for node in graph.nodes) > 1
+
+
 def is_fed_by_node(node: Node) -> bool:
     return any(isinstance(source, Link) for source in node.sources)
 
@@ -64,15 +69,15 @@ def is_frozen(scene: Scene, name: str) -> bool:
 
 
 def storage_of(scene: Scene, name: str) -> str:
-    return _storage(scene.graph, scene.node.inputs.get(name))
+    return storage_in(scene.graph, scene.node.inputs.get(name))
 
 
-def _storage(graph: Graph, source: Any) -> str:
+def storage_in(graph: Graph, source: Any) -> str:
     """Where none is documented, an operator with sparse kernels is taken to keep the storage."""
-    maker = graph.producer(source) if graph.storages else None
+    maker = graph.producer(source) if graph.storages or graph.find("cast_storage") else None
     if maker is None or not maker.facts.sparse:
         return graph.storages.get(str(source), "default")
-    given = {operand: _storage(graph, operand) for operand in maker.sources}
+    given = {operand: storage_in(graph, operand) for operand in maker.sources}
     rule = maker.facts.sparse
     documented = invoke(maker, rule, maker.bind(given.__getitem__)) if callable(rule) else None
     return documented or next((kind for kind in given.values() if kind != "default"), "default")

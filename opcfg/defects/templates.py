@@ -3,6 +3,7 @@
 from typing import Any
 
 from opcfg.defects.conditions import has_empty_operand, is_unused
+from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     BACKWARD,
     FORWARD,
@@ -12,10 +13,15 @@ from opcfg.defects.effects import (
     Formula,
     Garbage,
     Raises,
+    Shows,
 )
 from opcfg.defects.record import EDGE, SERIOUS, Defect
-from opcfg.defects.rewrites import KEEP_FIRST_OUTPUT
+from opcfg.defects.rewrites import KEEP_FIRST_OUTPUT, times_one
+from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Fuse
+from opcfg.graph.terms import rerouted
+from opcfg.numerics.symptoms import Symptom
+from opcfg.spec.args import Link
 
 OVERWRITES = "Under `grad_req='add'`, the gradient overwrites the buffer."
 
@@ -66,6 +72,33 @@ def silent_zero(name: str, what: str, call: str, **fields: Any) -> Defect:
         script=f'assert gradients("{operator}", {call})[0].any()',
         **{"severity": SERIOUS, **fields},
     )
+
+
+def spoils_head(name: str, how: str, call: str, **fields: Any) -> Defect:
+    """`call` is the text of the first operator's arguments, with `head` as its head gradient."""
+    operator = fields["operators"].split()[0]
+    return Defect(
+        name,
+        f"{how} In `x + f(y)`, `x` can then get a wrong gradient.",
+        severity=SERIOUS,
+        effect=(
+            Shows(Symptom.MUTATION, at=BACKWARD),
+            Garbage(at=BACKWARD, when=lambda graph, node: graph.users(node)),
+        ),
+        cure=Rewrite(_with_own_head),
+        workaround="Multiply its result by 1.",
+        script=f"""
+            head = array(np.ones((1, 1, 1)))
+            gradients("{operator}", {call})
+            close(head, [[[1]]])
+        """,
+        **fields,
+    )
+
+
+def _with_own_head(graph: Graph, node: Node) -> Graph:
+    result = Link(node.name)
+    return rerouted(graph, node, {result: times_one(result)}, with_outputs=True)
 
 
 def needs_first_output(name: str, what: str, net: str, shapes: str, **fields: Any) -> Defect:

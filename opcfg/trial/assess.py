@@ -7,7 +7,7 @@ from dataclasses import replace
 from opcfg.backend import limits
 from opcfg.backend.signatures import Unsupported
 from opcfg.graph.program import MARK, Backward, BackwardTwice, Call, RunOther, WriteInto
-from opcfg.numerics.arrays import Array, widen
+from opcfg.numerics.arrays import Array, narrow, widen
 from opcfg.numerics.compare import Comparison, compare, compare_form
 from opcfg.numerics.expected import Expected, in_canonical_form
 from opcfg.numerics.reference import ReferenceFailed
@@ -40,7 +40,7 @@ def assess(scope: Scope) -> Assessment:
     elif isinstance(action, WriteInto):
         _written(scope, action, found)
     else:
-        for part in (_forms, _outputs, _inputs, _draws, *_OF_OTHER_MODULES):
+        for part in (_forms, _outputs, _inputs, _heads, _draws, *_OF_OTHER_MODULES):
             part(scope, found)
     return found
 
@@ -184,6 +184,16 @@ def _inputs(scope: Scope, found: Assessment) -> None:
             symptom = Symptom.UPDATE if name in updates else Symptom.MUTATION
             outcome = replace(outcome, symptom=symptom)
         found.note(Value(Part.INPUT, name), outcome)
+
+
+def _heads(scope: Scope, found: Assessment) -> None:
+    """Backward only reads its head gradients. In a graph, other nodes may read them after it."""
+    action = scope.moment.action
+    given = action.heads if isinstance(action, Backward) else ()
+    for port, (after, head) in enumerate(zip(scope.seen.heads, given, strict=False)):
+        before = Expected.exactly(narrow(widen(head), after.dtype.name))
+        if (outcome := compare(after, before, f"head gradient {port}")).symptom:
+            found.note(Value(Part.HEAD, port), replace(outcome, symptom=Symptom.MUTATION))
 
 
 def _draws(scope: Scope, found: Assessment) -> None:

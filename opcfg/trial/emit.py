@@ -400,6 +400,7 @@ def _compared(finding: Finding, code: EntryCode) -> Iterator[str]:
             Part.OUTPUT: f"outputs[{name}]",
             Part.GRADIENT: f"grads[{name!r}]",
             Part.INPUT: f"x[{name!r}]",
+            Part.HEAD: f"heads[{name}]",
             Part.CONVERSION: f"taps[{name!r}][0]",
         }
         yield f"got = values({array[finding.value.part]})"

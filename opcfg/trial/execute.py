@@ -58,6 +58,7 @@ class Observation:
     """What one action gave. It fills only the fields that it has something for.
 
     skipped: why the action could not be done.
+    heads: what the head gradients hold after the backward pass.
     forms: the inferred shape and dtype of each output; None where MXNet cannot tell.
     conversions: by node, its inputs and its outputs.
     draws: two sequences of results from the same seed.
@@ -71,6 +72,7 @@ class Observation:
     outputs: list[Array] | None = None
     inputs: Mapping[str, Array] = field(default_factory=dict)
     gradients: Mapping[str, Array] = field(default_factory=dict)
+    heads: Sequence[Array] = ()
     forms: list[tuple[Shape | None, str]] | None = None
     conversions: Mapping[str, tuple[list[Array], list[Array]]] = field(default_factory=dict)
     draws: tuple[list[bytes], list[bytes]] | None = None
@@ -260,7 +262,8 @@ class _Machine:
         if action.watches_inputs:
             return Observation(inputs=_read(self.arrays))
         stored = _stored(Part.GRADIENT, self.buffers)
-        return Observation(gradients=_read(self.buffers), stored=stored)
+        after = list(map(to_numpy, heads))
+        return Observation(gradients=_read(self.buffers), stored=stored, heads=after)
 
     def _backward_twice(self, heads: list[Any], weights: Data) -> Observation:
         autograd, variables = load_mxnet().autograd, [self.arrays[name] for name in weights]

@@ -14,6 +14,7 @@ class Part(str, enum.Enum):
     INFERRED = "inferred"
     GRADIENT = "gradient"
     INPUT = "input"
+    HEAD = "head"
     STORAGE = "storage"
     DRAW = "draw"
     CONVERSION = "conversion"

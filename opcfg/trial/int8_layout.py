@@ -42,6 +42,12 @@ class Kernel:
         return self.result is None and not has_flag(self.node, "enable_float_output")
 
     @property
+    def adds_floats(self) -> bool:
+        """A dense layer that gives floats takes the addend of a fused sum as floats."""
+        is_dense = self.node.operator == "_sg_onednn_fully_connected"
+        return is_dense and has_flag(self.node, "enable_float_output")
+
+    @property
     def is_calibrated_layer(self) -> bool:
         """Only these hold to oneDNN's scales throughout."""
         is_settled = range_of(self.node) or has_flag(self.node, "enable_float_output")

@@ -6,7 +6,6 @@ from typing import Any, Literal
 import numpy as np
 
 from opcfg.graph.graph import Graph, Node, Source
-from opcfg.graph.passes import has_flag
 from opcfg.numerics.arrays import Array, epsilon
 from opcfg.numerics.expected import Expected, Known, expect_node
 from opcfg.numerics.int8 import STEPS, Range, reach
@@ -21,7 +20,6 @@ from opcfg.trial.quantized import Quantized
 _MIXING = STEPS["int8"] / 127 - 1
 """oneDNN maps a range's end to 127.5 and the native kernels to 127. Most kernels mix the two."""
 _PRECISION = precision_of("float32")
-_SUMS = ("elemwise_add", "_npi_add")
 _IDENTITIES = ("Dropout", "_copy", "_npi_copy")
 
 
@@ -93,8 +91,8 @@ class IntegerModel:
         kernel, producer = self._layout.kernels.get(node.name), self._graph.producer(source)
         if kernel is None or (producer and producer.name in kernel.members):
             return value
-        if node.operator in _SUMS and has_flag(kernel.node, "enable_float_output"):
-            return value  # Floats are added to a float result, even if the layer has them in int8.
+        if node.operator == "elemwise_add" and kernel.adds_floats:
+            return value  # even if the layer itself takes the same value in int8
         x = _traced(value)
         if f"{source}_quantize" in self._quantized.params:
             # Rounded beforehand by the native kernel, and read on oneDNN's scale.

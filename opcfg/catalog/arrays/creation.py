@@ -50,6 +50,8 @@ def creator(
         "dtypes": ["float32"],
     }
     variations = {"type": {"dtype": each(*types[1:])}} if types[1:] else {}
+    if floats := [name for name in types[1:] if name in dtypes.FLOATS]:  # They take any case.
+        variations["floats"] = {**args, "dtype": each(*floats)}
     return Op(
         name,
         args={**args, "dtype": types[0]},

@@ -92,6 +92,8 @@ def ediff1d(
     to_begin_scalar: Any = None,
     to_end_scalar: Any = None,
 ) -> Array:
+    flags = (to_begin_arr_given, to_begin_scalar), (to_end_arr_given, to_end_scalar)
+    require(all(number is None for is_array, number in flags if is_array), "an end is given twice")
     end = arrays[-1] if to_end_arr_given else to_end_scalar
     begin = arrays[1] if to_begin_arr_given else to_begin_scalar
     parts = (begin, np.diff(arrays[0].ravel()), end)

@@ -154,6 +154,18 @@ ENTRIES = [
         last=negative("prelu"),
     ),
     *chain(
+        "graph.rejoined-convolution",
+        conv=convolution(2, 8, 3, 3),
+        relu=("Activation", {"data": link("conv"), "act_type": "relu"}),
+        last=("elemwise_add", {"lhs": link("conv"), "rhs": link("relu")}),
+    ),
+    *chain(
+        "graph.two-dropouts",
+        first=("Dropout", {"data": fixed(3), "p": 0.5}),
+        second=("Dropout", {"data": link("first"), "p": 0.5}),
+        last=negative("second"),
+    ),
+    *chain(
         "graph.reshaped-convolution",
         conv=convolution(1, 16, 2, 2),
         tall=("reshape_like", {"lhs": link("conv"), "rhs": fixed(1, 16, 4, 1)}),

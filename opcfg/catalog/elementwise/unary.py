@@ -94,7 +94,8 @@ def smooth_l1(data: Array, scalar: float) -> Array:
 def nan_to_num(data: Array, nan: float = 0, posinf: Any = None, neginf: Any = None) -> Array:
     """By default an infinity becomes the largest number, which depends on the dtype."""
     replaced = np.nan_to_num(data, nan=nan, posinf=posinf, neginf=neginf)
-    return undefined_where(np.isinf(data) & (posinf is None), replaced)
+    is_default = (data == np.inf) & (posinf is None) | (data == -np.inf) & (neginf is None)
+    return undefined_where(is_default, replaced)
 
 
 PREDICATE: dict[str, Any] = {

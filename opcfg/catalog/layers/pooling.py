@@ -5,7 +5,7 @@ import numpy as np
 from opcfg.catalog.shared.templates import N, pinned
 from opcfg.catalog.shared.windows import Sizes, is_channels_last, or_default, padded, taps
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.reference import undefined_where
+from opcfg.numerics.reference import require, undefined_where
 from opcfg.spec import (
     ACCUMULATING,
     CONDITIONED,
@@ -33,6 +33,7 @@ def pool(
     p_value: int = 1,
     layout: str | None = None,
 ) -> Array:
+    require(len(layout or data.shape) == data.ndim, "the layout has a letter for each axis")
     if is_channels_last(layout):
         data = np.moveaxis(data, -1, 1)
     size = np.array(data.shape[2:])

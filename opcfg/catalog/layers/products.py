@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.shared import storages
-from opcfg.catalog.shared.templates import WIDE, K, M, N, at_least_1d, finite_only
+from opcfg.catalog.shared.templates import WIDE, K, M, N, at_least_1d, finite_only, pinned
 from opcfg.numerics.arrays import Array
 from opcfg.spec import ACCUMULATING, DROP, Op, derived, dtypes, each, normal, rows
 from opcfg.spec.op import NO_BACKWARD
@@ -203,6 +203,9 @@ ENTRIES = [
                 batches=(normal(N, 3, K), normal(N, K, 4)),
                 broadcast=(normal(2, 1, 3, K), normal(4, K, 2)),
             )
+        },
+        variations={
+            "six_axes": {"a,b": (pinned(normal(2, 1, 2, 1, 3, 2)), pinned(normal(2, 2, 4)))}
         },
         illegal={"inner": {"b": normal(6, 4)}, "scalar": {"a": normal(())}},
         reference=np.matmul,

@@ -216,6 +216,7 @@ ENTRIES = [
                 "ignore_label": -2,
                 "minimum_negative_samples": each(0, 9),
             },
+            "few_negatives": {"negative_mining_ratio,negative_mining_thresh": (16, 0.03125)},
         },
         reference=targets,
     ),

@@ -108,6 +108,10 @@ def _gelu_by_tanh(data: Array) -> Array:
     return data * (1 + np.tanh(np.sqrt(2 / np.pi) * (data + 0.044715 * data**3))) / 2
 
 
+def _is_just_positive(data: Array) -> Array:
+    return (data > 0) & (data <= 2.0**-24)
+
+
 DEFECTS = [
     Defect(
         "relu-drops-nan",
@@ -245,6 +249,19 @@ DEFECTS = [
         script=gives(
             "LeakyReLU", 'np.array([1.0]), act_type="selu"', "[1.0507009873554805], rtol=1e-12"
         ),
+    ),
+    Defect(
+        "elu-gradient-just-above-zero",
+        "ELU's gradient is `slope` and not 1 for a positive input under 6e-8, whose exponential "
+        "rounds to 1.",
+        severity=PRECISION,
+        operators="LeakyReLU",
+        kernel="onednn",
+        when=lambda data, act_type: act_type == "elu" and _is_just_positive(data).any(),
+        effect=GradientOnlyAt(_is_just_positive),
+        cure=Setting(native=True),
+        workaround="Switch oneDNN off.",
+        script=has_gradient("LeakyReLU", '[1e-8], act_type="elu"', "[1]"),
     ),
     Defect(
         "negative-slope-gradient",

@@ -338,7 +338,7 @@ DEFECTS = [
         effect=(
             Computes(
                 _first_column_only,
-                when=lambda lhs, rhs: lhs.shape[1:] == (1,) and rhs.shape[-1] > 1,
+                when=lambda lhs, rhs: lhs.shape[1:] == (1,) and rhs.shape[-1:] > (1,),
             ),
             Corrupts(when=lambda lhs, rhs: rhs.ndim == 2 and len(lhs) == 1 < len(rhs)),
         ),

@@ -1,5 +1,7 @@
 """Defects of casts, and of quantization as a single operator."""
 
+from typing import Any
+
 import numpy as np
 
 from opcfg.catalog.elementwise.casts import quantized_type
@@ -20,7 +22,7 @@ from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V1_7, V1_8, WITHO
 from opcfg.defects.rewrites import WITH_DENSE_OPERANDS
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, runs
-from opcfg.graph.graph import Node, Source
+from opcfg.graph.graph import Node
 from opcfg.graph.terms import Term, op, same
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.formats import NAMED_FORMATS
@@ -63,17 +65,15 @@ def _outside_range(right: Formula, data: Array, port: int) -> Array | bool:
     return port == 0 and np.ma.filled((data < low) | (data > high), True)
 
 
-def _truncated(node: Node, right: Formula, data: Array) -> Array:
-    return NAMED_FORMATS["bfloat16"].truncate(
-        as_float32(data if "dtype" in node.attrs else right())
-    )
+def _truncated(node: Node, right: Formula, data: Array | None = None) -> Array:
+    wide: Any = right() if "arange" in node.operator else data
+    return NAMED_FORMATS["bfloat16"].truncate(as_float32(wide))
 
 
-def _rounded_by_amp(node: Node, data: Source) -> Term:
-    wide = op("Cast", data, dtype="float32")
-    return op(
-        "amp_cast", wide if "dtype" in node.attrs else same(node, data=wide), dtype="bfloat16"
-    )
+def _rounded_by_amp(node: Node) -> Term:
+    widened = node.bind(lambda source: op("Cast", source, dtype="float32"))
+    asked = {"dtype": "float32"} if "dtype" in node.attrs else {}
+    return op("amp_cast", same(node, **widened, **asked), dtype="bfloat16")
 
 
 DEFECTS = [
@@ -83,7 +83,7 @@ DEFECTS = [
         "floats round to nearest.",
         severity=PRECISION,
         source="3rdparty/mshadow/mshadow/bfloat.h: FloatToBF16",
-        operators="Cast amp_cast _contrib_arange_like",
+        operators="Cast amp_cast _contrib_arange_like _arange _npi_arange",
         kernel="native",
         when=lambda node, scene: scene.dtype_of(Link(node.name)) == "bfloat16",
         effect=Computes(_truncated),

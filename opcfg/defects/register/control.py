@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from opcfg.defects.conditions import is_adding, is_fed_by_node
+from opcfg.defects.conditions import is_adding, is_fed_by_node, is_shared
 from opcfg.defects.cures import Otherwise, Rewrite
 from opcfg.defects.effects import BACKWARD, Buffer, Garbage, Raises
 from opcfg.defects.record import SERIOUS, Defect
@@ -73,12 +73,6 @@ def _is_left_alone(
 ) -> bool:
     """Which branch ran is not known here, but only one that lacks the input leaves its buffer."""
     return not (member in then_input_locs and member in else_input_locs) and (got == HELD).all()
-
-
-def _shares(graph: Graph, node: Node) -> bool:
-    """Whether one of its inputs has another use."""
-    uses = [source for other in graph.nodes for source in other.sources]
-    return any(uses.count(source) > 1 for source in node.sources)
 
 
 def _variables_behind(graph: Graph, source: Source) -> set[str]:
@@ -151,7 +145,10 @@ DEFECTS = [
             Buffer(held=_is_left_alone, when=lambda moment: moment.call.request == "write"),
             # The gradient of a computed input, or one term of it, starts as uninitialised memory.
             Garbage(
-                at=BACKWARD, when=lambda graph, node: is_fed_by_node(node) or _shares(graph, node)
+                at=BACKWARD,
+                when=lambda graph, node: (
+                    is_fed_by_node(node) or any(is_shared(graph, s) for s in node.sources)
+                ),
             ),
         ),
         source="src/operator/control_flow.cc: CondGradComputeExCPU",

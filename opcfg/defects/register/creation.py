@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from opcfg.defects.effects import Computes, Shows
-from opcfg.defects.record import EDGE, PRECISION, V2, Defect
+from opcfg.defects.cures import Rewrite
+from opcfg.defects.effects import Computes, Formula, Shows
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V2, Defect
 from opcfg.defects.scripts import gives, refuses
 from opcfg.defects.templates import needs_first_output
 from opcfg.graph.graph import Node
+from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.symptoms import Symptom
 
@@ -25,7 +27,27 @@ def _window_of_float32_angles(node: Node, M: int) -> Array:
     return np.dot(terms, np.cos(np.array(angles, np.float64)))
 
 
+def _from_whole_numbers(right: Formula, start: float, step: float, repeat: int = 1) -> Array:
+    return int(start) + np.arange(right().size) // repeat * int(step)
+
+
 DEFECTS = [
+    Defect(
+        "arange-half-drops-fractions",
+        "In float16 and bfloat16, `start` and `step` are cut to whole numbers, so "
+        "`arange(0, 1, 0.25)` is all zeros.",
+        severity=SERIOUS,
+        operators="_arange _npi_arange",
+        dtypes="float16 bfloat16",
+        when=lambda start, step: start % 1 or step % 1,
+        effect=Computes(_from_whole_numbers),
+        source="src/operator/tensor/init_op.h: RangeCompute",
+        cure=Rewrite(lambda node, dtype: op("Cast", same(node, dtype="float32"), dtype=dtype)),
+        workaround="Make the range in float32, and cast it.",
+        script=gives(
+            "_arange", 'start=0, stop=1, step=0.5, dtype="float16", ctx="cpu(0)"', "[0, 0.5]"
+        ),
+    ),
     Defect(
         "windows-in-float32",
         "A float64 window has only float32's precision, because its angles are float32.",

@@ -1,10 +1,10 @@
 """Defects of the anchors, targets and proposals of SSD and Faster R-CNN."""
 
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import Buffer, Computes
+from opcfg.defects.effects import Buffer, Computes, Raises
 from opcfg.defects.record import EDGE, Defect
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import gives, writes
+from opcfg.defects.scripts import gives, runs, writes
 from opcfg.defects.templates import insists_on_writing, silent_zero
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.terms import Term, op, same
@@ -48,6 +48,21 @@ DEFECTS = [
                      negative_mining_ratio=1, minimum_negative_samples=2)
             close(y[2], [[1, 0, 0]])
         """,
+    ),
+    Defect(
+        "mining-without-enough-negatives",
+        "Negative mining raises if fewer anchors lie under `negative_mining_thresh` than it wants.",
+        severity=EDGE,
+        operators="_contrib_MultiBoxTarget",
+        source="src/operator/contrib/multibox_target.cc: MultiBoxTargetForward",
+        when=lambda negative_mining_ratio: negative_mining_ratio > 0,
+        effect=Raises(r"temp\.size\(\) >= num_negative"),
+        workaround="Raise the threshold, or lower the ratio.",
+        script=runs(
+            "_contrib_MultiBoxTarget",
+            "[[[0, 0, 1, 1], [0, 0, 1, 0.4]]], [[[0, 0, 0, 1, 1]]], ramp(1, 2, 2), "
+            "negative_mining_ratio=1, negative_mining_thresh=0.25",
+        ),
     ),
     insists_on_writing(
         "proposal-scores-alone",

@@ -30,6 +30,7 @@ from opcfg.defects.passes.walk import (
     has_option,
     in_order,
     is_from,
+    is_removable,
     operands,
     redirected,
     stripped,
@@ -190,6 +191,26 @@ def _product_in_any_dtype(scene: Scene, node: Node, lhs: Source, rhs: Source) ->
 def _exp_of_nan(right: Callable[[], Array]) -> Array:
     result = right()
     return np.where(np.isnan(result), np.inf, result)
+
+
+def _bare_operand(graph: Graph, node: Node) -> str:
+    """The side of a sum that is a convolution's result, if the other side is made from that."""
+    graph = stripped(graph)
+    sides = {
+        side: graph.producer(source) for side, source in graph.by_name[node.name].inputs.items()
+    }
+    for (side, layer), other in zip(sides.items(), reversed(sides.values()), strict=True):
+        if layer and other and layer.operator == "Convolution" and other is not layer:
+            behind = {member.name for member in graph.cut([Link(other.name)]).nodes}
+            branch = (user for user in graph.users(layer) if user.name in behind)
+            if any(u.operator == "BatchNorm" or is_post_op(u, layer, False) for u in branch):
+                return side
+    return ""
+
+
+def _swallows_identity(graph: Graph, node: Node) -> bool:
+    before, left = graph.producer(node.sources[0]), stripped(graph).by_name
+    return bool(before and is_removable(before) and before.name in left and node.name not in left)
 
 
 _CONV = """
@@ -359,6 +380,36 @@ DEFECTS = [
         cure=Rewrite(lambda node: fenced(node, "lhs", "rhs")),
         workaround=f"Put {BARRIER} before the sum, or multiply by 2.",
         script=fuses_rightly(_CONV, "mx.sym.elemwise_add(conv, conv)", _IMAGE),
+    ),
+    Defect(
+        "conv-sum-with-own-branch",
+        "In `y + relu(y)` or `batch_norm(y) + y`, where `y` is a convolution's result, the branch "
+        "is fused into the convolution all the same. The sum is twice one of its operands, or the "
+        "pass raises.",
+        severity=SERIOUS,
+        operators="elemwise_add _npi_add",
+        fused=True,
+        when=_bare_operand,
+        effect=(Garbage(at=INFERENCE), Raises("Cannot find arg", at=FROM_FUSING)),
+        source=f"{PASSES}/dnnl_conv_property.h: SgDNNLConvSelector::SelectOutput",
+        cure=Rewrite(lambda scene, node: fenced(node, scene.ask(_bare_operand))),
+        workaround=f"Put {BARRIER} between the convolution and the sum.",
+        script=fuses_rightly(_CONV, 'conv + mx.sym.Activation(conv, act_type="relu")', _IMAGE),
+    ),
+    Defect(
+        "identities-in-a-row",
+        "The pass that removes Dropout and copies crashes or raises on two in a row, if they come "
+        "first in the graph or after another such pair. It looks for an operator to keep, and "
+        "finds none.",
+        severity=EDGE,
+        operators="Dropout _copy _npi_copy",
+        fused=True,
+        when=_swallows_identity,
+        effect=Corrupts(at=FROM_FUSING),
+        source=f"{PASSES}/dnnl_identity_property.h: SgDNNLIdentityProperty::CreateSubgraphNode",
+        cure=Rewrite(lambda node: fenced(node, *node.inputs)),
+        workaround=f"Put {BARRIER} between the two.",
+        script=fuses_rightly("\n", 'mx.sym.Dropout(mx.sym.Dropout(mx.sym.var("data")))', _MATRIX),
     ),
     Defect(
         "conv-sum-broadcast",

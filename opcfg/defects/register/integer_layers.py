@@ -12,6 +12,7 @@ from opcfg.defects.passes.int8 import (
     activated_layer,
     convolution_of,
     doubled,
+    head_of,
     is_dynamic,
     is_relu,
     is_unsigned,
@@ -91,7 +92,8 @@ def _is_own_kernel(graph: Graph, node: Node, moment: Moment) -> bool:
     """Whether a BatchNorm runs as `_contrib_quantized_batch_norm`."""
     if node.operator != "BatchNorm":
         return True
-    return bool(moment.int8) and not convolution_of(graph, node.input("data"))
+    is_folded = convolution_of(graph, node.input("data")) and head_of(graph, node) is not node
+    return bool(moment.int8) and not is_folded
 
 
 def _quantizes_batch_norm(attributes: str) -> str:

@@ -1,6 +1,6 @@
 """Defects of the operators that join tensors or split them."""
 
-from opcfg.defects.conditions import may_be_blocked
+from opcfg.defects.conditions import has_dynamic_shapes, may_be_blocked
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import ANYWHERE, BACKWARD, Buffer, Corrupts, Garbage, Raises, Shows
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
@@ -36,23 +36,30 @@ def _stacked_by_concat(scene: Scene, node: Node) -> Term:
     return op("Concat", *parts, dim=joined)
 
 
+_COUNTS_TWICE = (
+    Raises("Shape inconsistent", at=(WriteInto,)),
+    Raises("Shape inconsistent", when=has_dynamic_shapes),
+)
+
 DEFECTS = [
     Defect(
         "vstack-out",
-        "With `out=`, the rows are counted twice and it raises.",
+        "With `out=`, or in a graph with a shape that depends on data, the rows are counted twice "
+        "and it raises.",
         severity=EDGE,
         operators="_npi_vstack",
-        effect=Raises("Shape inconsistent", at=(WriteInto,)),
+        effect=_COUNTS_TWICE,
         source="src/operator/numpy/np_matrix_op.cc: NumpyVstackShape",
         workaround="Leave `out=` out, and copy the result.",
         script='call("_npi_vstack", [1], [2], num_args=2, out=array([[0], [0]]))',
     ),
     Defect(
         "column-stack-out",
-        "With `out=`, the columns are counted twice and it raises.",
+        "With `out=`, or in a graph with a shape that depends on data, the columns are counted "
+        "twice and it raises.",
         severity=EDGE,
         operators="_npi_column_stack",
-        effect=Raises("Shape inconsistent", at=(WriteInto,)),
+        effect=_COUNTS_TWICE,
         source="src/operator/numpy/np_matrix_op.cc: NumpyColumnStackShape",
         workaround="Leave `out=` out, and copy the result.",
         script='call("_npi_column_stack", [1], [2], num_args=2, out=array([[0, 0]]))',

@@ -8,6 +8,7 @@ from opcfg.defects.conditions import is_adding, is_frozen, outgrows_scratch, sto
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     BACKWARD,
+    FORWARD,
     SECOND_ORDER,
     Buffer,
     ComputesGradient,
@@ -19,13 +20,14 @@ from opcfg.defects.effects import (
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import SQUARE, adds, has_gradient, runs, runs_backward, writes
+from opcfg.defects.scripts import SQUARE, adds, gives, has_gradient, runs, runs_backward, writes
 from opcfg.defects.templates import kept_beside_empty
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import WriteInto
 from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array, epsilon
 from opcfg.spec import DROP
+from opcfg.spec.args import Link
 
 _Labels = list[str | int]
 _Stretch = dict[int, int]
@@ -69,6 +71,22 @@ def _folded(gradients: Array, operand: Array) -> Array:
 def _matmul_in_full(node: Node, scene: Scene, a: Source, b: Source) -> Term:
     left, right = _matmul_stretches(scene)
     return same(node, a=_stretched(a, left), b=_stretched(b, right))
+
+
+def _matmul_of_three_axes(node: Node, scene: Scene, a: Source, b: Source) -> Term:
+    """Each operand's matrices are gathered, since broadcasting is limited to five axes too."""
+    shapes = {source: scene.values(source).shape for source in (a, b)}
+    batch = np.broadcast_shapes(*(shape[:-2] for shape in shapes.values()))
+
+    def stacked(source: Source) -> Term:
+        *own, rows, columns = shapes[source]
+        flat = op("Reshape", source, shape=(-1, rows, columns))
+        places = np.broadcast_to(np.arange(np.prod(own, dtype=int)).reshape(own), batch).ravel()
+        parts = [op("slice_axis", flat, axis=0, begin=n, end=n + 1) for n in places.tolist()]
+        return op("Concat", *parts, dim=0, num_args=len(parts))
+
+    product = same(node, a=stacked(a), b=stacked(b))
+    return op("Reshape", product, shape=scene.values(Link(node.name)).shape)
 
 
 def _einsum_labels(subscripts: str, operands: list[Array]) -> list[_Labels]:
@@ -172,6 +190,23 @@ DEFECTS = [
         ),
         workaround="Add the bias in a step of its own.",
         script=writes("FullyConnected", "[[1]], [[2]], [0], num_hidden=1, only=2"),
+    ),
+    Defect(
+        "matmul-broadcasts-five-axes",
+        "With more than five axes, operands that need broadcasting crash the process or raise. "
+        "Their shapes are written past the end of an array of five.",
+        severity=EDGE,
+        operators="_npi_matmul",
+        source="src/operator/numpy/np_matmul_op-inl.h: MatmulImpl",
+        when=lambda a, b: max(a.ndim, b.ndim) > 5 and a.shape[:-2] != b.shape[:-2],
+        effect=Corrupts(at=(*FORWARD, *BACKWARD)),
+        cure=Rewrite(_matmul_of_three_axes),
+        workaround="Reshape the batch axes into one.",
+        script=gives(
+            "_npi_matmul",
+            "np.ones((2, 1, 1, 1, 1, 1), 'f'), ramp(2, 1, 1)",
+            "np.ones((2, 1, 1, 2, 1, 1)) * ramp(2, 1, 1)",
+        ),
     ),
     Defect(
         "matmul-broadcast-gradient",
@@ -356,11 +391,12 @@ DEFECTS = [
     ),
     Defect(
         "sparse-dot-of-vector",
-        "A CSR matrix times a vector raises, though the documentation takes any dense array.",
+        "A CSR matrix times a vector or a stack of matrices raises, though the documentation "
+        "takes any dense array.",
         severity=EDGE,
         operators="dot",
         source="src/operator/tensor/dot-inl.h: DotForwardEx",
-        when=lambda scene, rhs: rhs.ndim == 1 and storage_of(scene, "lhs") == "csr",
+        when=lambda scene, rhs: rhs.ndim != 2 and storage_of(scene, "lhs") == "csr",
         effect=Raises("sparse dot only supports 2 dimensional rhs"),
         workaround="Make the vector a column.",
         script=runs("dot", 'array([[1, 0]]).tostype("csr"), [2, 3]'),

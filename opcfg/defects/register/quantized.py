@@ -60,7 +60,7 @@ def _with_operand_clipped(
     else:  # In the operand's own steps.
         levels = STEPS["int8" if "max_calib_range" in node.attrs else "int32"]
         own = scene.values(node.input(f"{side}_max")) / STEPS["uint8"]
-        top = 127 * right()[2] / levels / own
+        top = 127 * reach(right()[1:]) / levels / own
     return right(**{side: np.minimum(lhs if side == "lhs" else rhs, top)})
 
 

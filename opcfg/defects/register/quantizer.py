@@ -216,7 +216,8 @@ def _shares_requantize(graph: Graph, node: Node, moment: Moment) -> bool:
     if is_dynamic(moment) or (node.release == 1 and node.operator != "FullyConnected"):
         return False
     returned = times_returned(graph, node)
-    users = _users_once_fused(graph, node)
+    users = users_of(graph, node)
+    users = users if len(users) > 1 else _users_once_fused(graph, node)
     in_int8 = {*(is_quantized(graph, user, moment) for user in users), *[False] * returned}
     return returned > 1 or (node.release == 1 and in_int8 == {True, False})
 

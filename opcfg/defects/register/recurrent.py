@@ -25,6 +25,7 @@ from opcfg.defects.effects import (
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V2, Defect
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, has_gradient
+from opcfg.defects.templates import spoils_head
 from opcfg.graph.graph import Node
 from opcfg.graph.program import Call, Hybridize, Moment, WriteInto
 from opcfg.graph.terms import op, same
@@ -429,6 +430,18 @@ DEFECTS = [
                 recorded = call("RNN", *inputs, **layers)
             close(recorded, call("RNN", *inputs, **layers))
         """,
+    ),
+    spoils_head(
+        "rnn-overwrites-head-gradient",
+        "With several layers, the native GRU and plain RNN pass each layer's gradient down in the "
+        "memory of the head gradient, though others may need it.",
+        'np.ones((1, 1, 1)), np.full(8, 0.5), np.ones((2, 1, 1)), mode="rnn_relu", state_size=1, '
+        "num_layers=2, head=head",
+        operators="RNN",
+        when=lambda scene, mode, num_layers: (
+            mode != "lstm" and num_layers > 1 and "native" in scene.kernels
+        ),
+        source="src/operator/rnn_impl.h: GruBackward, VanillaRNNBackward",
     ),
     Defect(
         "rnn-ignores-dropout",

@@ -6,7 +6,7 @@ import numpy as np
 
 from opcfg.catalog.layers.softmax import softmax
 from opcfg.catalog.shared.templates import along
-from opcfg.defects.conditions import is_adding, may_be_blocked, operand
+from opcfg.defects.conditions import is_adding, is_shared, may_be_blocked, operand
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
@@ -200,7 +200,7 @@ DEFECTS = [
         severity=SERIOUS,
         operators="masked_softmax masked_log_softmax",
         when=lambda moment, graph, node: (
-            moment.interface != "imperative" and len(graph.users(node.input("data"))) > 1
+            moment.interface != "imperative" and is_shared(graph, node.input("data"))
         ),
         effect=Garbage(at=BACKWARD),
         builds=(V2,),

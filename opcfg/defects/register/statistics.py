@@ -27,7 +27,13 @@ from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, has_gradient, runs, writes
-from opcfg.defects.templates import OVERWRITES, insists_on_writing, needs_first_output, silent_zero
+from opcfg.defects.templates import (
+    OVERWRITES,
+    insists_on_writing,
+    needs_first_output,
+    silent_zero,
+    spoils_head,
+)
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import Moment, WriteInto
 from opcfg.graph.terms import Term, op, same
@@ -475,6 +481,14 @@ DEFECTS = [
             slopes = gradients("_npi_average", np.float16([400, 0]), np.float16([1, 199]))
             close(slopes[1], [1.99, -0.01], rtol=0.01)
         """,
+    ),
+    spoils_head(
+        "average-divides-head-gradient",
+        "Without weights, backward divides the head gradient in place, though others may need it.",
+        "np.ones((1, 1, 1, 2)), axis=3, weighted=False, head=head",
+        operators="_npi_average",
+        when=lambda weighted=True: not weighted,
+        source="src/operator/numpy/np_broadcast_reduce_op.h: NumpyWeightedAverageBackward",
     ),
     Defect(
         "average-in-integers",

@@ -10,6 +10,7 @@ import numpy as np
 
 from opcfg.backend.instantiate import instantiate
 from opcfg.checks.validity import are_alike, inferred_forms, is_in_range, refusals
+from opcfg.defects.conditions import storage_in
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.numerics.answers import Answers
 from opcfg.numerics.arrays import Array
@@ -77,6 +78,9 @@ class Growing:
         links = [Link(name, port) for port, y in enumerate(outputs) if is_in_range(y)]
         node = self.graph.nodes[-1]
         makers = filter(None, map(self.graph.producer, node.sources))
+        is_sparse = any(storage_in(self.graph, s) != "default" for s in node.sources)
+        if is_sparse and not node.facts.sparse:  # Its reference does not describe that.
+            raise Rejected
         if not links or self._avoid(self.answers(), [node, *makers]):
             raise Rejected
         made = list(map(self.edge, links))

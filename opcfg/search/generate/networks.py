@@ -55,7 +55,7 @@ class Network:
         if isinstance(x, Edge):
             blocks += [self._residual, self._residual, self._branches, self._activation]
             blocks += [self._sliced, self._split, self._normalised, self._swish, self._reshaped]
-            blocks += [self._softmax, self._passed_on, self._joined]
+            blocks += [self._softmax, self._passed_on, self._joined, self._rejoined]
         if isinstance(x, Edge) and rank == 4:
             blocks += [self._pooled, self._pooled, self._gated, self._gated, self._upsampled]
             blocks += [self._shuffled, self._flattened, self._unit]
@@ -148,6 +148,12 @@ class Network:
     def _swish(self, x: Tensor) -> Edge:
         classic = self._rng.choice(["elemwise_mul", "broadcast_mul"])
         return self._binary("_npi_multiply", classic, x, self._activation(x))
+
+    def _rejoined(self, x: Tensor) -> Edge:
+        """A skip around a branch that has no weights, which the passes would like to fuse."""
+        y = self._batch_norm(x) if len(_shape(x)) != 3 and self._chance(0.5) else x
+        y = self._activation(y) if y is x or self._chance(0.5) else y
+        return self._binary("_npi_add", "elemwise_add", x, y)
 
     def _branches(self, x: Tensor) -> Edge:
         parts = [self._unit(x, keeps_size=True), self._unit(x, 0, True) if self._chance(0.5) else x]
