@@ -108,6 +108,11 @@ def _gelu_by_tanh(data: Array) -> Array:
     return data * (1 + np.tanh(np.sqrt(2 / np.pi) * (data + 0.044715 * data**3))) / 2
 
 
+def _gelu_by_erf(data: Source) -> Term:
+    share = op("_plus_scalar", op("erf", op("_mul_scalar", data, scalar=0.5**0.5)), scalar=1)
+    return op("elemwise_mul", op("_mul_scalar", data, scalar=0.5), share)
+
+
 def _is_just_positive(data: Array) -> Array:
     return (data > 0) & (data <= 2.0**-24)
 
@@ -232,6 +237,7 @@ DEFECTS = [
             OnlyAt(lambda got, data: ~np.isfinite(got) & (np.abs(data) > LARGEST32)),
             GradientWithin(lambda head: 6 * ULP32 * np.abs(head)),
         ),
+        cure=Rewrite(_gelu_by_erf),
         workaround="Use `x * (1 + erf(x / sqrt(2))) / 2`.",
         script=gives(
             "LeakyReLU", 'np.array([1.0]), act_type="gelu"', "[0.8413447460685429], rtol=1e-12"

@@ -76,7 +76,8 @@ def _by_mean_square(
     beta: Array,
     eps: float = 1e-3,
     fix_gamma: bool = True,
-) -> Array:
+    output_mean_var: bool = False,
+) -> Any:
     """The variance's error is a constant here, since backward treats it as one."""
     given = scene.values(node.sources[0])
     rows = np.float32(given).reshape(*data.shape[:2], math.prod(data.shape[2:]))
@@ -84,9 +85,11 @@ def _by_mean_square(
     mean, square = (share * x.cumsum(2)[..., -1].cumsum(0)[-1] for x in (rows, rows * rows))
     others = (0, *range(2, data.ndim))
     variance = data.var(others) + (square - mean * mean - given.var(others))
-    scale = (1 if fix_gamma else gamma) / np.sqrt(variance + single(eps))
+    inverse = 1 / np.sqrt(variance + single(eps))
     centred = data - data.mean(others, keepdims=True)
-    return centred * along(scale, 1, data.ndim) + along(beta, 1, data.ndim)
+    scale = inverse if fix_gamma else gamma * inverse
+    y = centred * along(scale, 1, data.ndim) + along(beta, 1, data.ndim)
+    return (y, data.mean(others), inverse) if output_mean_var else y
 
 
 def _norm_in_half(data: Array, mode: str, eps: float) -> tuple[Array, tuple[int, ...]]:
