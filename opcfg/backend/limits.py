@@ -91,7 +91,7 @@ _STORAGE_REFUSALS = re.compile(
     r"|does not support computing the gradient of csr|only supports equal ograd_row_idx"
 )
 _ARGUMENT_REFUSALS = re.compile(
-    r"ndim|dimension|(?i:not support|only support|should be|must be)|kDefaultStorage|OpenCV"
+    r"ndim|dimension|(?i:not support|only support|should be|must be|square)|kDefaultStorage|OpenCV"
 )
 _INT8_REFUSALS = re.compile(
     "|".join(

@@ -1,12 +1,14 @@
 """A shrunk graph as plain data: an outline to draw, and a config that checks it again."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.numerics.arrays import widen
 from opcfg.search.drawn import Drawn
 from opcfg.spec.args import Link
+from opcfg.spec.case import SINGLE
 from opcfg.spec.files import FORMAT
 from opcfg.spec.tensor import REALS
 
@@ -36,6 +38,7 @@ def outline(graph: Graph) -> dict[str, Any]:
 
 def as_config(drawn: Drawn) -> dict[str, Any]:
     """An abstract entry for each node, and one that joins them."""
+    drawn = _with_usable_name(drawn)
     graph, name = drawn.graph, drawn.id.replace("/", "-")
     parts, links, owners = dict[str, Any](), dict[str, Any](), dict[Source, Any]()
 
@@ -61,6 +64,16 @@ def as_config(drawn: Drawn) -> dict[str, Any]:
         "dtypes": [drawn.case.dtype],
     }
     return {"format": FORMAT, "entries": {**parts, name: whole}}
+
+
+def _with_usable_name(drawn: Drawn) -> Drawn:
+    """The name of a single operator's node is not one that a config may give."""
+    graph = drawn.graph
+    if graph.nodes[0].name != SINGLE:
+        return drawn
+    outputs = (replace(s, node="only") if isinstance(s, Link) else s for s in graph.outputs)
+    graph = replace(graph, nodes=(replace(graph.nodes[0], name="only"),), outputs=tuple(outputs))
+    return replace(drawn, graph=graph, entries={"only": drawn.entries[SINGLE]})
 
 
 def _tensor(drawn: Drawn, name: str) -> dict[str, Any]:

@@ -86,7 +86,7 @@ def _failure(scope: Scope, failure: Failure, found: Assessment) -> None:
     elif isinstance(action, BackwardTwice) and limits.refuses_gradient(text):
         found.observed["second_order"] = "refused"
         return
-    elif isinstance(action, Backward) and _has_sparse(scope) and limits.refuses_storage(text):
+    elif moment.call.wanted and _has_sparse(scope) and limits.refuses_storage(text):
         found.observed["refuses_storage"] = action.label
         return
     elif reason := limits.why_unsupported(moment, text, _edge_dtypes(scope)):

@@ -117,7 +117,7 @@ class _Machine:
         self.arrays: dict[str, Any] = {}
         self.buffers: dict[str, Any] = {}
         self.outputs: list[Any] = []
-        self.training = False
+        self.training = self.has_raised = False
         self._reseed()
 
     @cached_property
@@ -137,6 +137,7 @@ class _Machine:
         except (Unsupported, OpcfgError):
             raise
         except Exception as error:
+            self.has_raised = True  # A backward pass that raises stays attached to its arrays.
             return Observation(raised(error_text(error)))
 
     def _do(self, action: Action) -> Observation:
@@ -209,7 +210,7 @@ class _Machine:
             others = (Model.of(self.graph, self.symbol) for _ in range(call.callers - 1))
             models, numpy_shapes = [self.model, *others], self.program.needs_numpy_shapes
             return Observation(outputs=worst_outputs(models, given, call, numpy_shapes))
-        if not (call.reuses_arrays and self.arrays):
+        if self.has_raised or not (call.reuses_arrays and self.arrays):
             self.arrays = self.model.arrays(given)
         self.buffers = {
             name: to_mxnet(np.full_like(given[name], HELD), call.storages.get(name))

@@ -23,7 +23,9 @@ from opcfg.runner.worker import Worker
 from opcfg.search.drawn import Drawn
 from opcfg.search.explore import Explorer
 from opcfg.search.generate import surrounded
+from opcfg.search.generate.draw import draw
 from opcfg.search.generate.growing import Growing
+from opcfg.search.saving import as_config
 from opcfg.search.shrink import Search
 from opcfg.spec import link
 from opcfg.spec.case import Case
@@ -141,6 +143,13 @@ def test_its_config_meets_the_same_defect(failure, worker, tmp_path):
     case = opcfg.load_config(tmp_path / "saved.yaml").case("graph-7/base")
     (result,) = Judge(REGISTER).results(worker, [Job(case, "ways")])
     assert "prelu-slope-gradient-in-graph" in result.defects
+
+
+def test_the_config_of_any_graph_loads_and_gives_its_operators(worker, tmp_path):
+    for drawn, _ in worker.run([partial(draw, number, 0, True) for number in range(12)]):
+        (tmp_path / "saved.yaml").write_text(as_yaml(as_config(drawn)))
+        name = drawn.id.replace("/", "-")
+        assert opcfg.load_config(tmp_path / "saved.yaml").case(f"{name}/base").ops == drawn.case.ops
 
 
 def test_a_cause_is_told_once_with_its_count_and_its_graph(failure, tmp_path):

@@ -160,6 +160,13 @@ ENTRIES = [
         last=("elemwise_add", {"lhs": link("conv"), "rhs": link("relu")}),
     ),
     *chain(
+        "graph.rejoined-batch-norm",
+        conv=convolution(2, 8, 3, 3),
+        norm=batch_norm("conv", 8),
+        relu=("Activation", {"data": link("norm"), "act_type": "relu"}),
+        last=("elemwise_add", {"lhs": link("relu"), "rhs": link("norm")}),
+    ),
+    *chain(
         "graph.two-dropouts",
         first=("Dropout", {"data": fixed(3), "p": 0.5}),
         second=("Dropout", {"data": link("first"), "p": 0.5}),

@@ -11,15 +11,21 @@ from opcfg.catalog.shared.sampling import bilinear, clamped, resized
 from opcfg.catalog.shared.templates import N, along, finite_only
 from opcfg.catalog.shared.windows import Sizes, or_default
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import require
 from opcfg.spec import ACCUMULATING, DROP, Axis, Op, derived, each, normal, rows, uniform
 
 
 def upsample(
-    data: Sequence[Array], scale: int, sample_type: str, multi_input_mode: str = "concat"
+    data: Sequence[Array],
+    scale: int,
+    sample_type: str,
+    multi_input_mode: str = "concat",
+    num_filter: int = 0,
 ) -> Array:
     if sample_type == "bilinear":
         kernel, margin = 2 * scale - scale % 2, scale // 2
         image, weight = data
+        require(num_filter == len(weight), "there is a filter for each channel")
         return deconvolve(
             image,
             weight,

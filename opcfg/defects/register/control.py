@@ -172,13 +172,7 @@ DEFECTS = [
         severity=SERIOUS,
         operators="_while_loop",
         when=lambda cond_input_locs, func_input_locs: set(cond_input_locs) - set(func_input_locs),
-        effect=(
-            Raises("num_forward_outputs", at=BACKWARD),
-            # The pass that raised has not let go of its arrays.
-            Raises(
-                "already in a computational graph", when=lambda moment: moment.call.reuses_arrays
-            ),
-        ),
+        effect=Raises("num_forward_outputs", at=BACKWARD),
         source="src/operator/control_flow.cc: BackwardWhileLoopStorageType",
         cure=Rewrite(_body_takes_all),
         workaround="Make the body take that input too.",

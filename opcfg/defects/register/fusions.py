@@ -193,17 +193,18 @@ def _exp_of_nan(right: Callable[[], Array]) -> Array:
     return np.where(np.isnan(result), np.inf, result)
 
 
-def _bare_operand(graph: Graph, node: Node) -> str:
-    """The side of a sum that is a convolution's result, if the other side is made from that."""
-    graph = stripped(graph)
+def _bare_operand(scene: Scene, node: Node) -> str:
+    """The side of a sum that a convolution's fused node gives, if the other is made from that."""
+    graph = stripped(scene.graph)
     sides = {
-        side: graph.producer(source) for side, source in graph.by_name[node.name].inputs.items()
+        name: graph.producer(source) for name, source in graph.by_name[node.name].inputs.items()
     }
-    for (side, layer), other in zip(sides.items(), reversed(sides.values()), strict=True):
-        if layer and other and layer.operator == "Convolution" and other is not layer:
+    for (side, bare), other in zip(sides.items(), reversed(sides.values()), strict=True):
+        chain = chain_of(replace(scene, node=bare)) if bare else []
+        if bare and other and other is not bare and chain and chain[0].operator == "Convolution":
             behind = {member.name for member in graph.cut([Link(other.name)]).nodes}
-            branch = (user for user in graph.users(layer) if user.name in behind)
-            if any(u.operator == "BatchNorm" or is_post_op(u, layer, False) for u in branch):
+            branch = (user for user in graph.users(bare) if user.name in behind)
+            if any(u.operator == "BatchNorm" or is_post_op(u, chain[0], False) for u in branch):
                 return side
     return ""
 
@@ -383,9 +384,9 @@ DEFECTS = [
     ),
     Defect(
         "conv-sum-with-own-branch",
-        "In `y + relu(y)` or `batch_norm(y) + y`, where `y` is a convolution's result, the branch "
-        "is fused into the convolution all the same. The sum is twice one of its operands, or the "
-        "pass raises.",
+        "In `y + relu(y)` or `batch_norm(y) + y`, where `y` comes from a convolution, the branch "
+        "is fused into that all the same. The sum is twice one of its operands, or the pass "
+        "raises.",
         severity=SERIOUS,
         operators="elemwise_add _npi_add",
         fused=True,

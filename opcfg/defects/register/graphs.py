@@ -107,7 +107,7 @@ def _has_bare_head(graph: Graph, node: Node) -> bool:
 
 def _is_measured(graph: Graph, node: Node) -> bool:
     users = [user.operator for user in graph.users(node)]
-    return bool(users) and all(name.endswith(("_like", "_array")) for name in users)
+    return bool(users) and all(name.endswith(("_like", "_like_rhs", "_array")) for name in users)
 
 
 def _root_away_from_zero(node: Node) -> Term:
@@ -303,7 +303,7 @@ DEFECTS = [
         operators=ANY_OPERATOR,
         builds=(V1,),
         when=lambda moment, graph, node: _is_bound(moment, graph) and _is_measured(graph, node),
-        effect=Raises(r"Check failed: \(?req\[.+(kWriteTo|kNullOp)"),
+        effect=Raises(r"Check failed: \(?req.+(kWriteTo|kNullOp)"),
         source="src/executor/graph_executor.cc: GraphExecutor::InitCachedOps",
         workaround="Make that result an output of the graph too.",
         script="""

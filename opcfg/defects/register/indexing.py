@@ -488,6 +488,10 @@ DEFECTS = [
             Computes(lambda right, obj: right(obj=obj[obj >= 0])),
             # What stays is more than an `out=` of the right shape holds.
             Corrupts(at=(WriteInto,)),
+            Raises(
+                "could not be broadcast|Incompatible attr",
+                when=lambda graph, node: graph.users(node),
+            ),
         ),
         cure=Rewrite(_with_places_from_the_front),
         workaround="Add the size of the axis to them.",

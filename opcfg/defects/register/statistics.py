@@ -498,7 +498,12 @@ DEFECTS = [
         source="src/operator/numpy/np_moments_op.cc: NumpyWeightedAverageType",
         dtypes="int8 uint8 int32 int64",
         effect=(
-            Computes(lambda right: np.trunc(right()), dtype=lambda a: a),
+            Computes(
+                lambda right, returned=False: (
+                    tuple(map(np.trunc, right())) if returned else np.trunc(right())
+                ),
+                dtype=lambda a: a,
+            ),
             Raises("Type inconsistent", at=(WriteInto,)),
         ),
         workaround="Cast to a float first.",
