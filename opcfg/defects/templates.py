@@ -1,5 +1,6 @@
 """Parts of records that several families share."""
 
+from dataclasses import replace
 from typing import Any
 
 from opcfg.defects.conditions import has_empty_operand, is_unused
@@ -17,6 +18,7 @@ from opcfg.defects.effects import (
 )
 from opcfg.defects.record import EDGE, SERIOUS, Defect
 from opcfg.defects.rewrites import KEEP_FIRST_OUTPUT, times_one
+from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Fuse
 from opcfg.graph.terms import rerouted
@@ -96,8 +98,9 @@ def spoils_head(name: str, how: str, call: str, **fields: Any) -> Defect:
     )
 
 
-def _with_own_head(graph: Graph, node: Node) -> Graph:
-    result = Link(node.name)
+def _with_own_head(scene: Scene, graph: Graph, node: Node) -> Graph:
+    outputs = tuple(map(graph.output, range(len(scene.answers.outputs()))))
+    graph, result = replace(graph, outputs=outputs), Link(node.name)
     return rerouted(graph, node, {result: times_one(result)}, with_outputs=True)
 
 
