@@ -56,7 +56,7 @@ def _with_operand_clipped(
     """To 127 of the sum's steps, which is next to nothing if those are int32's."""
     side = scene.ask(_unsigned_side)
     if node.operator == "elemwise_add":
-        top = 127 * reach(scene.range_of(Link(node.name)) or (0, 0)) / STEPS["int8"]
+        top: Any = 127 * reach(scene.range_of(Link(node.name)) or (0, 0)) / STEPS["int8"]
     else:  # In the operand's own steps.
         levels = STEPS["int8" if "max_calib_range" in node.attrs else "int32"]
         own = scene.values(node.input(f"{side}_max")) / STEPS["uint8"]
