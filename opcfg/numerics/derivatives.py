@@ -124,10 +124,13 @@ class Derivatives:
         shares = gradient.has_ties and all(
             node.facts.accuracy_for(node.attrs) == EXACT for node in self._graph.nodes
         )
-        if (shares or is_open.any()) and point.size:
+        # Where errors have grown past all bounds through a graph, no probe makes them smaller.
+        is_slopeless = is_open if len(self._graph.nodes) == 1 else ~np.isfinite(gradient.value)
+        if (shares or is_slopeless.any()) and point.size:
             is_partial = not np.isfinite(self._centre).all()
             if not (taped and is_partial):
-                sums, has_jumps = self._probe(name, is_open, values, errors, shares or not taped)
+                with_sums = shares or not taped
+                sums, has_jumps = self._probe(name, is_slopeless, values, errors, with_sums)
         is_whole = gradient.is_whole and not (gradient.has_ties or is_open.any())
         gradient = Traced(
             values, errors, self._precision, gradient.terms, is_whole, gradient.has_ties

@@ -9,7 +9,7 @@ from support import cli, python
 
 import opcfg
 from opcfg.backend.instantiate import instantiate
-from opcfg.catalog.composite.graphs import chain, convolution, fixed, negative
+from opcfg.catalog.composite.graphs import batch_norm, chain, convolution, dense, fixed, negative
 from opcfg.checks.ways import Way
 from opcfg.config.document import as_yaml
 from opcfg.defects.register import REGISTER
@@ -201,3 +201,16 @@ def test_an_operator_amid_arithmetic_shows_what_it_spoils_in_place(worker, entry
     results = list(Judge(REGISTER).results(worker, jobs))
     assert [result.message for result in results if result.status.is_unexpected] == []
     assert defect in {name for result in results for name in result.defects}
+
+
+def test_a_gradient_whose_error_has_no_bound_is_not_held_to_that_of_a_probe(worker):
+    """On a batch of two, each BatchNorm divides by a difference that errors soon outgrow."""
+    layers, data = {}, fixed(2, 8)
+    for n in range(6):
+        name, norm = batch_norm(f"dense{n}", 8)
+        layers |= {f"dense{n}": dense(data), f"norm{n}": (name, norm | {"use_global_stats": False})}
+        data = link(f"norm{n}")
+    case = opcfg.builtin().extended(*chain("deep", **layers)).case("deep/base/native")
+    results = list(Judge(()).results(worker, [Job(case, "gradient", seed) for seed in range(6)]))
+    assert [result.message for result in results if result.status != "passed"] == []
+    assert any("unprobed" in result.observed for result in results)
