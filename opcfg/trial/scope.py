@@ -62,8 +62,10 @@ class Scope:
         if self.moment.program.environment.native:
             return ("native",)
         has_onednn = self.seen.failure or any(s.primitives for s in (*self.earlier, self.seen))
-        # The log does not tell which of several nodes ran a primitive.
-        has_native = not self.seen.primitives or len(self.moment.graph.nodes) > 1
+        # A reorder may only feed a native kernel. The log does not tell which node ran what.
+        has_native = len(self.moment.graph.nodes) > 1 or (
+            all(primitive.kind == "reorder" for primitive in self.seen.primitives)
+        )
         return ("onednn",) * bool(has_onednn) + ("native",) * has_native
 
 

@@ -83,7 +83,9 @@ def loop(
     while len(emitted) < max_iterations and run(condition, [given[n] for n in cond_input_locs])[0]:
         outputs = run(body, [given[place] for place in func_input_locs])
         emitted.append(outputs[:num_out_data])
-        given |= zip(variables, outputs[num_out_data:], strict=True)
+        new = dict(zip(variables, outputs[num_out_data:], strict=True))
+        require(all(y.shape == given[n].shape for n, y in new.items()), "a variable changes shape")
+        given |= new
 
     def stacked(rows: Sequence[Array]) -> Array:
         padded = np.stack([*rows, *[np.zeros(rows[0].shape)] * (max_iterations - len(rows))])

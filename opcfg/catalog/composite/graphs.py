@@ -229,6 +229,11 @@ ENTRIES = [
         last=("_npi_dstack", {"data": (link("first"), fixed(3))}),
     ),
     *chain(
+        "graph.stacked-and-turned",
+        stack=("stack", {"data": (fixed(2, 3, 4),) * 3, "axis": 1}),
+        last=("transpose", {"data": link("stack"), "axes": (0, 2, 1, 3)}),
+    ),
+    *chain(
         "graph.joined",
         first=negative(fixed(2, 3)),
         last=("Concat", {"data": (link("first"), fixed(1, 3)), "dim": each(rows=0, flat=None)}),

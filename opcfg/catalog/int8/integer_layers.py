@@ -132,9 +132,15 @@ def normalize(
     data: Array, min_data: Array, max_data: Array, max_calib_range: float, **args: Any
 ) -> Any:
     require(args["min_calib_range"] == -max_calib_range, "the range is not symmetric")
-    given = {**args, "data": data * step_of(min_data, max_data), "training": False}
-    limit = np.array([max_calib_range])
-    return near(call_by_name(batch_norm, given)[0] * 127.5 / limit), -limit, limit
+    step, limit = step_of(min_data, max_data), np.array([max_calib_range])
+
+    def scaled(shift: float) -> Between:
+        given = {**args, "data": (data + shift) * step, "training": False}
+        return near(call_by_name(batch_norm, given)[0] * 127.5 / limit)
+
+    # The kernel rounds uint8 again to int8, whose half step is a whole one of these.
+    a, b = map(scaled, (-1, 1) if min_data >= 0 else (0, 0))
+    return Between(np.minimum(a.low, b.low), np.maximum(a.high, b.high)), -limit, limit
 
 
 def quantize(data: Array, min_range: Array, max_range: Array, out_type: str) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 
 from opcfg.catalog.shared.templates import WIDE, K, N, along, pinned, single
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import require
 from opcfg.spec import DROP, Axis, Op, derived, each, normal, positive, rows
 from opcfg.spec.args import call_by_name
 
@@ -47,6 +48,7 @@ def batch_norm(
     use_global_stats: bool = False,
     output_mean_var: bool = False,
 ) -> tuple[Array, ...]:
+    require(beta.size == data.shape[axis], "each channel has its own parameters")
     learns = training and not use_global_stats
     mean, variance = _moments(data, axis) if learns else (moving_mean, moving_var)
     inverse = 1 / np.sqrt(variance + single(eps))

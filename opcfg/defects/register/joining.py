@@ -1,5 +1,7 @@
 """Defects of the operators that join tensors or split them."""
 
+import math
+
 from opcfg.defects.conditions import has_dynamic_shapes, may_be_blocked
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import ANYWHERE, BACKWARD, Buffer, Corrupts, Garbage, Raises, Shows
@@ -92,6 +94,28 @@ DEFECTS = [
         cure=Rewrite(_concatenated),
         workaround="Use `expand_dims` and `concat`.",
         script=IMAGES + 'close(call("stack", blocked(x), blocked(-x), num_args=2), [x, -x])',
+    ),
+    Defect(
+        "stack-leaves-three-axis-layout",
+        "With more arrays than places before the new axis, the result keeps a oneDNN layout of "
+        "three axes, whatever its rank. A `transpose` then raises, and another `stack` is wrong.",
+        severity=SERIOUS,
+        operators="stack",
+        dtypes="float32 bfloat16",
+        kernel="onednn",
+        when=lambda graph, node, right, axis: (
+            graph.users(node) and 1 < math.prod(right().shape[:axis]) < len(node.sources)
+        ),
+        effect=(Garbage(), Raises("primitive descriptor for a reorder")),
+        source="src/operator/nn/dnnl/dnnl_stack.cc: DNNLStackForward",
+        builds=(V2,),
+        cure=Rewrite(_concatenated),
+        workaround="Use `expand_dims` and `concat`.",
+        script="""
+            x = ramp(2, 3, 4)
+            y = call("stack", x, x, x, num_args=3, axis=1)
+            close(call("transpose", y), np.stack([x] * 3, 1).T)
+        """,
     ),
     Defect(
         "stack-unequal-shapes",

@@ -7,9 +7,10 @@ import numpy as np
 
 from opcfg.catalog.arrays.reduction import Axes
 from opcfg.catalog.shared.templates import truncated_divide
-from opcfg.defects.conditions import is_adding, is_frozen, operand, term_count
+from opcfg.defects.conditions import is_adding, is_fed_by_node, is_frozen, operand, term_count
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
+    BACKWARD,
     FORWARD,
     INFERENCE,
     Buffer,
@@ -389,12 +390,17 @@ DEFECTS = [
     ),
     Defect(
         "polyval-keeps-gradient",
-        "With frozen coefficients, x gets no gradient. The buffer keeps its previous values.",
+        "x is given the coefficients' `grad_req`. If they are frozen its buffer keeps its previous "
+        "values, and under 'add' a computed x gets uninitialised memory as well.",
         severity=SERIOUS,
         operators="_npi_polyval",
         source="src/operator/numpy/np_polynomial_op.cc: NumpyPolyvalBackwardCPU",
-        when=lambda scene: is_frozen(scene, "p"),
-        effect=Buffer(held=1, new=0, of="x"),
+        effect=(
+            Buffer(held=1, new=0, of="x", when=lambda scene: is_frozen(scene, "p")),
+            Garbage(
+                at=BACKWARD, when=lambda node, moment: is_adding(moment) and is_fed_by_node(node)
+            ),
+        ),
         cure=Rewrite(_horner),
         workaround="Write the polynomial out, or ask for the coefficients' gradient too.",
         script=writes("_npi_polyval", "[1, 2], [3], only=1"),
