@@ -76,6 +76,8 @@ def deformable_pool(
     part_size: int = 0,
 ) -> Array:
     require(data.shape[1] == output_dim * group_size**2, "each group has its own channels")
+    parts = (part_size or pooled_size,) * 2
+    require(trans is None or trans.shape[2:] == parts, "each part has its own offsets")
 
     def pool(image: Array, number: int, box: Array, cell: Array) -> Array:
         start, extent = _scaled(box, spatial_scale)
