@@ -244,7 +244,7 @@ DEFECTS = [
         ),
         effect=Raises("can't generate TBlob"),
         source=f"{PASSES}/dnnl_fc.cc: SgDNNLFCOp::Forward",
-        cpu="with AVX-512",
+        cpu="in float32 only with AVX-512",
         cure=Rewrite(lambda node: fenced(node, "data")),
         workaround=f"Put {BARRIER} before the dense layer, or leave `static_shape` off.",
         script="""
@@ -254,6 +254,9 @@ DEFECTS = [
             block = mx.nd.CachedOp(net, [("static_alloc", True), ("static_shape", True)])
             for _ in range(2):
                 block(*inputs).wait_to_read()
+            # Without AVX-512, only an int8 convolution gives that layout.
+            net = mx.sym.FullyConnected(conv, num_hidden=8)
+            similar_in_int8(net, data=(2, 16, 3, 3), scales=(1, 1, 1))
         """,
     ),
     Defect(
