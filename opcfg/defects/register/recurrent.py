@@ -14,6 +14,7 @@ from opcfg.defects.effects import (
     ANYWHERE,
     BACKWARD,
     FORWARD,
+    SECOND_ORDER,
     Computes,
     ComputesGradient,
     Corrupts,
@@ -381,7 +382,8 @@ DEFECTS = [
         operators="SequenceLast",
         source="src/operator/sequence_last-inl.h: SequenceLastOp::Backward",
         when=lambda use_sequence_length=False: not use_sequence_length,
-        effect=Corrupts(at=BACKWARD),
+        # MXNet refuses the second order of the cure, so no second run can vouch for that crash.
+        effect=(Corrupts(at=BACKWARD), Crashes("SIGSEGV SIGABRT", at=SECOND_ORDER)),
         cure=Rewrite(
             lambda data, axis=0: op(
                 "squeeze", op("slice_axis", data, axis=axis, begin=-1, end=None), axis=axis
