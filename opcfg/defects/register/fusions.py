@@ -1,5 +1,6 @@
 """Defects of oneDNN's graph passes, and of the fused operators that they make."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -239,7 +240,7 @@ DEFECTS = [
         when=lambda scene, moment, node, data: (
             moment.block.static_shape
             and data.ndim > 2
-            and data.size // len(data) in data.shape[1:]
+            and math.prod(data.shape[1:]) in data.shape[1:]
             and follows_convolution(scene.graph, node)
         ),
         effect=Raises("can't generate TBlob"),

@@ -12,8 +12,6 @@ from opcfg.numerics.tracing.arithmetic import as_factor, chained, distance, roun
 from opcfg.numerics.tracing.array import RULES, Made, Traced, lifted, plain, primitive, rule
 from opcfg.numerics.tracing.functions import inherited
 
-_CONNECTIVES = ("and", "or", "xor", "not")
-
 
 def _step(function: np.ufunc, x: Traced) -> Made:
     value = function(x.value)
@@ -65,7 +63,10 @@ def _logic(function: Callable[..., Any], *operands: Any) -> Any:
 
 for _name in ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"):
     RULES[_name] = partial(_compare, getattr(np, _name))
-for _name in ("bitwise_and", "bitwise_or", "invert", *(f"logical_{n}" for n in _CONNECTIVES)):
+for _name in (
+    *("bitwise_and", "bitwise_or", "invert"),
+    *("logical_and", "logical_or", "logical_xor", "logical_not"),
+):
     RULES[_name] = partial(_logic, getattr(np, _name))
 
 
