@@ -105,3 +105,7 @@ def scaled_then_shifted(
     slope, deviation = 1 if fix_gamma else gamma, np.sqrt(moving_var + single(eps))
     shift = beta - slope * moving_mean / deviation
     return along(slope / deviation, 1, data.ndim) * data + along(shift, 1, data.ndim)
+
+
+def gelu_by_tanh(data: Array) -> Array:
+    return data * (1 + np.tanh(np.sqrt(2 / np.pi) * (data + 0.044715 * data**3))) / 2

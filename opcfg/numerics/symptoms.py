@@ -18,7 +18,7 @@ class Symptom(str, enum.Enum):
     GRADIENT = "gradient"
     OVERWRITTEN = "overwritten"
     UNWRITTEN = "unwritten"
-    # Of a sparse array
+    # Of a sparse array, or of a quantized one with its range
     STORAGE = "storage"
     MALFORMED = "malformed"
     # Of an input

@@ -81,5 +81,5 @@ def raised(message: str) -> Failure:
 
 
 def wording(error: str) -> str:
-    """MXNet's message without its sizes, which differ between two cases of one fault."""
-    return re.sub(r"[-\d]+", "", error)[:80]
+    """MXNet's message without the sizes and addresses that differ between two cases of a fault."""
+    return re.sub(r"0x[\da-f]+|[-\d]+", "", error)[:80]

@@ -34,9 +34,13 @@ def _conversion(name: str, given: list[Array], made: list[Array], less: float) -
         return Comparison(Symptom.NOT_FINITE, f"{name}: its range is not finite")
     if not np.any(made[1:]):
         return compare(np.zeros(real.shape), Expected(real, "float64", np.zeros(())), name)
-    steps = real * scale(*made)
+    is_reversed = made[1].item() > made[2].item()
+    steps = real * scale(*made) * (-1 if is_reversed else 1)
     # Within float32's error of a tie, either neighbour is right.
     allowed = (np.abs(steps % 1 - 0.5) < 1e-3).astype(float)
-    return compare(
-        made[0], Expected(to_integers(steps, 1, dtype).astype(int), dtype, allowed), name
-    )
+    right = Expected(to_integers(steps, 1, dtype).astype(int), dtype, allowed)
+    outcome = compare(made[0], right, name)
+    if is_reversed and not outcome.symptom:
+        message = f"{name}: its range is reversed, and so is the sign of each value"
+        return Comparison(Symptom.MALFORMED, message)
+    return outcome

@@ -62,7 +62,10 @@ ENTRIES = [
                 alone=((normal(2, 3),), 1),
             )
         },
-        variations={"flat": {"data,dim": ((pinned(normal(2, 3)), pinned(normal(4))), None)}},
+        variations={
+            "flat": {"data,dim": ((pinned(normal(2, 3)), pinned(normal(4))), None)},
+            "rank7": {"data": (normal(2, 1, 3, 1, 2, 1, 2),) * 2},
+        },
         illegal={"dim": {"dim": each(4, -5)}, "shapes": {"dim": 0}},
         reference=lambda data, dim: np.concatenate(data, dim),
         sparse=storages.of_concat,

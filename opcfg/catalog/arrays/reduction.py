@@ -24,6 +24,7 @@ from opcfg.spec import (
     Axis,
     Op,
     Tensor,
+    constant,
     dtypes,
     each,
     indices,
@@ -135,6 +136,8 @@ def accumulator(a: str, dtype: str | None = None) -> str:
 
 
 FACTORS = reduction_axes(factors, Axis("M", 3, short=True))
+WIDE_RANGE = constant([[512, 512, 1 / 512], [3, -2, 0.5]], dtype="float16")
+"""The first product is in range, but that of its first two factors is not."""
 NOT_EMPTY = reduction_axes(along=K)
 
 ENTRIES = [
@@ -167,6 +170,7 @@ ENTRIES = [
             name,
             based_on=classic_reduction,
             args={"data,axis": FACTORS},
+            variations={"wide-range": {"data": WIDE_RANGE, "axis": 1}},
             reference=classic(function),
             accuracy=CONDITIONED,
         )

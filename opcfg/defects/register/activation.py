@@ -22,9 +22,10 @@ from opcfg.defects.effects import (
     GradientWithin,
     OnlyAt,
     Raises,
+    Shows,
     Within,
 )
-from opcfg.defects.formulas import LARGEST32, ULP32, as_float32
+from opcfg.defects.formulas import LARGEST32, ULP32, as_float32, gelu_by_tanh
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1_7, V2, Defect
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, has_gradient, runs, writes
@@ -32,6 +33,7 @@ from opcfg.defects.templates import kept_beside_empty
 from opcfg.graph.graph import Source
 from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array, float_info
+from opcfg.numerics.symptoms import Symptom
 from opcfg.spec.args import Link
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
@@ -104,10 +106,6 @@ def _prelu_by_parts(scene: Scene, data: Source, gamma: Source) -> Term:
     return op("elemwise_sub", op("relu", data), below)
 
 
-def _gelu_by_tanh(data: Array) -> Array:
-    return data * (1 + np.tanh(np.sqrt(2 / np.pi) * (data + 0.044715 * data**3))) / 2
-
-
 def _gelu_by_erf(data: Source) -> Term:
     share = op("_plus_scalar", op("erf", op("_mul_scalar", data, scalar=0.5**0.5)), scalar=1)
     return op("elemwise_mul", op("_mul_scalar", data, scalar=0.5), share)
@@ -152,8 +150,8 @@ DEFECTS = [
         workaround="Write softrelu as `maximum(x, 0) + log1p(exp(-abs(x)))`, log_sigmoid as "
         "`-softrelu(-x)`, and mish as `x * tanh(softrelu(x))`.",
         script="""
-            x = np.linspace(-80, -20, 999, dtype="f")
-            close(call("Activation", x, act_type="softrelu"), 0 * x, atol=1e-6)
+            x = np.linspace(-80, -9, 999, dtype="f")
+            close(call("Activation", x, act_type="softrelu"), np.log1p(np.exp(x)), atol=5e-7)
         """,
     ),
     Defect(
@@ -366,10 +364,35 @@ DEFECTS = [
         operators="LeakyReLU",
         kernel="onednn",
         when=lambda act_type: act_type == "gelu",
-        effect=Computes(_gelu_by_tanh),
+        effect=(Computes(gelu_by_tanh), Shows(Symptom.NOT_EXECUTED)),
         builds=(V1_7,),
         workaround="Use `x * (1 + erf(x / sqrt(2))) / 2`.",
         script=gives("LeakyReLU", '[-1], act_type="gelu"', "[-0.158655254]"),
+    ),
+    Defect(
+        "relu-of-minus-infinity",
+        "oneDNN's ReLU multiplies by a slope of 0, so it turns -inf into NaN.",
+        severity=EDGE,
+        operators="Activation",
+        kernel="onednn",
+        when=lambda data, act_type: act_type == "relu" and np.isneginf(data).any(),
+        effect=Computes(lambda right, data: np.where(np.isneginf(data), np.nan, right())),
+        builds=(V1_7,),
+        workaround="Use the `relu` operator, which oneDNN does not take over.",
+        script=gives("Activation", '[-np.inf], act_type="relu"', "[0]"),
+    ),
+    Defect(
+        "empty-prelu-divides-by-zero",
+        "Without oneDNN, PReLU on an empty input kills the process.",
+        severity=EDGE,
+        source="src/operator/leaky_relu-inl.h: LeakyReLUCompute",
+        operators="LeakyReLU",
+        kernel="native",
+        when=lambda data, act_type: act_type == "prelu" and not data.size,
+        effect=Crashes("SIGFPE"),
+        builds=(V1_7,),
+        workaround="Skip empty batches.",
+        script=runs("LeakyReLU", 'np.ones((0, 2), "f"), [0.5], act_type="prelu"'),
     ),
     Defect(
         "tanh-drops-nan",

@@ -3,16 +3,26 @@
 import math
 
 from opcfg.defects.conditions import has_dynamic_shapes, may_be_blocked
-from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import ANYWHERE, BACKWARD, Buffer, Corrupts, Garbage, Raises, Shows
+from opcfg.defects.cures import Rewrite, Setting
+from opcfg.defects.effects import (
+    ANYWHERE,
+    BACKWARD,
+    FORWARD,
+    Buffer,
+    Corrupts,
+    Garbage,
+    Raises,
+    Shows,
+)
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, through_copies
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import IMAGES, adds, refuses
+from opcfg.defects.scripts import IMAGES, adds, refuses, runs
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import WriteInto
 from opcfg.graph.terms import Operand, Term, op
 from opcfg.numerics.symptoms import Symptom
+from opcfg.spec.args import Link
 
 
 def _concatenated(data: tuple[Source, ...], axis: int = 0) -> Term:
@@ -65,6 +75,24 @@ DEFECTS = [
         source="src/operator/numpy/np_matrix_op.cc: NumpyColumnStackShape",
         workaround="Leave `out=` out, and copy the result.",
         script='call("_npi_column_stack", [1], [2], num_args=2, out=array([[0, 0]]))',
+    ),
+    Defect(
+        "seven-axes-raise",
+        "With oneDNN on, an input or a result of more than six axes raises. The native kernels "
+        "take it.",
+        severity=EDGE,
+        operators="Concat stack _split_v2 _npi_where batch_dot amp_cast _contrib_quantize_v2",
+        kernel="onednn",
+        when=lambda scene, node: any(
+            scene.values(value).ndim > 6 for value in (*node.sources, Link(node.name))
+        ),
+        effect=Raises(
+            r"doesn't support \d+ dimensions|Not implemented dimension", at=(*FORWARD, *BACKWARD)
+        ),
+        source="src/operator/nn/dnnl/dnnl_base.cc: GetDefaultFormat",
+        cure=Setting(native=True),
+        workaround="Merge neighbouring axes with a reshape first, or switch oneDNN off.",
+        script=runs("Concat", "ramp(*[1] * 7), ramp(*[1] * 7), num_args=2"),
     ),
     Defect(
         "split-ignores-add",

@@ -149,7 +149,7 @@ DEFECTS = [
         effect=Garbage(at=BACKWARD),
         cure=through_copies(),
         workaround=COPY_FIRST,
-        script=adds("_npi_norm", "ramp(2, 3), ord=2, axis=(1,), flag=-1"),
+        script=adds("_npi_norm", "ramp(3, 4, 5), ord=2, axis=(1,), flag=-1"),
     ),
     Defect(
         "solve-vector-gradient",

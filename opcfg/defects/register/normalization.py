@@ -277,9 +277,11 @@ DEFECTS = [
             and gamma.shape != (data.shape[axis],)
         ),
         effect=Shows(Symptom.ACCEPTED),
-        script=refuses(
-            "_contrib_BatchNormWithReLU", f'{_ONES}, np.ones(5, "f"), *np.ones((3, 4), "f")'
-        ),
+        script=f"""
+            name = "BatchNorm" if mx.__version__ < "2" else "_contrib_BatchNormWithReLU"
+            y = call(name, {_ONES}, np.ones(5, "f"), *np.ones((3, 4), "f"))
+            raise AssertionError(f"accepted: {{y}}")
+        """,
     ),
     Defect(
         "sync-batchnorm-cancellation",

@@ -93,7 +93,7 @@ DEFECTS = [
         effect=(
             Computes(_flipped, when=_holds_an_extreme),
             Computes(lambda right: -right(), when=_fills_int32),
-            Shows(Symptom.VALUE, at=(TapConversions,), when=_fills_int32),
+            Shows(Symptom.MALFORMED, at=(TapConversions,), when=_fills_int32),
         ),
         source="src/operator/quantization/dnnl/dnnl_requantize-inl.h: DNNLRequantizeForward",
         workaround="Calibrate.",

@@ -30,7 +30,7 @@ from opcfg.defects.passes.int8 import (
     top_of,
     users_of,
 )
-from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V1_7, V1_8, V2, Defect
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import quantizes_rightly
 from opcfg.graph.graph import Graph, Node, Source
@@ -70,6 +70,12 @@ def _on_raw_sums(scene: Scene, node: Node, right: Right, data: Array) -> Array:
     is_stuck = layer.operator == "FullyConnected" and _keeps_first_scale(scene.moment)
     largest = largest_of(scene, source, scene.moment.calls[0] if is_stuck else None)
     scale = steps / largest * 127 / np.abs(weight * factor).max()
+    return right(data=data * scale) / scale
+
+
+def _on_output_steps(scene: Scene, node: Node, right: Right, data: Array) -> Array:
+    """f(k x) / k, where k is the scale of the result."""
+    scale = STEPS["uint8"] / top_of(scene, node)
     return right(data=data * scale) / scale
 
 
@@ -286,6 +292,26 @@ DEFECTS = [
         workaround="Calibrate, or exclude the layer.",
         aliases=("int8-clip-on-raw-sums", "int8-curve-on-raw-sums"),
         script=quantizes_rightly(f"mx.sym.clip({_DENSE}, 0, 6)", f"data=(4, 8), {_UNCALIBRATED}"),
+    ),
+    Defect(
+        "int8-dense-activation-on-steps",
+        "If a quantized layer follows a calibrated dense layer, the activation between them is "
+        "applied to values that are already scaled to int8's range. `clip(0, 6)` then cuts off "
+        "at 6 of 255 steps.",
+        severity=SERIOUS,
+        operators="clip",
+        int8=True,
+        builds=(V1_7, V1_8),
+        when=lambda scene, graph, node: (
+            activated_layer(graph, node) and scene.ask(_stays_in_integers)
+        ),
+        effect=Computes(_on_output_steps),
+        source="src/operator/subgraph/mkldnn/mkldnn_fc.cc: SgMKLDNNFCOp::Forward",
+        cure=LEAVE_IN_FLOAT,
+        workaround=_EXCLUDE,
+        script=quantizes_rightly(
+            f"mx.sym.FullyConnected(mx.sym.clip({_DENSE}, 0, 6), num_hidden=4)", "data=(4, 8)"
+        ),
     ),
     Defect(
         "int8-conv-gelu-is-relu",

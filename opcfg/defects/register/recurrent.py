@@ -22,8 +22,9 @@ from opcfg.defects.effects import (
     Garbage,
     GradientOnlyAt,
     GradientWithin,
+    Shows,
 )
-from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V2, Defect
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1_7, V2, Defect
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, has_gradient
 from opcfg.defects.templates import spoils_head
@@ -31,6 +32,7 @@ from opcfg.graph.graph import Node
 from opcfg.graph.program import Call, Hybridize, Moment, WriteInto
 from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array, epsilon
+from opcfg.numerics.symptoms import Symptom
 
 NATIVE_RNN = {"MXNET_USE_ONEDNN_RNN": "0", "MXNET_USE_MKLDNN_RNN": "0"}
 UNSAFE_AS_OUT = {
@@ -329,10 +331,11 @@ DEFECTS = [
         ),
         workaround="Use float32 with oneDNN on, or stack operators of at most two layers.",
         script="""
-            x = ramp(3, 2, 5) - 1.5, np.sin(ramp(124) * 500) / 2, ramp(3, 2, 4) - 1.5
-            layer = dict(state_size=4, num_layers=3, mode="rnn_tanh")
-            native = gradients("RNN", *map(np.float64, x), **layer)
-            close(native[1], gradients("RNN", *x, **layer)[1], atol=1e-3)
+            x, w, state = (np.sin(ramp(*s, dtype="d") * 50) for s in [(2, 1, 1), (12,), (3, 1, 1)])
+            layer = dict(state_size=1, num_layers=3, mode="rnn_tanh")
+            total = lambda w: call("RNN", x, w, state, **layer).asnumpy().sum()
+            slopes = [(total(w + step) - total(w - step)) / 2e-6 for step in 1e-6 * np.eye(12)]
+            close(gradients("RNN", x, w, state, **layer)[1], slopes, atol=1e-4)
         """,
     ),
     Defect(
@@ -462,6 +465,26 @@ DEFECTS = [
             with mx.autograd.record():
                 plain, dropped = (call("RNN", *x, p=p, **layers).asnumpy() for p in (0, 0.5))
             assert not np.allclose(plain, dropped), "p=0.5 changes nothing"
+        """,
+    ),
+    Defect(
+        "rnn-dropout-ignores-seed",
+        "The native kernel draws its dropout from C's `rand`, so `mx.random.seed` does not repeat "
+        "a training run.",
+        severity=SERIOUS,
+        operators="RNN",
+        source="src/operator/rnn_impl.h: LstmForwardTraining",
+        when=lambda p, num_layers: p > 0 and num_layers > 1,
+        effect=Shows(Symptom.UNSEEDED),
+        builds=(V1_7,),
+        workaround="Put Dropout between operators of one layer each.",
+        script="""
+            x = [ramp(*shape, dtype="d") for shape in [(3, 9, 1), (8,), (2, 9, 1)]]
+            def seeded():
+                mx.random.seed(0)
+                with mx.autograd.record():
+                    return call("RNN", *x, mode="rnn_relu", state_size=1, num_layers=2, p=0.5)
+            close(seeded(), seeded())
         """,
     ),
     Defect(

@@ -25,6 +25,7 @@ from opcfg.defects.effects import (
     Corrupts,
     Crashes,
     Formula,
+    Garbage,
     GradientOnlyAt,
     OnlyAt,
     Raises,
@@ -47,6 +48,12 @@ def _terms(values: Array, scene: Scene) -> Array:
     """A column for each result, with its terms in the order in which the kernel takes them."""
     axes = reduced_axes(scene)
     return np.moveaxis(values, axes, range(len(axes))).reshape(term_count(scene), -1)
+
+
+def _leaves_float16(scene: Scene) -> bool:
+    factors, limits = np.abs(operand(scene)), np.finfo("float16")
+    sizes = np.nancumprod(_terms(factors, scene), axis=0) if factors.size else factors
+    return bool(((sizes > limits.max) | ((sizes > 0) & (sizes < limits.smallest_normal))).any())
 
 
 def _bfloat16_sum(
@@ -282,6 +289,21 @@ DEFECTS = [
         ),
         workaround="Cast the input instead.",
         script=runs("norm", '[3, 4], out_dtype="float64"'),
+    ),
+    Defect(
+        "prod-leaves-float16",
+        "A running product is kept in float16. Once it overflows or underflows, the result is "
+        "infinite, NaN or 0, though the whole product is in range.",
+        severity=EDGE,
+        operators="prod nanprod _npi_prod",
+        source="src/operator/tensor/broadcast_reduce_prod_value.cc: prod",
+        dtypes="float16",
+        when=_leaves_float16,
+        effect=Garbage(at=(*FORWARD, *BACKWARD)),
+        cure=Rewrite(in_float32),
+        workaround="Cast to float32 first.",
+        debatable="NumPy does the same along all axes but the last.",
+        script=gives("prod", "np.float16([512, 512, 1 / 512])", "[512]"),
     ),
     Defect(
         "prod-gradient-at-zero",

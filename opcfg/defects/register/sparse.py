@@ -5,7 +5,7 @@ import numpy as np
 from opcfg.defects.conditions import starts_before, storage_of
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Computes, Corrupts, Formula, Shows
-from opcfg.defects.record import EDGE, SERIOUS, Defect
+from opcfg.defects.record import EDGE, SERIOUS, V1_7, Defect
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import Backward
@@ -85,6 +85,25 @@ DEFECTS = [
             name, seeds = "_contrib_dgl_csr_neighbor_uniform_sample", np.arange(4)
             edges = [call(name, graph, seeds, **sample)[1].asnumpy() for _ in range(50)]
             assert any((taken[0] != taken[1]).any() for taken in edges)
+        """,
+    ),
+    Defect(
+        "neighbours-drawn-by-the-clock",
+        "The generator is seeded with the time in seconds, so all calls within a second take the "
+        "same neighbours, whatever `mx.random.seed` was given.",
+        severity=SERIOUS,
+        operators="_contrib_dgl_csr_neighbor_uniform_sample "
+        "_contrib_dgl_csr_neighbor_non_uniform_sample",
+        source="src/operator/contrib/dgl_graph.cc: SampleSubgraph",
+        effect=(Shows(Symptom.DISTRIBUTION), Shows(Symptom.UNSEEDED)),
+        builds=(V1_7,),
+        workaround="Draw the neighbours with NumPy.",
+        script="""
+            graph = array(np.eye(40, 1, dtype="int64") * np.arange(40)).tostype("csr")
+            sample = dict(num_args=2, num_hops=1, num_neighbor=1, max_num_vertices=3)
+            name, seeds = "_contrib_dgl_csr_neighbor_uniform_sample", np.arange(1)
+            taken = {call(name, graph, seeds, **sample)[0].asnumpy()[1] for _ in range(50)}
+            assert len(taken) > 10
         """,
     ),
     Defect(

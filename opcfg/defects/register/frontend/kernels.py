@@ -6,7 +6,7 @@ import numpy as np
 
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Computes, Corrupts, Raises, Within
-from opcfg.defects.formulas import scaled_then_shifted
+from opcfg.defects.formulas import gelu_by_tanh, scaled_then_shifted
 from opcfg.defects.register.frontend.arrays import READING, from_the_front, has_negative_place
 from opcfg.defects.register.frontend.shared import is_in_block, under
 from opcfg.graph.graph import Node
@@ -75,6 +75,10 @@ THROUGH: dict[str, dict[str, Any]] = {
         ),
         "effect": Corrupts(),
         "cure": Rewrite(from_the_front),
+    },
+    "gelu-by-tanh": {
+        "operators": "gluon.nn.GELU",
+        "effect": Computes(gelu_by_tanh),
     },
     "max-pooling-floor": {
         "operators": under("gluon.nn", "MaxPool1D MaxPool2D MaxPool3D"),
