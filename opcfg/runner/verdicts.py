@@ -59,12 +59,12 @@ class Judge:
     def verdicts(
         self, worker: Worker, batch: Sequence[Job], plants: tuple[Plant, ...] = ()
     ) -> Iterator[Verdict]:
-        defects = self._among(self._defects, batch)
-        has_int8 = any(map(_quantizes, batch))
-        possible = (d for d in self._among(self._hazards, batch) if has_int8 or not d.int8)
-        # A record for any operator seldom matches, so its script would cost every run for nothing.
-        hazards = [d for d in possible if d.may_name() or self.is_present(worker, d)]
-        attempts = [Attempt(job, defects, hazards, plants=plants) for job in batch]
+        attempts = [
+            Attempt(
+                job, self._among(self._defects, job), self._hazards_of(worker, job), plants=plants
+            )
+            for job in batch
+        ]
         while attempts:
             outcomes: list[Any] = []
             for outcome in worker.run(attempts, attempts[0].environment, self._is_last):
@@ -79,6 +79,16 @@ class Judge:
                 if not isinstance(outcome, Deferred):
                     earlier[attempt.job.case.id] = None
             attempts = attempts[len(outcomes) :]
+
+    def _hazards_of(self, worker: Worker, job: Job) -> list[Defect]:
+        has_int8, threading = _quantizes(job), job.environment.runs_on
+        possible = (
+            defect
+            for defect in self._among(self._hazards, job)
+            if (has_int8 or not defect.int8) and threading.includes(defect.threading)
+        )
+        # A record for any operator seldom matches, so its script would cost every run for nothing.
+        return [d for d in possible if d.may_name() or self.is_present(worker, d)]
 
     def is_present(self, worker: Worker, defect: Defect) -> bool:
         """Whether the defect's reproduction shows it on this build and CPU."""
@@ -127,7 +137,7 @@ class Judge:
 
         It is "" if nothing is, and None if the defect does not show.
         """
-        attempt = Attempt(job, self._among(self._defects, [job]))
+        attempt = Attempt(job, self._among(self._defects, job))
         inquiry = Inquiry(partial(self._are_present, worker), worker, attempt)
         first = worker.call(replace(attempt, hazards=[defect]), attempt.environment)
         if isinstance(first, Deferred):
@@ -154,8 +164,8 @@ class Judge:
         return "" if spoiled else None
 
     @staticmethod
-    def _among(defects: Mapping[str, Defect], jobs: Sequence[Job]) -> list[Defect]:
-        operators = {canonical(operator) for job in jobs for operator in job.case.ops}
+    def _among(defects: Mapping[str, Defect], job: Job) -> list[Defect]:
+        operators = set(map(canonical, job.case.ops))
         return [d for d in defects.values() if d.may_name(*operators)]
 
     def _are_present(self, worker: Worker, names: Sequence[str]) -> bool:

@@ -22,6 +22,7 @@ from opcfg.runner.verdicts import Judge
 from opcfg.runner.worker import Worker
 from opcfg.search import saving
 from opcfg.search.drawn import Drawn, id_of
+from opcfg.search.generate import palette
 from opcfg.search.generate.draw import draw, kind_of
 from opcfg.search.reduce import Reduced, Reducer, essence
 from opcfg.search.shrink import script_of, shows_fault, with_plainer_data
@@ -78,6 +79,8 @@ class Explorer:
     def _drawn(self, worker: Worker, numbers: Sequence[int]) -> Iterator[tuple[Drawn, Job]]:
         """Inference may crash on arguments that do not fit. That number then gets another graph."""
         waiting = [(number, 0) for number in numbers]
+        if len(numbers) > 1:
+            worker.warm_ups.add(palette.warm_up)
         while waiting:
             calls = [partial(draw, n, self._seed, self._known, attempt) for n, attempt in waiting]
             for outcome in list(worker.run(calls))[: len(waiting)]:

@@ -5,9 +5,11 @@ went through the quantizer in `quantizer`, and those of what runs a graph in `gr
 `partitions`.
 """
 
+import copyreg
 import importlib
 import pkgutil
 from dataclasses import replace
+from typing import Any
 
 from opcfg.defects.record import Defect
 from opcfg.defects.register.frontend import THROUGH
@@ -28,3 +30,16 @@ BY_FAMILY: dict[str, list[Defect]] = {
 }
 REGISTER = tuple(defect for defects in BY_FAMILY.values() for defect in defects)
 BY_NAME = {name: defect for defect in REGISTER for name in (defect.name, *defect.aliases)}
+
+
+def _named(name: str) -> Defect:
+    return BY_NAME[name]
+
+
+def _pickled(defect: Defect) -> Any:
+    """Workers have the register, so they are sent a name and not the code of each formula."""
+    is_registered = BY_NAME.get(defect.name) is defect
+    return (_named, (defect.name,)) if is_registered else defect.__reduce_ex__(2)
+
+
+copyreg.pickle(Defect, _pickled)

@@ -70,6 +70,14 @@ def exact() -> list[str]:
 
 
 @cache
+def warm_up() -> None:
+    """Fills the caches here, which each batch of draws would otherwise fill anew."""
+    for names in (entries(), layout_aware(), exact()):
+        for name in names:
+            templates(name)
+
+
+@cache
 def templates(name: str) -> list[CaseNode]:
     return [
         case.nodes[0]
