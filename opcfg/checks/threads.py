@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from opcfg.backend.instantiate import instantiate
 from opcfg.checks import gradient
 from opcfg.checks.subject import Subject
-from opcfg.checks.validity import is_valid, refusals
+from opcfg.checks.validity import inferred_forms, is_valid, refusals
 from opcfg.graph import threads
 from opcfg.graph.program import Action, Backward, Call, Environment, Program
 from opcfg.spec.args import map_inputs
@@ -22,7 +23,7 @@ SAMPLED = (
 _SIZES = (LONG, 1025, 257, 65, 33, 17, 9)
 """Each is 2^k + 1 or prime, so that the usual counts of threads leave a remainder."""
 _OTHER_AXES = 33
-_MOST_ELEMENTS = 2**17
+_MOST_ELEMENTS, _MOST_RESULTS = 2**17, 2**21
 _REPEATS, _CALLERS, _ROUNDS = 16, 4, 24
 
 
@@ -69,7 +70,7 @@ def _enlarged(subject: Subject) -> Subject:
     for name in free:
         sizes = (size for size in _SIZES if name == free[0] or size <= _OTHER_AXES)
         grown = (resize(case, name, size) for size in sizes if size > axes_of(case)[name][0])
-        case = next((each for each in grown if _elements(each) <= _MOST_ELEMENTS), case)
+        case = next((each for each in grown if _is_small(each, subject.seed)), case)
     large = Subject(case, subject.seed)
     large.oracle = subject.oracle
     return large if axes_of(subject.case) or _fits(large) else subject
@@ -91,5 +92,12 @@ def _with_named_sizes(case: Case) -> Case:
     return case.map_args(lambda value: map_inputs(value, named))
 
 
-def _elements(case: Case) -> int:
-    return sum(math.prod(tensor.shape or ()) for tensor in case.tensors())
+def _is_small(case: Case, seed: object) -> bool:
+    """The results count too, since those of an outer product are far larger than its inputs."""
+    if sum(math.prod(tensor.shape or ()) for tensor in case.tensors()) > _MOST_ELEMENTS:
+        return False
+    try:
+        forms = inferred_forms(instantiate(case, seed))
+    except refusals():  # The check itself tells whether that is a fault.
+        return True
+    return sum(math.prod(shape or ()) for shape, _ in forms) <= _MOST_RESULTS

@@ -1,7 +1,10 @@
 import json
 
+import numpy as np
 import pytest
 from support import IS_MXNET1, cli, verdict
+
+from opcfg.trial.int8_conversions import _conversion
 
 
 @pytest.mark.parametrize(
@@ -91,3 +94,14 @@ def test_the_audit_catches_a_scale_error_a_dropped_operand_and_an_uncalibrated_n
     faults = json.loads((tmp_path / "a.json").read_text())["faults"]
     names = ("int8 scale", "dropped operand", "uncalibrated node")
     assert [faults[name] for name in names] == [{"injected": 4, "caught": 4}] * 3
+
+
+def test_a_reversed_requantize_is_told_from_any_other_wrong_conversion():
+    total, ends = np.int32([-(2**31), 2**29]), [np.float32([-4]), np.float32([4])]
+
+    def symptom(steps, ends_made):
+        return _conversion("sum", [total, *ends], [np.int8(steps), *ends_made], 0).symptom
+
+    assert symptom([-128, 32], ends) is None
+    assert symptom([127, -32], ends[::-1]) == "malformed"
+    assert symptom([127, -32], ends) == symptom([127, 5], ends[::-1]) == "value"

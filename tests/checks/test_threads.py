@@ -88,3 +88,8 @@ def test_bad_settings_are_refused():
 
 def test_a_sparse_result_raises_no_alarm_on_several_threads(worker):
     assert verdict(worker, "broadcast_mul.sparse/rhs=19", "threads").status == "passed"
+
+
+@pytest.mark.parametrize("case_id", ["_npi_kron/matrices", "RNN.lstm/base"])
+def test_inputs_grow_only_as_far_as_the_reference_can_follow(worker, case_id):
+    assert verdict(worker, case_id, "threads").status == "passed"

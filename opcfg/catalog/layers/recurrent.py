@@ -171,7 +171,7 @@ sequence = Op(
 BATCH_FIRST = {"batch-first": {"data": normal(3, 4, 5), "axis": 1}}
 TIME, BATCH = Axis("T", 3, least=1, short=True), Axis("B", 2, least=1, short=True)
 SEQUENCES = {
-    kernel: normal(3, 2, 5, role="fixed", dtype=dtype)
+    kernel: normal(TIME, 2, 5, role="fixed", dtype=dtype)
     for kernel, dtype in (("native", "float64"), ("onednn", "float32"))
 }
 """The dtype chooses the kernel of an RNN."""
