@@ -38,7 +38,9 @@ def to_mxnet(values: Array, storage: str | None = None) -> Any:
 
 def arrangement(values: Array, memory: str) -> tuple[bool, bool]:
     """Whether these values become a view, and whether they are blocked, under `Case.memory`."""
-    is_image = values.ndim == 4 and values.dtype == np.float32
+    # Mixing channels, as `laid_out` must for other ranks than 4, would spread NaN and infinity.
+    has_layout = values.ndim == 4 or (values.ndim in (3, 5) and bool(np.isfinite(values).all()))
+    is_image = values.dtype == np.float32 and has_layout
     is_view = memory in (VIEW, BLOCKED_VIEW) and values.ndim > 0
     return is_view, memory in (BLOCKED, BLOCKED_VIEW) and is_image
 
@@ -48,11 +50,14 @@ def laid_out(values: Array, memory: str) -> Any:
     array = to_mxnet(np.concatenate([values[-1:], values]) if is_view else values)
     with shape_semantics(numpy=True):
         if is_blocked:
-            # A convolution that changes nothing leaves its result in oneDNN's layout.
-            channels = values.shape[1]
-            ones = to_mxnet(np.ones((channels, 1, 1, 1), np.float32))
+            # A convolution that changes nothing leaves its result in oneDNN's layout. A depthwise
+            # one does so only for images.
+            channels, kernel = values.shape[1], (1,) * (values.ndim - 2)
+            groups = channels if values.ndim == 4 else 1
+            identity = np.tile(np.eye(channels // groups, dtype=np.float32), (groups, 1))
+            weight = to_mxnet(identity.reshape(identity.shape + kernel))
             array = load_mxnet().nd.Convolution(
-                array, ones, kernel=(1, 1), num_filter=channels, num_group=channels, no_bias=True
+                array, weight, kernel=kernel, num_filter=channels, num_group=groups, no_bias=True
             )
         return array[1:] if is_view else array
 

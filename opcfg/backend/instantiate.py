@@ -57,6 +57,11 @@ def set_up(setup: Callable[[Any], object]) -> None:
         raise OpcfgError(f"setup raised {type(error).__name__}: {error}") from error
 
 
+def set_up_all(graph: Graph) -> None:
+    for setup in filter(None, (node.facts.setup for node in graph.nodes)):
+        set_up(setup)
+
+
 class _Maker:
     def __init__(self, case: Case, seed: object) -> None:
         self.case, self.seed = case, seed

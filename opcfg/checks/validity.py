@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.backend import symbols
+from opcfg.backend.instantiate import set_up_all
 from opcfg.backend.loader import load_mxnet, shape_semantics
 from opcfg.backend.signatures import Unsupported
 from opcfg.graph.graph import UNDRAWN, Graph, Node
@@ -32,6 +33,7 @@ def inferred_forms(graph: Graph) -> list[tuple[Any, Any]]:
 
     A node of a larger graph gets NumPy's shapes, since any of the others may need those.
     """
+    set_up_all(graph)
     with shape_semantics(graph.needs_numpy_shapes or graph.nodes[0].name != SINGLE):
         symbol = symbols.build_symbol(graph)
         _, shapes = symbols.infer_shapes(symbol, {k: v.shape for k, v in graph.data.items()})

@@ -1,9 +1,11 @@
 """Rewrites that cure defects of several families."""
 
+from dataclasses import replace
+
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Graph, Node, Source
-from opcfg.graph.terms import Operand, Term, op, rerouted, same
+from opcfg.graph.terms import Operand, Term, op, replaced, rerouted, same
 from opcfg.spec.args import Link
 from opcfg.spec.dtypes import HALVES
 
@@ -48,6 +50,15 @@ def times_one(value: Operand) -> Term:
     In place, the product alone would keep the layout of a convolution's result.
     """
     return op("_mul_scalar", barrier(value), scalar=1)
+
+
+def among_plain_copies(scene: Scene, graph: Graph, node: Node) -> Graph:
+    """Neither the node's inputs nor its head gradients are then in oneDNN's layout."""
+    outputs = tuple(map(graph.output, range(len(scene.answers.outputs()))))
+    graph = replace(graph, outputs=outputs)
+    copies = {link: times_one(link) for link in graph.results_of([node.name])}
+    graph = rerouted(graph, node, copies, with_outputs=True)
+    return replaced(graph, node, same(node, **node.bind(times_one)))
 
 
 def barrier(value: Operand) -> Term:

@@ -72,30 +72,36 @@ class Derivatives:
     def taped(self, name: str) -> Traced:
         """Without probing, so NaN where the tape has no answer."""
         with np.errstate(all="ignore"):
-            taped = self._taped
-        return taped[name] if taped else Traced(self._data[name] * np.nan, 0, self._precision)
+            taped = self._taped.get(name)
+        return Traced(self._data[name] * np.nan, 0, self._precision) if taped is None else taped
 
     def _weights(self, outputs: Sequence[Any]) -> list[Array]:
         return [np.ones(y.shape) for y in outputs] if self._heads is None else self._heads
 
     @cached_property
-    def _taped(self) -> dict[str, Traced] | None:
+    def _taped(self) -> dict[str, Traced]:
+        """For the inputs that come before no node which cannot be traced."""
         graph, precision = self._graph, self._precision
         values: dict[Source, Traced] = {}
         for name, x in self._data.items():
             values[name] = exact(x, precision, may_be_whole=True)
             values[name].origin = Origin(x.shape) if graph.tensors[name].role != "index" else None
         plain: dict[Source, Array] = {}
+        untraced: set[str] = set()
         for node in graph.nodes:
             run, _ = evaluation(graph, node, node.facts.reference, self._known, self._training)
             inputs = bounds.as_traced(run, values, precision)
             if (outputs := bounds.traced(run, inputs)) is None:
-                return None
+                untraced |= graph.cut([Link(node.name)]).tensors.keys()
+                if untraced >= self._data.keys():
+                    return {}
+                outputs = run.outputs
             for port, y in enumerate(outputs):
                 link = Link(node.name, port)
                 y = y if isinstance(y, Traced) else exact(run.outputs[port], precision)
                 y = y.changed(origin=None) if link in self._stopped else y
-                if not (y.origin or node.sources):  # A table such as a window has an error too.
+                # A probed result has an error too, and so has a table such as a window.
+                if outputs is run.outputs or not (y.origin or node.sources):
                     y = y.changed(error=self._known[link].allowed)
                 values[link], plain[link] = _as_stated(run, inputs, y), run.outputs[port]
         outputs = graph_outputs(graph, values)
@@ -110,11 +116,11 @@ class Derivatives:
         return {
             name: found.get(origin, exact(np.zeros(x.shape), precision))
             for name, x in self._data.items()
-            if (origin := values[name].origin)
+            if (origin := values[name].origin) and name not in untraced
         }
 
     def _derivative(self, name: str) -> Derivative:
-        point, taped, gradient = self._data[name], self._taped, self.taped(name)
+        point, taped, gradient = self._data[name], name in self._taped, self.taped(name)
         is_open = ~np.isfinite(gradient.value + gradient.error)
         values = np.where(is_open, 0.0, gradient.value)
         errors = np.where(is_open, np.inf, gradient.error)
@@ -142,7 +148,7 @@ class Derivatives:
             known = self._known[source]
             if source in self._stopped:
                 return known.values
-            return 1.0 * values if values.dtype == bool and is_float(known.dtype) else values
+            return 1.0 * values if is_float(known.dtype) else values
 
         outputs = evaluate(self._graph, {**self._data, **changes}, self._training, held)
         return outputs if self._heads is None else outputs[: len(self._heads)]

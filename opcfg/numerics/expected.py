@@ -115,7 +115,7 @@ def evaluation(
     stated = call(node, function, values, training)
     dtypes = dtypes or _output_dtypes(graph, node, given, len(stated))
     outputs = [
-        y * 1.0 if y.dtype == bool and is_float(dtype) else y
+        y * 1.0 if y.dtype.kind != "f" and is_float(dtype) else y
         for y, dtype in zip(map(filled, stated), dtypes, strict=True)
     ]
     # Integers are rounded like any operand on their way to a float result.

@@ -22,15 +22,20 @@ def layout_variants(case: Case) -> Iterator[Case]:
     if any(tensor.storage for tensor in tensors):
         return
     yield case.variant(f"memory={VIEW}", memory=VIEW)
-    if image := _as_image(case, tensors[0].shape):
+    first = tensors[0].shape
+    if first is None:
+        return
+    if len(first) <= 4 and (image := _with_blocks(case, first, 4)):
         yield from (image.variant(f"memory={m}", memory=m) for m in (BLOCKED, BLOCKED_VIEW))
+    # Convolutions over one axis and over three leave such layouts too.
+    for name, rank in (("line", 3), ("volume", 5)):
+        if (len(first) == rank or len(first) < 3) and (other := _with_blocks(case, first, rank)):
+            yield other.variant(f"memory={BLOCKED}-{name}", memory=BLOCKED)
 
 
-def _as_image(case: Case, first: Shape | None) -> Case | None:
+def _with_blocks(case: Case, first: Shape, rank: int) -> Case | None:
     """The case with a first input that can be blocked. Its attributes may no longer fit."""
-    if first is None or len(first) > 4:
-        return None
-    if len(first) == 4 and first[1] % 16 == 0:
+    if len(first) == rank and first[1] % 16 == 0:
         return case
 
     def reshaped(tensor: Tensor) -> Tensor:
@@ -39,8 +44,8 @@ def _as_image(case: Case, first: Shape | None) -> Case | None:
             return tensor
         if (len(shape), shape[1:2]) != (len(first), first[1:2]):
             return tensor
-        batch, _, height, width = (*shape, *(2, 0, 3, 5)[len(shape) :])
-        return replace(tensor, shape=(batch, _CHANNELS, height, width))
+        batch, _, *sizes = (*shape, *(2, 0, 3, 5, 2)[len(shape) : rank])
+        return replace(tensor, shape=(batch, _CHANNELS, *sizes))
 
     try:
         image = case.map_args(lambda value: map_inputs(value, reshaped))

@@ -9,7 +9,7 @@ import numpy as np
 
 from opcfg.backend import subgraphs, symbols
 from opcfg.backend.arrays import Stored, address, laid_out, stored_form, to_mxnet, to_numpy
-from opcfg.backend.instantiate import set_up
+from opcfg.backend.instantiate import set_up_all
 from opcfg.backend.invoke import invoke_graph
 from opcfg.backend.kernels import Primitive, Trace
 from opcfg.backend.limits import error_text
@@ -94,8 +94,7 @@ def execute(
 
     An action in `failures` is known to end so, and is not tried again.
     """
-    for setup in (node.facts.setup for node in program.graph.nodes if node.facts.setup):
-        set_up(setup)
+    set_up_all(program.graph)
     machine = _Machine(program)
     for index, action in enumerate(program.actions):
         progress.reach((number, index))

@@ -135,10 +135,13 @@ def by_name(function, args, **more):
 ''',
     "blocked": '''
 def blocked(x):
-    """Images as a convolution leaves them: the same values, in oneDNN's own layout."""
+    """As a convolution leaves it: the same values, in oneDNN's own layout."""
     x, channels = x if isinstance(x, mx.nd.NDArray) else mx.nd.array(x), x.shape[1]
-    return mx.nd.Convolution(x, mx.nd.ones((channels, 1, 1, 1)), kernel=(1, 1),
-                             num_filter=channels, num_group=channels, no_bias=True)
+    kernel, groups = (1,) * (x.ndim - 2), channels if x.ndim == 4 else 1
+    identity = np.tile(np.eye(channels // groups), (groups, 1))
+    weight = mx.nd.array(identity.reshape(identity.shape + kernel), dtype="float32")
+    return mx.nd.Convolution(x, weight, kernel=kernel, num_filter=channels, num_group=groups,
+                             no_bias=True)
 ''',
     "quantize": '''
 def quantize(net, params, ranges, dtype, mode, granularity, excluded):

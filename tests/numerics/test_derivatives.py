@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 from opcfg import CONDITIONED, EXACT, normal
+from opcfg.catalog.shared.templates import truncated_divide
 from opcfg.graph.graph import Graph, Node
 from opcfg.numerics.answers import Answers
+from opcfg.spec.args import Link
 from opcfg.spec.case import Facts
 
 
@@ -74,3 +76,26 @@ def test_the_length_of_a_sum_does_not_loosen_the_bound_of_its_gradient(accepts):
     assert accepts(lambda x: x.sum(keepdims=True), gradient, gradient)
     gradient[-1] = 1.01
     assert not accepts(lambda x: x.sum(keepdims=True), np.ones(20_000), gradient)
+
+
+def gradient_of_y(first, last):
+    """In last(first(x), y), for x = [0, 1] and y = [2, 4]."""
+    nodes = (
+        Node("first", Facts("first", first), {}, {"x": "x"}),
+        Node("last", Facts("last", last), {}, {"a": Link("first"), "b": "y"}),
+    )
+    data = {"x": np.float32([0, 1]), "y": np.float32([2, 4])}
+    answers = Answers(Graph(nodes, (), dict.fromkeys(data, normal()), data))
+    return answers.derivatives([np.ones(2, "f")], False).of("y")
+
+
+def test_an_untraceable_node_leaves_the_tape_to_the_inputs_beside_it():
+    right = gradient_of_y(untraceable(np.exp), lambda a, b: a * b)
+    assert not right.sums
+    np.testing.assert_allclose(right.gradient.value, [1, np.e], rtol=1e-15)
+    assert (right.gradient.error > 0).all()
+
+
+def test_whole_numbers_from_a_float_operator_are_not_divided_as_integers():
+    right = gradient_of_y(lambda x: np.array([1, 1]), truncated_divide)
+    np.testing.assert_allclose(right.gradient.value, [-1 / 4, -1 / 16])

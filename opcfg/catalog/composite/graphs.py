@@ -155,7 +155,7 @@ ENTRIES = [
     ),
     *chain(
         "graph.rejoined-convolution",
-        conv=convolution(2, 8, 3, 3),
+        conv=convolution(2, 8, 3, 3, data=normal(2, 8, 3, 3)),
         relu=("Activation", {"data": link("conv"), "act_type": "relu"}),
         last=("elemwise_add", {"lhs": link("conv"), "rhs": link("relu")}),
     ),

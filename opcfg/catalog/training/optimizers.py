@@ -8,7 +8,7 @@ import numpy as np
 
 from opcfg.catalog.shared.templates import WIDE, M, Maker, pinned
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.reference import undefined_where
+from opcfg.numerics.reference import require, undefined_where
 from opcfg.spec import DROP, EXACT, Op, Tensor, constant, dtypes, each, normal, positive, rows
 from opcfg.spec.args import call_by_name
 from opcfg.spec.op import NO_BACKWARD
@@ -90,6 +90,11 @@ def adam(
 ) -> New:
     new = _moments(decayed, mean, var, beta1, beta2)
     return {**new, "weight": weight - lr * new["mean"] / (np.sqrt(new["var"]) + epsilon)}
+
+
+def adam_at_rest(weight: Array, mean: Array, var: Array, epsilon: float, wd: float = 0) -> Array:
+    require(not wd, "decay moves even a weight that has no gradient")
+    return weight - mean / (np.sqrt(var) + epsilon)
 
 
 def adamw(
@@ -377,7 +382,7 @@ ENTRIES = [
             "grad,mean,var,lr,wd": (_ZEROS, _ZEROS, _ZEROS, 0.25, 0),
             "beta1,beta2,epsilon": (0.75, 0.875, 1e-8),
         },
-        reference=lambda weight, mean, var, epsilon: weight - mean / (np.sqrt(var) + epsilon),
+        reference=adam_at_rest,
         accuracy=EXACT,
         dtypes=["float32"],
     ),

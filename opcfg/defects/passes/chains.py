@@ -45,19 +45,22 @@ def has_fused_kernel(scene: Scene, head: Node) -> bool:
 def _chain_from(scene: Scene, head: Node) -> list[Node]:
     """A layer, and then the nodes that are fused into it."""
     graph, int8, is_2 = stripped(scene.graph), scene.moment.int8 is not None, head.release > 1
+    chain = [head]
     if head.operator == "Convolution":
         sums = SUMS if is_2 else SUMS[:1]
         stages = [
             lambda node: node.operator == "BatchNorm",
             lambda node: node.operator in sums,
-            lambda node: is_post_op(node, head, int8),
+            lambda node: (
+                is_post_op(node, head, int8)
+                and not (int8 and node.operator == "clip" and chain[-1].operator in sums)
+            ),
         ]
     else:
         stages = [
             lambda node: is_post_op(node, head, int8),
             lambda node: is_2 and node.operator == "elemwise_add",
         ]
-    chain = [head]
     for fits in stages:
         after = readers(graph, chain[-1])
         if len(after) == 1 and fits(after[0]):

@@ -210,6 +210,11 @@ def _bare_operand(scene: Scene, node: Node) -> str:
     return ""
 
 
+def _without_branch(scene: Scene, graph: Graph, node: Node) -> Graph:
+    bare = node.input(scene.ask(_bare_operand))
+    return graph.with_node(replace(node, inputs=dict.fromkeys(node.inputs, bare)))
+
+
 def _swallows_identity(graph: Graph, node: Node) -> bool:
     before, left = graph.producer(node.sources[0]), stripped(graph).by_name
     return bool(before and is_removable(before) and before.name in left and node.name not in left)
@@ -395,7 +400,11 @@ DEFECTS = [
         operators="elemwise_add _npi_add",
         fused=True,
         when=_bare_operand,
-        effect=(Garbage(at=INFERENCE), Raises("Cannot find arg", at=FROM_FUSING)),
+        effect=(
+            Rewires(_without_branch),
+            Garbage(at=INFERENCE),
+            Raises("Cannot find arg", at=FROM_FUSING),
+        ),
         source=f"{PASSES}/dnnl_conv_property.h: SgDNNLConvSelector::SelectOutput",
         cure=Rewrite(lambda scene, node: fenced(node, scene.ask(_bare_operand))),
         workaround=f"Put {BARRIER} between the convolution and the sum.",

@@ -14,6 +14,7 @@ from opcfg.defects.passes.int8 import (
     doubled,
     head_of,
     is_dynamic,
+    is_quantized,
     is_relu,
     is_unsigned,
     largest_of,
@@ -93,7 +94,7 @@ def _is_own_kernel(graph: Graph, node: Node, moment: Moment) -> bool:
     if node.operator != "BatchNorm":
         return True
     is_folded = convolution_of(graph, node.input("data")) and head_of(graph, node) is not node
-    return bool(moment.int8) and not is_folded
+    return bool(moment.int8) and not is_folded and is_quantized(graph, node, moment)
 
 
 def _quantizes_batch_norm(attributes: str) -> str:

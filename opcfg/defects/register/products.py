@@ -152,7 +152,7 @@ DEFECTS = [
         source="src/operator/nn/fully_connected.cc: FullyConnectedShape",
         when=lambda bias, num_hidden: bias.shape == (num_hidden, 1),
         effect=(
-            Raises("Unexpected shape for bias"),
+            Raises("Unexpected shape for bias", at=(*FORWARD, *BACKWARD)),
             Raises("dimension do not match target dimension 1 vs 2", at=BACKWARD),
         ),
         cure=Rewrite(lambda node, bias: same(node, bias=op("Reshape", bias, shape=(-1,)))),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.layers.recurrent import GATES, unpacked
-from opcfg.defects.conditions import is_frozen
+from opcfg.defects.conditions import head_may_be_blocked, is_frozen, may_be_blocked
 from opcfg.defects.cures import Otherwise, Rewrite, Setting
 from opcfg.defects.effects import (
     ANYWHERE,
@@ -22,13 +22,15 @@ from opcfg.defects.effects import (
     Garbage,
     GradientOnlyAt,
     GradientWithin,
+    Raises,
     Shows,
 )
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1_7, V2, Defect
+from opcfg.defects.rewrites import PLAIN_COPY, among_plain_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, has_gradient
 from opcfg.defects.templates import spoils_head
-from opcfg.graph.graph import Node
+from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Call, Hybridize, Moment, WriteInto
 from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array, epsilon
@@ -188,6 +190,13 @@ def _marked_weights(
     return marked
 
 
+def _meets_blocks(scene: Scene, graph: Graph, node: Node) -> bool:
+    """Outside training a convolution also lays out its weights so, for whoever shares them."""
+    weights = [layer.input("weight") for layer in graph.find("Convolution")]
+    takes = any(may_be_blocked(scene, source) or source in weights for source in node.sources)
+    return takes or head_may_be_blocked(scene, node)
+
+
 DEFECTS = [
     Defect(
         "rnn-without-onednn",
@@ -270,6 +279,27 @@ DEFECTS = [
             block = mx.nd.CachedOp(rnn, [("static_alloc", True), ("static_shape", True)])
             for weight in (1, 2):
                 close(block(array([[[1]]]), array([weight, 0, 0, 0]), array([[[0]]])), [[[weight]]])
+        """,
+    ),
+    Defect(
+        "rnn-after-convolution",
+        "An RNN raises if its data or a state is the result of a 1-D convolution, which is in "
+        "oneDNN's layout. A later operator may then crash.",
+        severity=SERIOUS,
+        operators="RNN _contrib_quantized_rnn",
+        source="src/operator/nn/dnnl/dnnl_rnn.cc: DNNLRnnOp::Forward",
+        kernel="onednn",
+        when=_meets_blocks,
+        # It has queued work by then, which the next kernel runs on freed memory.
+        effect=(
+            Raises("We can't generate TBlob", at=(*FORWARD, *BACKWARD)),
+            Corrupts(at=(*FORWARD, *BACKWARD)),
+        ),
+        cure=Rewrite(among_plain_copies),
+        workaround=f"Pass {PLAIN_COPY}.",
+        script="""
+            x, weights, state = blocked(ramp(2, 32, 1)), ramp(4), ramp(1, 32, 1)
+            call("RNN", x, weights, state, mode="rnn_tanh", state_size=1, num_layers=1).asnumpy()
         """,
     ),
     Defect(

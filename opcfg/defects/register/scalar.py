@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from opcfg.defects.conditions import is_one_of
+from opcfg.defects.conditions import is_one_of, storage_of
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Computes, ComputesGradient, Raises
 from opcfg.defects.formulas import filled_like
 from opcfg.defects.record import EDGE, SERIOUS, V2, Defect
-from opcfg.defects.rewrites import in_float32
+from opcfg.defects.rewrites import WITH_DENSE_OPERANDS, in_float32
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import gives, has_gradient, runs_backward
+from opcfg.defects.scripts import gives, has_gradient, runs, runs_backward
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import Call
 from opcfg.graph.terms import Term, op
@@ -100,6 +100,21 @@ DEFECTS = [
         cure=Rewrite(in_float32),
         workaround="Compute in float32.",
         script=gives("_div_scalar", "np.float16([1024]), scalar=65536", "[1 / 64]"),
+    ),
+    Defect(
+        "sparse-integers-and-a-fraction",
+        "Adding a float to a sparse integer array raises, where a dense one gives floats.",
+        severity=EDGE,
+        source="src/operator/tensor/elemwise_binary_scalar_op.h: BinaryScalarOp::ComputeEx",
+        operators="_plus_scalar _minus_scalar",
+        dtypes="int8 uint8 int32 int64",
+        when=lambda scene, is_int=True: not is_int and storage_of(scene, "data") != "default",
+        effect=Raises("data type do not match specified type"),
+        cure=WITH_DENSE_OPERANDS,
+        workaround="Cast the array to a float first.",
+        script=runs(
+            "_plus_scalar", 'array(np.int32([[1]])).tostype("csr"), scalar=0.5, is_int=False'
+        ),
     ),
     Defect(
         "number-wraps-to-integer-type",

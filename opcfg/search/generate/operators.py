@@ -50,7 +50,7 @@ def _with_operands(node: CaseNode, rng: Random) -> CaseNode:
     for place, (slot, tensor) in enumerate(palette.open_slots(node).items()):
         if is_mixed and place:
             tensor = replace(tensor, dtype=rng.choice(_dtypes(node)))
-        if is_sparse and len(tensor.shape or ()) == 2:
+        if is_sparse and len(tensor.shape or ()) == 2 and not tensor.divisor:
             tensor = replace(tensor, storage=rng.choice([*STORAGES, None]))
         node = palette.with_input(node, slot, tensor)
     return node
