@@ -171,13 +171,14 @@ DEFECTS = [
     ),
     Defect(
         "amp-multicast-float16",
-        "With oneDNN on, a float16 or float64 input raises.",
+        "With oneDNN on, a float16 or float64 input raises. A later operator may then crash.",
         severity=EDGE,
         source="src/operator/tensor/amp_cast.cc: AMPMultiCastExCPU",
         operators="amp_multicast",
         kernel="onednn",
         when=lambda node, scene: _dtypes(node, scene) & {"float16", "float64"},
-        effect=Raises(_UNKNOWN_TYPE),
+        # It has queued the earlier inputs' copies by then, which then run on freed memory.
+        effect=(Raises(_UNKNOWN_TYPE), Corrupts()),
         cure=Setting(native=True),
         workaround="Switch oneDNN off, or `Cast` each input.",
         script=runs("amp_multicast", "[1], np.float16([1]), num_outputs=2"),

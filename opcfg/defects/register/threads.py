@@ -5,11 +5,12 @@ import re
 import numpy as np
 
 from opcfg.defects.cures import Otherwise
-from opcfg.defects.effects import BACKWARD, Computes, Corrupts, Hangs, OnlyAt
-from opcfg.defects.record import EDGE, Defect
+from opcfg.defects.effects import BACKWARD, Computes, Corrupts, Hangs, OnlyAt, Shows
+from opcfg.defects.record import EDGE, SERIOUS, Defect
 from opcfg.graph.program import Call
 from opcfg.graph.threads import Threading
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.symptoms import Symptom
 
 
 def _repeated_rows(key: str, x: Array) -> Array:
@@ -79,6 +80,31 @@ DEFECTS = [
             with ThreadPoolExecutor(4) as pool:
                 list(pool.map(write, [time.monotonic() + 1.5] * 4))
             mx.nd.waitall()
+        """,
+    ),
+    Defect(
+        "deconvolution-weights-read-transposed",
+        "On the threaded engine, weights that are read while a Deconvolution runs, as when they "
+        "are saved just after `backward`, come out shuffled. The kernel swaps their axes for a "
+        "while, though it has told the engine that it only reads them.",
+        severity=SERIOUS,
+        operators="Deconvolution",
+        kernel="onednn",
+        threading=Threading(engine="threaded"),
+        effect=Shows(Symptom.MUTATION),
+        workaround="Call `waitall` before reading the weights.",
+        source="src/operator/nn/dnnl/dnnl_deconvolution-inl.h: IOLogicalSwapDNNLMem",
+        script="""
+            w = np.sin(ramp(64, 48, 3, 3) * 9000)
+            x, weight = mx.nd.ones((8, 64, 48, 48)), array(w)
+            weight.attach_grad()
+            for _ in range(20):
+                with mx.autograd.record():
+                    y = mx.nd.Deconvolution(x, weight, kernel=(3, 3), num_filter=48)
+                y.backward()
+                for _ in range(100):
+                    close(weight, w)
+                mx.nd.waitall()
         """,
     ),
     Defect(
