@@ -29,6 +29,8 @@ from opcfg.spec.operators import has_onednn_kernel, needs_onednn
 KINDS = ("operator", "network", "odd")
 _COUNTS = (2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 8, 9, 10, 12, 16, 20)
 _WAYS, _TRIES = 3, 12
+_AXES = (2, 2, 1, 2, 2, 3, 2)
+"""The spatial axes of networks, in turn."""
 _LAP = 4
 """The last of every so many odd graphs is one operator amid plain arithmetic."""
 
@@ -86,7 +88,7 @@ def _next_pair(seed: int, turn: int) -> list[str]:
 
 def _grow(growing: Growing, kind: str, seed: int, turn: int, rng: Random) -> list[Source]:
     """Gives the values that are outputs although other nodes take them."""
-    count, network = rng.choice(_COUNTS), Network(growing, rng)
+    count, network = rng.choice(_COUNTS), Network(growing, rng, _AXES[turn % len(_AXES)])
     if kind == "network":
         network.grow(count)
         return [edge.source for edge in network.outputs]

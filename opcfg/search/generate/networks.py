@@ -29,9 +29,13 @@ def _shape(x: Tensor) -> Shape:
 
 
 class Network:
-    """`outputs` holds the values that are outputs although a later layer takes them."""
+    """`outputs` holds the values that are outputs although a later layer takes them.
 
-    def __init__(self, growing: Growing, rng: Random) -> None:
+    axes: the spatial axes of its feature maps: 1 as for sound, 2 for images or 3 for video.
+    """
+
+    def __init__(self, growing: Growing, rng: Random, axes: int) -> None:
+        self._axes = axes
         self._growing, self._rng, self._layer = growing, rng, growing.layer
         self._is_numpy = rng.random() < 0.3  # as Gluon 2 writes arithmetic
         self.outputs: list[Edge] = []
@@ -40,8 +44,9 @@ class Network:
         """Until there are `count` nodes or a few more."""
         pick = self._rng.choice
         batch, width = pick([1, 2, 2, 3]), pick(_WIDTHS)
-        image = (batch, width, pick([1, 2, 4, 5, 7]), pick([1, 3, 4, 6]))
-        x: Tensor = normal(pick([*[image] * 6, (*image[:2], 1, 1), image[:2], (batch, 5, width)]))
+        image: Shape = (batch, width, pick([1, 2, 4, 5, 7]), pick([1, 3, 4, 6]))
+        image, point = (*image, 2)[: 2 + self._axes], (batch, width, *self._each(1))
+        x: Tensor = normal(pick([*[image] * 6, point, image[:2], (batch, 5, width)]))
         for _ in range(4 * count):
             if len(self._growing.graph.nodes) >= count:
                 return
@@ -56,12 +61,24 @@ class Network:
             blocks += [self._residual, self._residual, self._branches, self._activation]
             blocks += [self._sliced, self._split, self._normalised, self._swish, self._reshaped]
             blocks += [self._softmax, self._passed_on, self._joined, self._rejoined]
-        if isinstance(x, Edge) and rank == 4:
+        if isinstance(x, Edge) and self._is_map(x):
             blocks += [self._pooled, self._pooled, self._gated, self._gated, self._upsampled]
             blocks += [self._shuffled, self._flattened, self._unit]
         if isinstance(x, Edge) and rank == 3:
-            blocks += [self._attention] * 3
+            blocks += (
+                [self._recurrent, self._attention] if self._is_map(x) else [self._attention] * 3
+            )
         return blocks if rank > 1 else [self._reshaped]
+
+    def _is_map(self, x: Tensor) -> bool:
+        """Feature maps have their channels first, and all other values last."""
+        return len(_shape(x)) == 2 + self._axes
+
+    def _has_channels_first(self, x: Tensor) -> bool:
+        return self._is_map(x) or len(_shape(x)) != 3
+
+    def _each(self, size: int) -> Shape:
+        return (size,) * self._axes
 
     def _chance(self, share: float) -> bool:
         return self._rng.random() < share
@@ -69,7 +86,7 @@ class Network:
     def _linear(self, x: Tensor, width: int, keeps_size: bool = False) -> Edge:
         shape, pick = _shape(x), self._rng.choice
         bias: dict[str, Any] = pick([{"no_bias": True}, {"bias": normal(width), "no_bias": False}])
-        if len(shape) != 4:
+        if not self._is_map(x):
             weight = normal(width, shape[-1], scale=shape[-1] ** -0.5)
             return self._layer(
                 "FullyConnected", data=x, weight=weight, num_hidden=width, flatten=False, **bias
@@ -80,10 +97,12 @@ class Network:
         return self._layer(
             "Convolution",
             data=x,
-            weight=normal(width, fan_in, size, size, scale=fan_in**-0.5 / size),
-            kernel=(size, size),
-            pad=(size // 2, size // 2),
-            stride=(stride, stride),
+            weight=normal(
+                width, fan_in, *self._each(size), scale=(fan_in * size**self._axes) ** -0.5
+            ),
+            kernel=self._each(size),
+            pad=self._each(size // 2),
+            stride=self._each(stride),
             num_filter=width,
             num_group=groups,
             **bias,
@@ -91,7 +110,7 @@ class Network:
 
     def _unit(self, x: Tensor, width: int = 0, keeps_size: bool = False) -> Edge:
         y = self._linear(x, width or self._rng.choice(_WIDTHS), keeps_size)
-        y = self._batch_norm(y) if self._chance(0.45) and len(_shape(y)) != 3 else y
+        y = self._batch_norm(y) if self._chance(0.45) and self._has_channels_first(y) else y
         return self._activation(y) if self._chance(0.55) else y
 
     def _activation(self, x: Tensor) -> Edge:
@@ -111,7 +130,9 @@ class Network:
         if kind == "BatchNorm":
             return self._batch_norm(x)
         attrs = _UNSCALED.get(kind, {"gamma": normal(), "beta": normal()})
-        if len(_shape(x)) != 4 and kind in ("InstanceNorm", "LRN"):
+        if (kind == "InstanceNorm" and not self._is_map(x)) or (
+            kind == "LRN" and len(_shape(x)) != 4
+        ):
             raise Rejected
         return self._layer(kind, data=x, **attrs)
 
@@ -119,7 +140,7 @@ class Network:
         return _shape(x)[self._channels(x)]
 
     def _channels(self, x: Tensor) -> int:
-        return 1 if len(_shape(x)) == 4 else len(_shape(x)) - 1
+        return 1 if self._is_map(x) else len(_shape(x)) - 1
 
     def _binary(self, numpy: str, classic: str, a: Tensor, b: Tensor) -> Edge:
         a, b = self._rng.sample([a, b], 2)
@@ -151,7 +172,7 @@ class Network:
 
     def _rejoined(self, x: Tensor) -> Edge:
         """A skip around a branch that has no weights, which the passes would like to fuse."""
-        y = self._batch_norm(x) if len(_shape(x)) != 3 and self._chance(0.5) else x
+        y = self._batch_norm(x) if self._has_channels_first(x) and self._chance(0.5) else x
         y = self._activation(y) if y is x or self._chance(0.5) else y
         return self._binary("_npi_add", "elemwise_add", x, y)
 
@@ -180,22 +201,26 @@ class Network:
     def _pooled(self, x: Tensor) -> Edge:
         entry, kind = self._rng.choice([("Pooling", "max"), ("Pooling.avg", "avg")])
         size, stride = self._rng.choice([(2, 2), (3, 2), (3, 1)])
-        window = {"kernel": (size, size), "stride": (stride, stride), "pad": (size - 2, size - 2)}
-        return self._layer(entry, data=x, pool_type=kind, **window)
+        window = {"kernel": size, "stride": stride, "pad": size - 2}
+        return self._layer(
+            entry, data=x, pool_type=kind, **{k: self._each(n) for k, n in window.items()}
+        )
 
     def _global_pool(self, x: Tensor) -> Edge:
-        if self._chance(0.2):
+        if self._axes == 2 and self._chance(0.2):
             return self._layer("_contrib_AdaptiveAvgPooling2D", data=x, output_size=(1, 1))
         if self._chance(0.2):
-            return self._layer("mean", data=x, axis=(2, 3), keepdims=True)
-        return self._layer("Pooling.avg", data=x, pool_type="avg", kernel=(1, 1), global_pool=True)
+            return self._layer("mean", data=x, axis=(2, 3, 4)[: self._axes], keepdims=True)
+        return self._layer(
+            "Pooling.avg", data=x, pool_type="avg", kernel=self._each(1), global_pool=True
+        )
 
     def _upsampled(self, x: Tensor) -> Edge:
-        if self._chance(0.4):
+        if self._axes == 2 and self._chance(0.4):
             return self._layer("UpSampling", data=(x,), scale=2, sample_type="nearest")
         width = self._rng.choice(_WIDTHS)
-        weight = normal(self._width(x), width, 2, 2, scale=self._width(x) ** -0.5)
-        window = {"kernel": (2, 2), "stride": (2, 2), "no_bias": True}
+        weight = normal(self._width(x), width, *self._each(2), scale=self._width(x) ** -0.5)
+        window = {"kernel": self._each(2), "stride": self._each(2), "no_bias": True}
         return self._layer("Deconvolution", data=x, weight=weight, num_filter=width, **window)
 
     def _reshape(self, x: Tensor, shape: Shape) -> Edge:
@@ -214,19 +239,26 @@ class Network:
         """Once or twice, to the same elements as a matrix, a sequence or an image."""
         batch, *others = _shape(x)
         width, size = (others or [1])[0], math.prod(others)
-        shapes = [(batch, size), (batch, width, size // width), (batch, size, 1, 1), _shape(x)]
+        shapes = [
+            (batch, size),
+            (batch, width, size // width),
+            (batch, size, *self._each(1)),
+            _shape(x),
+        ]
         y = self._reshape(x, self._rng.choice([*shapes, (1, *_shape(x))]))
         return (
             self._reshape(y, self._rng.choice(shapes))
-            if len(_shape(y)) > 4 or self._chance(0.3)
+            if len(_shape(y)) > 2 + self._axes or self._chance(0.3)
             else y
         )
 
     def _shuffled(self, x: Tensor) -> Edge:
         batch, width, *area = _shape(x)
+        rank = len(_shape(x))
         if self._chance(0.5):
-            return self._transpose(x, (0, 2, 3, 1))
-        y = self._transpose(self._reshape(x, (batch, 2, width // 2, *area)), (0, 2, 1, 3, 4))
+            return self._transpose(x, (0, *range(2, rank), 1))
+        y = self._reshape(x, (batch, 2, width // 2, *area))
+        y = self._transpose(y, (0, 2, 1, *range(3, rank + 1)))
         return self._reshape(y, _shape(x))
 
     def _flattened(self, x: Tensor) -> Edge:
@@ -252,8 +284,24 @@ class Network:
         )
         return self._layer(entry, data=x, **attrs)
 
+    def _recurrent(self, x: Tensor) -> Edge:
+        """Over the steps of a 1-D convolution's result, and back to its order of axes."""
+        mode, size = self._rng.choice(["lstm", "gru", "rnn_tanh"]), self._rng.choice([4, 8, 16])
+        states = {name: normal() for name in ("state", "state_cell")[: 1 + (mode == "lstm")]}
+        y = self._layer(
+            "RNN",
+            data=self._transpose(x, (2, 0, 1)),
+            parameters=normal(scale=0.2, role="fixed"),
+            mode=mode,
+            state_size=size,
+            num_layers=1,
+            bidirectional=self._chance(0.3),
+            **states,
+        )
+        return self._transpose(y, (1, 2, 0))
+
     def _attention(self, x: Tensor) -> Edge:
-        keys = self._linear(x, self._width(x))
+        keys = self._linear(x, self._width(x), keeps_size=True)
         scores = self._layer("batch_dot", lhs=x, rhs=keys, transpose_b=True)
         scores = self._layer("_mul_scalar", data=scores, scalar=0.125)
         return self._layer("batch_dot", lhs=self._layer("softmax", data=scores, axis=-1), rhs=x)
