@@ -81,6 +81,8 @@ def as_traced(
                 # Others may be folded into the sum before them, as a BatchNorm is.
                 x = x.changed(error=np.zeros(x.shape), terms=1)
             inputs[source] = x.changed(precision=precision, is_whole=x.is_whole and may_be_whole)
+        elif source in earlier and earlier[source].error.any():  # Integers that are in doubt.
+            inputs[source] = Traced(values, earlier[source].error, precision)
         elif is_float(run.input_dtypes[source]):
             inputs[source] = exact(values, precision, may_be_whole)
         elif source in run.operands:

@@ -1,7 +1,8 @@
 """The integer model: a float graph's references, on values rounded as its int8 form holds them."""
 
+import itertools
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from opcfg.trial.quantized import Quantized
 _MIXING = STEPS["int8"] / 127 - 1
 """oneDNN maps a range's end to 127.5 and the native kernels to 127. Most kernels mix the two."""
 _PRECISION = precision_of("float32")
+_MOST_MIXED = 4
+"""Each choice among so many convolutions is tried, and a model is built for each."""
 _IDENTITIES = ("Dropout", "_copy", "_npi_copy")
 
 
@@ -27,20 +30,25 @@ _IDENTITIES = ("Dropout", "_copy", "_npi_copy")
 class Sums:
     """How the kernels add their products. A CPU with VNNI adds them all in int32.
 
-    halved: the layers, by the sign of their input, whose weights have half the scale, so that int16
-        holds a pair of products.
+    halved: the layers whose weights have half the scale, so that int16 holds a pair of products.
     saturates: int16 clips each pair.
     """
 
-    halved: Literal["none", "all", "signed"] = "none"
+    halved: frozenset[str] = frozenset()
     saturates: bool = False
 
 
 def ways_to_add(graph: Graph, may_saturate: bool) -> list[Sums]:
     """oneDNN chooses for each layer, so several layers may add in different ways."""
-    ways = [Sums(), Sums("all"), Sums(saturates=True)]
+    layers = [node.name for node in graph.find("Convolution")][:_MOST_MIXED]
+    some = (
+        frozenset(chosen)
+        for count in range(1, len(layers) + 1)
+        for chosen in itertools.combinations(layers, count)
+    )
+    ways = [Sums(), Sums(frozenset(graph.by_name)), Sums(saturates=True)]
     if len(graph.find(*saturation.FACTORS)) > 1:
-        ways += [Sums("signed"), Sums("signed", saturates=True)]
+        ways += [Sums(halved, saturates) for halved in some for saturates in (False, True)]
     return [sums for sums in ways if may_saturate or not sums.saturates]
 
 
@@ -48,7 +56,7 @@ class IntegerModel:
     """`limits` holds what the values that may be clipped are clipped to."""
 
     def __init__(self, graph: Graph, quantized: Quantized, sums: Sums) -> None:
-        self._quantized, self._sums = quantized, sums
+        self._quantized = quantized
         self._graph = graph = self._without_identities(graph)
         self._layout = layout_of(graph, quantized.graph)
         self._steps: dict[Source, Any] = {}
@@ -56,7 +64,7 @@ class IntegerModel:
         known: dict[Source, Expected] = {k: Expected.exactly(x) for k, x in graph.data.items()}
         with np.errstate(all="ignore"):
             for node in graph.nodes:
-                is_halved = self._is_halved(node, known)
+                is_halved = node.name in sums.halved
                 taken = {s: self._taken(node, s, known[s], is_halved) for s in node.sources}
                 outputs = expect_node(graph, node, node.facts.reference, known | taken, False)
                 if sums.saturates and node.operator in saturation.FACTORS:
@@ -80,11 +88,6 @@ class IntegerModel:
         """An earlier kernel's result is uint8 if it can be, with steps of half the size."""
         conversion = self._layout.conversions.get(source)
         return not conversion.is_unsigned if conversion else bool((values < 0).any())
-
-    def _is_halved(self, node: Node, known: Known) -> bool:
-        if self._sums.halved == "signed" and node.operator == "Convolution":
-            return self._is_signed(node.input("data"), known[node.input("data")].values)
-        return self._sums.halved == "all"
 
     def _taken(self, node: Node, source: Source, value: Expected, is_halved: bool) -> Expected:
         """An input, as the node's kernel has it."""

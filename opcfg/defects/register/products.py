@@ -4,7 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.defects.conditions import is_adding, is_frozen, outgrows_scratch, storage_of
+from opcfg.defects.conditions import (
+    is_adding,
+    is_fed_by_node,
+    is_frozen,
+    outgrows_scratch,
+    storage_of,
+)
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     BACKWARD,
@@ -251,8 +257,8 @@ DEFECTS = [
         severity=SERIOUS,
         operators="_npi_einsum",
         source="src/operator/numpy/np_einsum_op-inl.h: numpy_einsum",
-        when=lambda moment, subscripts, data: (
-            not is_adding(moment)
+        when=lambda moment, node, subscripts, data: (
+            (is_fed_by_node(node) or not is_adding(moment))
             and any(len(set(x)) < len(x) for x in _einsum_labels(subscripts, list(data)))
         ),
         effect=Buffer(held=_off_diagonal),
