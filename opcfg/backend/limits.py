@@ -99,6 +99,7 @@ _INT8_REFUSALS = re.compile(
             r"doesn't support 0 dimensions",
             r"Expect int8 when data_min < 0",
             r"(?i:quantized_?(conv|PoolingOp)) (only|now) supports",
+            r"Quantized recurrent neural network only supports LSTM",
             r"Quantized BN currently don't support calib_mode=None",
             r"Quantized(SelfAttention|InterleavedMatMul)\w+ only supports",
         ]

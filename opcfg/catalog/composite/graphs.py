@@ -35,9 +35,9 @@ def negative(data: Tensor | str) -> tuple[str, dict[str, Any]]:
 
 
 def convolution(*shape: int, data: Tensor | Link | None = None) -> tuple[str, dict[str, Any]]:
-    width = shape[1]
-    weights = {"weight": fixed(width, width, 1, 1), "no_bias": True}
-    layer = {"kernel": (1, 1), "num_filter": width}
+    width, kernel = shape[1], (1,) * (len(shape) - 2)
+    weights = {"weight": fixed(width, width, *kernel), "no_bias": True}
+    layer = {"kernel": kernel, "num_filter": width}
     return "Convolution", {"data": data or fixed(*shape), **weights, **layer}
 
 
@@ -177,6 +177,12 @@ ENTRIES = [
         conv=convolution(1, 16, 2, 2),
         tall=("reshape_like", {"lhs": link("conv"), "rhs": fixed(1, 16, 4, 1)}),
         last=("Pooling", {"data": link("tall"), "kernel": (1, 1), "pool_type": "max"}),
+    ),
+    *chain(
+        "graph.flattened-volume",
+        conv=convolution(1, 16, 2, 3, 2),
+        flat=("Flatten", {"data": link("conv")}),
+        last=("elemwise_add", {"lhs": link("flat"), "rhs": fixed(1, 192)}),
     ),
     *chain(
         "graph.squeeze-excite",

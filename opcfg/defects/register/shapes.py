@@ -15,6 +15,7 @@ from opcfg.graph.program import Infer
 from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.symptoms import Symptom
+from opcfg.spec.args import Link
 
 
 def _has_other_size(data: Array, shape: Sequence[int]) -> bool:
@@ -127,6 +128,33 @@ DEFECTS = [
         effect=Crashes("SIGFPE", at=INFERENCE),
         source="src/operator/numpy/np_matrix_op.cc: NumpyXReshapeInferShape",
         script=runs("_npx_reshape", 'np.ones((2, 3), "f"), newshape=(-6, 0, -1, -4)'),
+    ),
+    Defect(
+        "flatten-after-volume-convolution",
+        "In a graph, reshaping the result of a 3-D convolution does nothing, so the result keeps "
+        "oneDNN's layout for five axes. A later sum, softmax or reshape then raises or crashes.",
+        severity=SERIOUS,
+        operators="Flatten Reshape expand_dims",
+        kernel="onednn",
+        builds=(V1,),
+        when=lambda scene, moment, graph, node, data: (
+            moment.interface != "imperative"
+            and data.ndim == 5
+            and scene.values(Link(node.name)).shape != data.shape
+            and follows_convolution(graph, node)
+            and graph.users(node)
+        ),
+        effect=Corrupts(at=ANYWHERE),
+        source="src/operator/nn/mkldnn/mkldnn_reshape.cc: MKLDNNReshapeForward, in place",
+        cpu="with AVX2 at least",
+        cure=Rewrite(
+            lambda node, data: same(node, data=op("slice_axis", data, axis=0, begin=0, end=None))
+        ),
+        workaround="Copy it first, with `slice_axis(axis=0, begin=0, end=None)`.",
+        script="""
+            conv = mx.sym.Convolution(mx.sym.var("x"), kernel=(1, 1, 1), num_filter=16)
+            run(mx.sym.Flatten(conv) + mx.sym.var("y"), x=(1, 16, 2, 3, 2), y=(1, 192))
+        """,
     ),
     Defect(
         "reshape-keeps-onednn-layout",

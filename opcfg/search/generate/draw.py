@@ -155,6 +155,9 @@ def _ways(drawn: Drawn, case: Case, rng: Random) -> Iterator[Way]:
     graph: Graph = drawn.graph
     operators = sorted({node.facts.operator for node in graph.nodes if not node.subgraphs})
     may_fuse = not drawn.native and not drawn.memory and not graph.storages
+    may_quantize = drawn.kind == "network" and may_fuse and len(graph.nodes) < 8
+    # MXNet has no int8 kernel for one spatial axis.
+    may_quantize &= all(len(node.attrs["kernel"]) > 1 for node in graph.find("Convolution"))
     for _ in range(_TRIES):
         way = Way(rng.choice([*MODES, "block", "imperative"]), training=rng.random() < 0.2)
         if rng.random() < 0.5 and case.values in gradient.VALUES:
@@ -167,7 +170,7 @@ def _ways(drawn: Drawn, case: Case, rng: Random) -> Iterator[Way]:
             way = replace(way, partitioned=tuple(rng.sample(operators, -(-len(operators) // 2))))
         if rng.random() < 0.25 and not case.values:
             way = replace(way, again=rng.choice(["same data", "new data", "new shapes"]))
-        if drawn.kind == "network" and may_fuse and len(graph.nodes) < 8 and rng.random() < 0.08:
+        if may_quantize and rng.random() < 0.08:
             way = Way(
                 int8=Int8(dtype=rng.choice(["auto", "int8"]), mode=rng.choice(["full", "smart"]))
             )
