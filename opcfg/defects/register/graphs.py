@@ -95,6 +95,11 @@ def _is_not_inlined(moment: Moment, graph: Graph) -> bool:
     return moment.interface == "block" and (moment.block.static_alloc or len(graph.nodes) > 2)
 
 
+def _is_bound_as_block(moment: Moment, node: Node) -> bool:
+    """MXNet 2's executor runs on what its blocks run on."""
+    return moment.interface == "executor" and node.release == 2
+
+
 def _takes_variable(node: Node) -> bool:
     return any(isinstance(source, str) for source in node.sources)
 
@@ -259,9 +264,14 @@ DEFECTS = [
         severity=SERIOUS,
         operators=_PASS_HEAD_ON,
         when=lambda moment, graph, node: (
-            _is_not_inlined(moment, graph) and _has_bare_head(graph, node) and _takes_variable(node)
+            (_is_not_inlined(moment, graph) or _is_bound_as_block(moment, node))
+            and _has_bare_head(graph, node)
+            and _takes_variable(node)
         ),
-        effect=(Garbage(at=BACKWARD), Raises("storage_type_num_unknown_nodes", at=BACKWARD)),
+        effect=(
+            Garbage(at=BACKWARD, when=_is_not_inlined),
+            Raises("storage_type_num_unknown_nodes", at=BACKWARD),
+        ),
         source="src/imperative/cached_op.cc: CachedOp::StaticBackward, DynamicBackward",
         cure=Rewrite(lambda node: same(node, **node.bind(times_one))),
         workaround="Multiply each operand by 1.",
