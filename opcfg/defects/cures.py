@@ -90,3 +90,5 @@ class CallAgain(Cure):
 LEAVE_IN_FLOAT = Otherwise(
     Quantize, lambda action, node: {"in_float": (*action.in_float, node.name)}
 )
+EXCLUDE = "Exclude the layer."
+"""In words, what `LEAVE_IN_FLOAT` does."""

@@ -5,6 +5,23 @@ IMAGES = "x = np.sin(ramp(2, 32, 3, 5) * 500)\n"
 
 SQUARE = "[[2, 0], [1, 3]]"
 
+# The setups and shapes that `fuses_rightly` takes.
+WITH_CONV = """
+    data = mx.sym.var("data")
+    conv = mx.sym.Convolution(data, kernel=(1, 1), num_filter=4, name="conv")
+"""
+WITH_DENSE = """
+    fc = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=4, name="fc")
+"""
+IMAGE_OF_4, ROWS_OF_4 = "data=(2, 4, 3, 3)", "data=(2, 4)"
+
+# The symbols and arguments that `quantizes_rightly` takes.
+DATA = 'mx.sym.var("data")'
+DENSE = f'mx.sym.FullyConnected({DATA}, num_hidden=8, name="fc")'
+CONV = f'mx.sym.Convolution({DATA}, kernel=(1, 1), num_filter=16, name="conv")'
+IMAGE = "data=(2, 16, 5, 4)"
+UNCALIBRATED = 'calibrate=False, dtype="int8"'
+
 
 def gives(operator: str, call: str, right: str) -> str:
     """Fails unless the first output is `right`, which may end in options such as `rtol=1e-12`."""

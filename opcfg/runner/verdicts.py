@@ -1,6 +1,6 @@
 """Turns what a worker saw into verdicts: who is to blame, and whether the defect is known."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -34,6 +34,23 @@ class Verdict:
     planted: dict[Plant, Result] = field(default_factory=dict)
 
 
+class _Index:
+    """Defects by the operators that they may name."""
+
+    def __init__(self, defects: Iterable[Defect]) -> None:
+        self.by_name = {defect.name: defect for defect in defects}
+        self._found: dict[frozenset[str], list[Defect]] = {}
+
+    def naming(self, job: Job) -> list[Defect]:
+        operators = frozenset(map(canonical, job.case.ops))
+        found = self._found.get(operators)
+        if found is None:
+            found = [defect for defect in self.by_name.values() if defect.may_name(*operators)]
+            if len(operators) == 1:  # Larger sets seldom recur, and would fill a long run's memory.
+                self._found[operators] = found
+        return found
+
+
 class Judge:
     """Runs jobs against a register of defects. Threads may share one.
 
@@ -43,13 +60,9 @@ class Judge:
 
     def __init__(self, defects: Sequence[Defect], starts_anew: bool = False) -> None:
         self._is_last = partial(_has_raised, even_if_excused=starts_anew)
-        self._defects = {defect.name: defect for defect in defects}
+        self._defects = _Index(defects)
         # Whether or not they count as known, such cases must not take others with them.
-        self._hazards = {
-            defect.name: defect
-            for defect in (*REGISTER, *defects)
-            if any(map(is_hazard, defect.effects))
-        }
+        self._hazards = _Index(d for d in (*REGISTER, *defects) if any(map(is_hazard, d.effects)))
         self._present: dict[str, bool] = {}
 
     def results(self, worker: Worker, batch: Sequence[Job]) -> Iterator[Result]:
@@ -60,9 +73,7 @@ class Judge:
         self, worker: Worker, batch: Sequence[Job], plants: tuple[Plant, ...] = ()
     ) -> Iterator[Verdict]:
         attempts = [
-            Attempt(
-                job, self._among(self._defects, job), self._hazards_of(worker, job), plants=plants
-            )
+            Attempt(job, self._defects.naming(job), self._hazards_of(worker, job), plants=plants)
             for job in batch
         ]
         while attempts:
@@ -84,7 +95,7 @@ class Judge:
         has_int8, threading = _quantizes(job), job.environment.runs_on
         possible = (
             defect
-            for defect in self._among(self._hazards, job)
+            for defect in self._hazards.naming(job)
             if (has_int8 or not defect.int8) and threading.includes(defect.threading)
         )
         # A record for any operator seldom matches, so its script would cost every run for nothing.
@@ -137,7 +148,7 @@ class Judge:
 
         It is "" if nothing is, and None if the defect does not show.
         """
-        attempt = Attempt(job, self._among(self._defects, job))
+        attempt = Attempt(job, self._defects.naming(job))
         inquiry = Inquiry(partial(self._are_present, worker), worker, attempt)
         first = worker.call(replace(attempt, hazards=[defect]), attempt.environment)
         if isinstance(first, Deferred):
@@ -163,13 +174,8 @@ class Judge:
                 return f"{result.status}: {result.message}" * (result.status is not Status.PASSED)
         return "" if spoiled else None
 
-    @staticmethod
-    def _among(defects: Mapping[str, Defect], job: Job) -> list[Defect]:
-        operators = set(map(canonical, job.case.ops))
-        return [d for d in defects.values() if d.may_name(*operators)]
-
     def _are_present(self, worker: Worker, names: Sequence[str]) -> bool:
-        return all(self.is_present(worker, self._defects[name]) for name in names)
+        return all(self.is_present(worker, self._defects.by_name[name]) for name in names)
 
 
 def _quantizes(job: Job) -> bool:

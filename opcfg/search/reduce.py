@@ -68,7 +68,6 @@ class _Try:
     wanted: Finding
     is_steered: bool
     allowed: frozenset[str] | None = None
-    wants_new: bool = False
     failures: Mapping[Place, Failure] = field(default_factory=dict)
 
     @property
@@ -86,18 +85,16 @@ class _Try:
             return None
         job = drawn.job(self.seed, [program])
         search = Search(job, self.wanted, failures=self.failures, essence=essence)
-        failing = replace(search, wants_new=self.wants_new and self.allowed is not None)()
+        failing = replace(search, wants_new=self.is_steered and self.allowed is not None)()
         return (failing, met) if failing else None
 
 
 class Reducer:
     def __init__(self, worker: Worker, seed: int, is_steered: bool) -> None:
         self._worker, self._seed, self._is_steered = worker, seed, is_steered
-        self._wants_new = False
 
     def fewest_nodes(self, drawn: Drawn, finding: Finding) -> Reduced | None:
         """None if it does not go wrong a second time."""
-        self._wants_new = self._is_steered and not finding.defects
         alone = replace(drawn, ways=(drawn.ways[max(finding.place[0], 0)],))
         best = self._first([alone], finding, None)
         return best and self._simplified(best, plainer_ways, fewer_nodes)
@@ -130,7 +127,7 @@ class Reducer:
     def _first(
         self, candidates: Iterable[Drawn], finding: Finding, allowed: frozenset[str] | None
     ) -> Reduced | None:
-        wanted = self._seed, finding, self._is_steered, allowed, self._wants_new
+        wanted = self._seed, finding, self._is_steered, allowed
         tries = (_Try(drawn, *wanted) for drawn in candidates)
         found = (Reduced(one.drawn, *outcome) for one, outcome in successes(self._worker, tries))
         return next(found, None)

@@ -45,7 +45,8 @@ def test_records_are_filed_by_the_family_of_their_first_operator():
             homes[canonical(part.facts.operator)].add(family)
     for family, defects in BY_FAMILY.items():
         for defect in defects if family not in ("graphs", "partitions", "threads") else ():
-            passes = {"quantizer"} if defect.int8 else {"fusions", "attention_fusions"}
+            passes = {"fusions", "fused_kernels", "attention_fusions"}
+            passes = {"quantizer", "quantized_layers"} if defect.int8 else passes
             is_of_a_pass = defect.int8 or defect.fused
             due = passes if is_of_a_pass else homes[defect.operators.split()[0]]
             assert family in due, defect.name

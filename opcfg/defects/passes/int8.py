@@ -104,6 +104,12 @@ def head_of(graph: Graph, node: Node) -> Node:
     return activated_layer(graph, node) or node
 
 
+def users_once_fused(graph: Graph, head: Node) -> list[Node]:
+    members = (member for member in graph.nodes if head_of(graph, member) is head)
+    users = (head_of(graph, user) for member in members for user in users_of(graph, member))
+    return [user for user in users if user is not head]
+
+
 def times_returned(graph: Graph, head: Node) -> int:
     made = (producer_of(graph, source) for source in graph.outputs or [graph.output(0)])
     return sum(head_of(graph, node) is head for node in made if node)

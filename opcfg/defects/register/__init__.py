@@ -1,8 +1,8 @@
 """The register. Each module is named for the catalog's family of its records' first operators.
 
-Defects of the fusion passes are in `fusions` and `attention_fusions`, those of graphs that
-went through the quantizer in `quantizer`, and those of what runs a graph in `graphs` and
-`partitions`.
+Defects of fusion are in `fusions`, `fused_kernels` and `attention_fusions`, those of graphs that
+went through the quantizer in `quantizer` and `quantized_layers`, and those of what runs a graph in
+`graphs`, `partitions` and `threads`.
 """
 
 import copyreg
