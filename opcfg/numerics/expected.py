@@ -144,7 +144,8 @@ def expect_node(
             values = run.outputs[port]
             if run.accuracy == EXACT or not is_float(dtype):
                 values = widen(narrow(values, dtype))
-            if run.accuracy == EXACT and is_float(dtype) and dtype not in run.input_dtypes.values():
+            may_convert = {run.input_dtypes[source] for source in run.operands} != {dtype}
+            if run.accuracy == EXACT and is_float(dtype) and may_convert:
                 # An operand that is a little off may round to the next value.
                 free = free + np.where(y.error > 0, epsilon(dtype) * np.abs(values), 0)
             carried = Traced(values, y.error + free, y.precision, y.terms, y.is_whole, y.has_ties)

@@ -36,11 +36,12 @@ def essence(finding: Finding) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class Reduced:
-    """`met` names the registered defects that act on it."""
+    """`met` names the registered defects that act on it. If it `is_new`, none explains it."""
 
     drawn: Drawn
     failing: Failing
     met: frozenset[str]
+    is_new: bool = False
 
     @property
     def is_plain_operator(self) -> bool:
@@ -68,6 +69,7 @@ class _Try:
     wanted: Finding
     is_steered: bool
     allowed: frozenset[str] | None = None
+    wants_new: bool = False
     failures: Mapping[Place, Failure] = field(default_factory=dict)
 
     @property
@@ -84,8 +86,9 @@ class _Try:
         if self.allowed is not None and not met <= self.allowed:
             return None
         job = drawn.job(self.seed, [program])
-        search = Search(job, self.wanted, failures=self.failures, essence=essence)
-        failing = replace(search, wants_new=self.is_steered and self.allowed is not None)()
+        failing = Search(
+            job, self.wanted, failures=self.failures, essence=essence, wants_new=self.wants_new
+        )()
         return (failing, met) if failing else None
 
 
@@ -96,7 +99,8 @@ class Reducer:
     def fewest_nodes(self, drawn: Drawn, finding: Finding) -> Reduced | None:
         """None if it does not go wrong a second time."""
         alone = replace(drawn, ways=(drawn.ways[max(finding.place[0], 0)],))
-        best = self._first([alone], finding, None)
+        if best := self._first([alone], finding):
+            best = replace(best, is_new=self._is_steered and not finding.defects)
         return best and self._simplified(best, plainer_ways, fewer_nodes)
 
     def smallest(self, best: Reduced) -> Reduced:
@@ -109,14 +113,14 @@ class Reducer:
             return False
         if not refuses_arguments(finding.error):
             return False
-        return self._first([replace(drawn, native=not drawn.native)], finding, None) is not None
+        return self._first([replace(drawn, native=not drawn.native)], finding) is not None
 
     def _simplified(self, best: Reduced, *passes: Callable[[Drawn], Iterable[Drawn]]) -> Reduced:
         deadline, idle = time.monotonic() + _SECONDS, 0
         for simpler in itertools.cycle(passes):
             start = best
             while found := self._first(
-                until(deadline, simpler(best.drawn)), best.failing.finding, best.met
+                until(deadline, simpler(best.drawn)), best.failing.finding, best.met, best.is_new
             ):
                 best = found
             idle = idle + 1 if best is start else 1
@@ -125,9 +129,13 @@ class Reducer:
         return best
 
     def _first(
-        self, candidates: Iterable[Drawn], finding: Finding, allowed: frozenset[str] | None
+        self,
+        candidates: Iterable[Drawn],
+        finding: Finding,
+        allowed: frozenset[str] | None = None,
+        wants_new: bool = False,
     ) -> Reduced | None:
-        wanted = self._seed, finding, self._is_steered, allowed
+        wanted = self._seed, finding, self._is_steered, allowed, wants_new
         tries = (_Try(drawn, *wanted) for drawn in candidates)
-        found = (Reduced(one.drawn, *outcome) for one, outcome in successes(self._worker, tries))
-        return next(found, None)
+        found = successes(self._worker, tries)
+        return next((Reduced(one.drawn, *outcome, wants_new) for one, outcome in found), None)

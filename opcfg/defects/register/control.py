@@ -172,7 +172,8 @@ DEFECTS = [
         severity=SERIOUS,
         operators="_while_loop",
         when=lambda cond_input_locs, func_input_locs: set(cond_input_locs) - set(func_input_locs),
-        effect=Raises("num_forward_outputs", at=BACKWARD),
+        # MXNet 1's executor plans its backward pass as it is bound.
+        effect=Raises("num_forward_outputs", at=(Call, *BACKWARD)),
         source="src/operator/control_flow.cc: BackwardWhileLoopStorageType",
         cure=Rewrite(_body_takes_all),
         workaround="Make the body take that input too.",
