@@ -1,5 +1,6 @@
 """Work on several threads: waiting for its end, and giving a race its chance."""
 
+import statistics
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +31,7 @@ def finishing() -> Iterator[None]:
 def worst_outputs(
     models: Sequence[Caller], data: Mapping[str, Array], how: Call, numpy_shapes: bool
 ) -> list[Array]:
-    """The outputs that lie farthest from those of a call alone.
+    """The outputs that lie farthest from the commonest. A call alone counts as one of them.
 
     Each model gets a thread. All but the first get other values for the first input, so that a
     shared buffer shows.
@@ -52,7 +53,9 @@ def worst_outputs(
             rolled = ({**arrays, name: to_mxnet(np.roll(data[name], 1))} for arrays in others)
             first, *_ = pool.map(call, models, [own, *rolled])
             results.append(first)
-    return max(results, key=lambda outputs: _distance(outputs, alone))
+    contents = [b"".join(y.tobytes() for y in outputs) for outputs in results]
+    usual = results[contents.index(statistics.mode(contents))]
+    return max(results, key=lambda outputs: _distance(outputs, usual))
 
 
 def _distance(outputs: Sequence[Array], others: Sequence[Array]) -> float:

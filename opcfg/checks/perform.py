@@ -143,7 +143,10 @@ def result_of(trial: Trial) -> Result:
         lacks = {"lacks": obstacle.feature} if isinstance(obstacle, Lacks) else {}
         return Result.of(case, check, Status.UNSUPPORTED, message=str(obstacle), observed=lacks)
     comparisons = [c for step in trial.steps for _, c in step.assessment.comparisons]
-    assert comparisons or findings, f"{check} compared nothing"
+    if not (comparisons or findings):
+        errors = (step.scope.seen.failure for step in trial.steps)
+        message = f"MXNet declines every step ({next(filter(None, errors), 'none gave a result')})"
+        return Result.of(case, check, Status.UNSUPPORTED, message=message)
     ratio = max((c.ratio for c in comparisons if c.ratio is not None), default=math.inf)
     observed = _observed(trial, bool(findings))
     is_finished = not any(f.symptom in (Symptom.CRASH, Symptom.HANG) for f in findings)

@@ -9,7 +9,7 @@ from opcfg.checks import gradient
 from opcfg.checks.subject import Subject
 from opcfg.checks.validity import inferred_forms, is_valid, refusals
 from opcfg.graph import threads
-from opcfg.graph.program import Action, Backward, Call, Environment, Program
+from opcfg.graph.program import Action, Backward, Call, Environment, Hybridize, Program
 from opcfg.spec.args import map_inputs
 from opcfg.spec.case import Case
 from opcfg.spec.tensor import Axis, Tensor
@@ -17,7 +17,8 @@ from opcfg.spec.variants import LONG, axes_of, resize
 
 SAMPLED = (
     "Activation BatchNorm Convolution Deconvolution Embedding FullyConnected LayerNorm Pooling RNN "
-    "batch_dot broadcast_add conv+bn+act dot softmax sum take topk transpose"
+    "batch_dot broadcast_add conv+bn+act dot graph.loop-amid-arithmetic softmax sum take topk "
+    "transpose"
 )
 """The entries that a run on one thread also tries on two: the kernels of most models."""
 _SIZES = (LONG, 1025, 257, 65, 33, 17, 9)
@@ -53,7 +54,10 @@ def split_programs(subject: Subject) -> Iterator[Program]:
         names, heads = gradient.variables(large.graph), gradient.head_gradients(large)
         call = Call(training=True, wanted=names, label=f"{label}, training mode")
         actions += [call, Backward(heads, label=call.label)] * (2 if names and heads else 0)
-    yield replace(large.program(*actions), environment=environment(subject.case))
+    static: list[Action] = [*large.fusion, Hybridize(static_alloc=True, static_shape=True)]
+    static += [Call(label=f"{label}, with static_shape")]
+    for each in (actions, static):
+        yield replace(large.program(*each), environment=environment(subject.case))
 
 
 def caller_programs(subject: Subject) -> Iterator[Program]:

@@ -17,6 +17,7 @@ from opcfg.catalog.shared.templates import (
     truncated_divide,
 )
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import undefined_where
 from opcfg.spec import (
     ACCUMULATING,
     CONDITIONED,
@@ -86,8 +87,12 @@ def numpy_sum(a: Array, axis: Axes = None, keepdims: bool = False, initial: floa
     return np.sum(a, axis, keepdims=keepdims, initial=initial)
 
 
-def numpy_mean(a: Array, axis: Axes = None, keepdims: bool = False) -> Array:
-    return mean(1.0 * a, axis=axis, keepdims=keepdims)
+def numpy_mean(a: Array, axis: Axes = None, keepdims: bool = False, dtype: str = "") -> Array:
+    """Asked for integers, NumPy too divides as floats, which hold them only up to 2^53."""
+    result = mean(1.0 * a, axis=axis, keepdims=keepdims)
+    if "int" not in (dtype or ""):
+        return result
+    return undefined_where(np.abs(1.0 * a).sum(axis, keepdims=keepdims) >= 2**53, result)
 
 
 classic_reduction = Op(

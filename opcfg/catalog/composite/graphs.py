@@ -2,8 +2,11 @@
 
 from typing import Any
 
-from opcfg.spec import Op, Tensor, constant, each, link, normal
+from opcfg.catalog.composite.control import foreach
+from opcfg.spec import Axis, Op, Tensor, constant, each, link, normal
 from opcfg.spec.args import Body, Link
+
+N = Axis("N", 2, least=1)
 
 
 def fixed(*shape: int) -> Tensor:
@@ -18,7 +21,9 @@ def chain(name: str, *outputs: str | Link, **nodes: tuple[str, dict[str, Any]]) 
         for node, (entry, _) in nodes.items()
     ]
     args = {
-        f"{node}.{key}": value for node, (_, own) in nodes.items() for key, value in own.items()
+        ",".join(f"{node}.{name}" for name in key.split(",")): value
+        for node, (_, own) in nodes.items()
+        for key, value in own.items()
     }
     whole = Op(
         name,
@@ -177,6 +182,18 @@ ENTRIES = [
         conv=convolution(1, 16, 2, 2),
         tall=("reshape_like", {"lhs": link("conv"), "rhs": fixed(1, 16, 4, 1)}),
         last=("Pooling", {"data": link("tall"), "kernel": (1, 1), "pool_type": "max"}),
+    ),
+    *chain(
+        "graph.pooled-convolution",
+        conv=convolution(1, 16, 4, 4),
+        pool=("Pooling", {"data": link("conv"), "kernel": (2, 2), "pool_type": "max"}),
+    ),
+    *chain(
+        "graph.loop-amid-arithmetic",
+        first=negative(fixed(Axis("T", 4, least=1, short=True), N, 3)),
+        state=negative(fixed(N, 3)),
+        loop=("_foreach", {**foreach.args, "data": tuple(map(link, ("first", "state", "state")))}),
+        last=negative("loop"),
     ),
     *chain(
         "graph.flattened-volume",

@@ -109,7 +109,10 @@ clip = Op(
         "a_min,a_max": rows(around=(-0.5, 1.25), from_zero=(0, 1.25)),
         "data": normal(M, WIDE, edges=(1.25,)),
     },
-    variations={"crossed": {"a_min,a_max": (0.75, -0.5), "data": pinned(normal(3, WIDE))}},
+    variations={
+        "crossed": {"a_min,a_max": (0.75, -0.5), "data": pinned(normal(3, WIDE))},
+        "above-zero": {"a_min,a_max": (0.25, 1.25)},
+    },
     reference=clipped,
     sparse=storages.of_clip,
     accuracy=EXACT,

@@ -6,9 +6,10 @@ import numpy as np
 
 from opcfg.catalog.layers.activation import leaky_relu
 from opcfg.catalog.shared.templates import single
-from opcfg.defects.conditions import has_empty_operand, is_adding, is_one_of
+from opcfg.defects.conditions import has_empty_operand, is_adding, is_one_of, storage_of
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
+    ANYWHERE,
     BACKWARD,
     FORWARD,
     Buffer,
@@ -27,6 +28,7 @@ from opcfg.defects.effects import (
 )
 from opcfg.defects.formulas import LARGEST32, ULP32, as_float32, gelu_by_tanh
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1_7, V2, Defect
+from opcfg.defects.rewrites import WITH_DENSE_OPERANDS
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, has_gradient, runs, writes
 from opcfg.defects.templates import kept_beside_empty
@@ -406,6 +408,20 @@ DEFECTS = [
         cpu="with AVX2 at least",
         workaround="Use the `tanh` operator, which oneDNN does not take over.",
         script=gives("Activation", '[np.nan], act_type="tanh"', "[np.nan]"),
+    ),
+    Defect(
+        "sparse-clip-raises",
+        "On a sparse array, a range that leaves out 0 raises, though the documentation has it.",
+        severity=EDGE,
+        source="src/operator/tensor/matrix_op.cc: clip's FInferStorageType",
+        operators="clip",
+        when=lambda scene, a_min, a_max: (
+            storage_of(scene, "data") != "default" and not a_min <= 0 <= a_max
+        ),
+        effect=Raises("Operator not implemented", at=ANYWHERE),
+        cure=WITH_DENSE_OPERANDS,
+        workaround='Call `tostype("default")` first.',
+        script=runs("clip", 'array([[0, 3]]).tostype("row_sparse"), a_min=1, a_max=2'),
     ),
     Defect(
         "clip-crossed-ends",

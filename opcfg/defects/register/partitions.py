@@ -3,6 +3,7 @@
 from opcfg.defects.conditions import (
     is_dynamic,
     is_split_by_gluon,
+    may_be_blocked,
 )
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
@@ -14,10 +15,10 @@ from opcfg.defects.effects import (
     Raises,
 )
 from opcfg.defects.record import ANY_OPERATOR, EDGE, SERIOUS, V1, Defect
-from opcfg.defects.rewrites import times_one
+from opcfg.defects.rewrites import PLAIN_COPY, times_one
 from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Moment, Reload
-from opcfg.graph.terms import with_outputs
+from opcfg.graph.terms import same, with_outputs
 
 # What pthread_mutex_lock can answer. The bytes that lie where the mutex was decide which.
 _LOCK_ERRORS = (
@@ -28,6 +29,11 @@ _PARTITION = """
             names = mx.base.c_str_array(["{0}"])
             mx.base._LIB.MXSetSubgraphPropertyOpNamesV2(b"default", 1, names)
             net = {1}.optimize_for("default")"""
+
+_POOLED_CONVOLUTION = (
+    'mx.sym.Pooling(mx.sym.Convolution(mx.sym.var("x"), kernel=(1, 1), num_filter=16, '
+    "no_bias=True), kernel=(2, 2))"
+)
 
 
 def _is_wrapped(moment: Moment, node: Node) -> bool:
@@ -182,6 +188,35 @@ DEFECTS = [
             with mx.autograd.record():
                 y = mx.nd.CachedOp(net)(x)
             y.backward()
+        """,
+    ),
+    Defect(
+        "partition-misplaces-pooling-gradient",
+        "If a subgraph begins with max pooling of a convolution's result, the gradient goes to the "
+        "wrong elements. Forward notes each maximum's place in one layout, and backward reads "
+        "it in another.",
+        severity=SERIOUS,
+        operators="Pooling",
+        kernel="onednn",
+        when=lambda scene, moment, node, pool_type="max": (
+            pool_type == "max"
+            and _is_wrapped(moment, node)
+            and may_be_blocked(scene, node.input("data"))
+        ),
+        effect=Garbage(at=BACKWARD),
+        cpu="with AVX2 at least",
+        cure=Rewrite(lambda node, data: same(node, data=times_one(data))),
+        workaround=f"Keep the convolution in the subgraph too, or pass {PLAIN_COPY}.",
+        script=_PARTITION.format("Pooling", _POOLED_CONVOLUTION)
+        + f"""
+            def gradient(net):
+                x, weight = array(np.sin(ramp(1, 16, 4, 4) * 900)), np.eye(16)[..., None, None]
+                x.attach_grad()
+                with mx.autograd.record():
+                    y = mx.nd.CachedOp(net)(x, array(weight.astype("f")))
+                y.backward()
+                return x.grad
+            close(gradient(net), gradient({_POOLED_CONVOLUTION}))
         """,
     ),
     Defect(

@@ -6,8 +6,8 @@ import numpy as np
 
 from opcfg.defects.cures import Otherwise
 from opcfg.defects.effects import BACKWARD, Computes, Corrupts, Hangs, OnlyAt, Shows
-from opcfg.defects.record import EDGE, SERIOUS, Defect
-from opcfg.graph.program import Call
+from opcfg.defects.record import ANY_OPERATOR, EDGE, SERIOUS, Defect
+from opcfg.graph.program import Call, Hybridize
 from opcfg.graph.threads import Threading
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.symptoms import Symptom
@@ -80,6 +80,32 @@ DEFECTS = [
             with ThreadPoolExecutor(4) as pool:
                 list(pool.map(write, [time.monotonic() + 1.5] * 4))
             mx.nd.waitall()
+        """,
+    ),
+    Defect(
+        "static-shape-outruns-subgraph",
+        "On the threaded engine and with `static_shape`, what follows a `foreach` or a subgraph "
+        "node in mid-graph runs before it. The block gives the previous call's result, or "
+        "uninitialised memory.",
+        severity=SERIOUS,
+        operators=ANY_OPERATOR,
+        threading=Threading(engine="threaded"),
+        when=lambda moment, graph, node: (
+            moment.block.static_shape
+            and (node.subgraphs or node.facts.operator in moment.partitioned)
+            and len(graph.nodes) > 1
+        ),
+        effect=Corrupts(),
+        cure=Otherwise(Hybridize, lambda: {"static_shape": False}),
+        workaround="Hybridize without `static_shape`.",
+        source="src/imperative/imperative_utils.h: CreateEngineOpSeg, which takes a subgraph for "
+        "done once it has queued its operators",
+        script="""
+            x = mx.sym.var("x")
+            doubled, _ = mx.sym.contrib.foreach(lambda row, states: (row * 2, states), -x, [])
+            block = mx.nd.CachedOp(-doubled, [("static_alloc", True), ("static_shape", True)])
+            for value in range(1, 21):
+                close(block(mx.nd.full((2, 100_000), value))[0, 0], 2 * value)
         """,
     ),
     Defect(
