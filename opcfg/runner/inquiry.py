@@ -46,11 +46,16 @@ class Inquiry:
     def _explanation(
         self, finding: Finding, excuses: Sequence[Excuse], remedies: Remedies
     ) -> Names:
-        for excuse in (excuse for excuse in excuses if self._are_present(excuse.defects)):
+        """A cure that passes only with another's is not to blame if the other's does alone."""
+        blamed: Names = ()
+        for excuse in excuses:
+            is_open = not blamed or set(excuse.defects) < set(blamed)
+            if not (is_open and self._are_present(excuse.defects)):
+                continue
             others = self.passes(finding, (*remedies, excuse.remedy)) if excuse.remedy else ()
-            if others is not None:
-                return (*excuse.defects, *others)
-        return ()
+            if others is not None and (not blamed or {*excuse.defects, *others} < set(blamed)):
+                blamed = (*excuse.defects, *others)
+        return blamed
 
     def passes(self, finding: Finding, remedies: Remedies) -> Names | None:
         """The other defects that the cured action needs in order to pass, or None if it fails."""

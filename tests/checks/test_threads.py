@@ -1,9 +1,15 @@
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 from extension import compiled, entry
 from support import first_case, verdict
 
 from opcfg import OpcfgError
+from opcfg.backend.arrays import to_mxnet
+from opcfg.backend.racing import worst_outputs
 from opcfg.checks.table import checks_for
+from opcfg.graph.program import Call
 from opcfg.graph.threads import PARALLEL, Threading, choosing
 
 pytestmark = pytest.mark.xdist_group("threads")
@@ -93,3 +99,16 @@ def test_a_sparse_result_raises_no_alarm_on_several_threads(worker):
 @pytest.mark.parametrize("case_id", ["_npi_kron/matrices", "RNN.lstm/base"])
 def test_inputs_grow_only_as_far_as_the_reference_can_follow(worker, case_id):
     assert verdict(worker, case_id, "threads").status == "passed"
+
+
+def test_a_wrong_first_call_is_judged_although_the_later_ones_are_right(worker):
+    def worst():
+        results = iter([[np.float32([9])], *[[np.float32([1])]] * 3])
+        model = SimpleNamespace(
+            run=lambda data: next(results),
+            arrays=dict,
+            call=lambda arrays: list(map(to_mxnet, next(results))),
+        )
+        return worst_outputs([model], {}, Call(rounds=3), numpy_shapes=False)
+
+    assert worker.value_of(worst) == [9]

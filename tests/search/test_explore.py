@@ -5,7 +5,7 @@ from functools import partial
 from random import Random
 
 import pytest
-from support import cli, python
+from support import IS_MXNET1, cli, python
 
 import opcfg
 from opcfg.backend.instantiate import instantiate
@@ -214,3 +214,22 @@ def test_a_gradient_whose_error_has_no_bound_is_not_held_to_that_of_a_probe(work
     results = list(Judge(()).results(worker, [Job(case, "gradient", seed) for seed in range(6)]))
     assert [result.message for result in results if result.status != "passed"] == []
     assert any("unprobed" in result.observed for result in results)
+
+
+def test_networks_have_one_two_and_three_spatial_axes(worker):
+    drawn = worker.run([partial(draw, number, 0, True) for number in range(1, 130, 3)])
+    layers = [node for graph, _ in drawn for node in graph.graph.find("Convolution")]
+    assert {len(node.attrs["kernel"]) for node in layers} == {1, 2, 3}
+
+
+def test_backward_through_a_partition_meets_its_defects(monkeypatch):
+    monkeypatch.setenv("DNNL_MAX_CPU_ISA", "AVX2")
+    case = opcfg.builtin().case("graph.pooled-convolution/base")
+    way = Way(partitioned=("Pooling",), training=True, request="write")
+    with Worker() as worker:
+        graph = worker.value_of(partial(instantiate, case, 0))
+        drawn = Drawn("graph/0", "network", graph, {node.name: node.entry for node in case.nodes})
+        program = worker.value_of(lambda: drawn.program(way, Answers(graph), 0))
+        (result,) = Judge(REGISTER).results(worker, [drawn.job(0, [program])])
+    assert result.status == "known"
+    assert IS_MXNET1 or result.defects == ("partition-misplaces-pooling-gradient",)
