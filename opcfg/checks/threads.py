@@ -102,6 +102,6 @@ def _is_small(case: Case, seed: object) -> bool:
         return False
     try:
         forms = inferred_forms(instantiate(case, seed))
-    except refusals():  # The check itself tells whether that is a fault.
-        return True
+    except refusals():
+        return False
     return sum(math.prod(shape or ()) for shape, _ in forms) <= _MOST_RESULTS

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from extension import compiled, entry
-from support import first_case, verdict
+from support import IS_MXNET1, first_case, verdict
 
 from opcfg import OpcfgError
 from opcfg.backend.arrays import to_mxnet
@@ -98,7 +98,8 @@ def test_a_sparse_result_raises_no_alarm_on_several_threads(worker):
 
 @pytest.mark.parametrize("case_id", ["_npi_kron/matrices", "RNN.lstm/base"])
 def test_inputs_grow_only_as_far_as_the_reference_can_follow(worker, case_id):
-    assert verdict(worker, case_id, "threads").status == "passed"
+    due = "unsupported" if IS_MXNET1 and "kron" in case_id else "passed"
+    assert verdict(worker, case_id, "threads").status == due
 
 
 def test_a_wrong_first_call_is_judged_although_the_later_ones_are_right(worker):
