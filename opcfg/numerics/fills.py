@@ -126,6 +126,7 @@ def _filled(
         return narrow(np.clip(_SPECIAL[special](plain), *tensor.domain), dtype)
     # Tripled so that rounding leaves more than -1, 0 and 1.
     plain = _Draw(_whole(values * 3 if values.dtype.kind == "f" else values), dtype, (), dense, rng)
+    special = "" if special in NOT_FINITE else special  # An integer operand beside a float one.
     return _legal_integers(_SPECIAL[special](plain), tensor, dtype)
 
 

@@ -36,6 +36,9 @@ def run(body: Graph, inputs: Sequence[Array]) -> list[Array]:
     """Its inputs are its variables in the order in which its outputs reach them, as in MXNet."""
     known: dict[Source, Array] = dict(zip(body.tensors, inputs, strict=True))
     for node in body.nodes:
+        shapes = {known[source].shape for source in node.sources}
+        is_broadcast = node.operator.startswith(("broadcast_", "_npi_"))
+        require(is_broadcast or len(shapes) < 2, f"{node.operator} takes operands of one shape")
         reference = node.facts.reference or IN_BODIES[node.facts.operator].reference
         for port, y in enumerate(call(node, reference, known, training=False)):
             known[Link(node.name, port)] = 1.0 * y if y.dtype == bool else y

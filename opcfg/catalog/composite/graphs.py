@@ -190,10 +190,13 @@ ENTRIES = [
     ),
     *chain(
         "graph.loop-amid-arithmetic",
+        "steps",
+        "last",
         first=negative(fixed(Axis("T", 4, least=1, short=True), N, 3)),
         state=negative(fixed(N, 3)),
         loop=("_foreach", {**foreach.args, "data": tuple(map(link, ("first", "state", "state")))}),
-        last=negative("loop"),
+        steps=negative("loop"),
+        last=("negative", {"data": link("loop", 1)}),
     ),
     *chain(
         "graph.flattened-volume",

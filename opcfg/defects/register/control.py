@@ -9,7 +9,7 @@ from opcfg.defects.effects import BACKWARD, Buffer, Garbage, Raises
 from opcfg.defects.record import SERIOUS, Defect
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import UNDRAWN, Graph, Node, Source
-from opcfg.graph.program import HELD, Call, Moment
+from opcfg.graph.program import HELD, Call, Hybridize, Moment
 from opcfg.graph.terms import Operand, op, replaced, same, with_outputs
 from opcfg.numerics.arrays import Array
 from opcfg.spec.args import Link
@@ -164,6 +164,31 @@ DEFECTS = [
                 y = mx.nd.CachedOp(net)(*x.values())
             y.backward()
             close(x["b"].grad, [0])
+        """,
+    ),
+    Defect(
+        "static-shape-forgets-loop-steps",
+        "With `static_shape`, backward may raise for a `foreach` in mid-graph. Whether its forward "
+        "pass records its steps is read from uninitialised memory.",
+        severity=SERIOUS,
+        operators="_foreach",
+        when=lambda moment, graph: moment.block.static_shape and len(graph.nodes) > 1,
+        effect=Raises("We didn't record the computation", at=BACKWARD),
+        source="src/imperative/cached_op.cc: CachedOp::StaticRunOps, which sets no `need_grad`",
+        cure=Otherwise(Hybridize, lambda: {"static_shape": False}),
+        workaround="Hybridize without `static_shape`.",
+        script="""
+            x = mx.sym.var("x")
+            rows, total = mx.sym.contrib.foreach(lambda row, s: (row * s, row + s), -x, x.sum(0))
+            net = mx.sym.Group([-rows, -total])
+            x = array(ramp(2, 3))
+            x.attach_grad()
+            ctypes.CDLL(None).mallopt(-6, 255)  # M_PERTURB, so that fresh memory holds zeros
+            static = [("static_alloc", True), ("static_shape", True)]
+            for block in [mx.nd.CachedOp(net, static) for _ in range(40)]:  # None is freed.
+                with mx.autograd.record():
+                    y = block(x)
+                mx.autograd.backward(y)
         """,
     ),
     Defect(
