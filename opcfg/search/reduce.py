@@ -137,5 +137,6 @@ class Reducer:
     ) -> Reduced | None:
         wanted = self._seed, finding, self._is_steered, allowed, wants_new
         tries = (_Try(drawn, *wanted) for drawn in candidates)
-        found = successes(self._worker, tries)
-        return next((Reduced(one.drawn, *outcome, wants_new) for one, outcome in found), None)
+        for one, (failing, met) in successes(self._worker, tries):
+            return Reduced(one.drawn, failing, met, wants_new)
+        return None
