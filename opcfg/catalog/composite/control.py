@@ -24,6 +24,7 @@ BELOW = Body((("_lesser", "count", "limit"),))
 ITERATIONS = 5
 
 Places = Sequence[int]
+_OF_ONE_SHAPE = ("elemwise_", "_lesser", "_greater", "_maximum", "_minimum")
 IN_BODIES = {
     op.name: Facts(op.name, op.reference)
     for op in (*unary.ENTRIES, *binary.ENTRIES)
@@ -36,9 +37,9 @@ def run(body: Graph, inputs: Sequence[Array]) -> list[Array]:
     """Its inputs are its variables in the order in which its outputs reach them, as in MXNet."""
     known: dict[Source, Array] = dict(zip(body.tensors, inputs, strict=True))
     for node in body.nodes:
-        shapes = {known[source].shape for source in node.sources}
-        is_broadcast = node.operator.startswith(("broadcast_", "_npi_"))
-        require(is_broadcast or len(shapes) < 2, f"{node.operator} takes operands of one shape")
+        if node.operator.startswith(_OF_ONE_SHAPE):  # Their references would broadcast.
+            shapes = {known[source].shape for source in node.sources}
+            require(len(shapes) == 1, f"{node.operator} takes operands of one shape")
         reference = node.facts.reference or IN_BODIES[node.facts.operator].reference
         for port, y in enumerate(call(node, reference, known, training=False)):
             known[Link(node.name, port)] = 1.0 * y if y.dtype == bool else y
