@@ -9,6 +9,7 @@ from support import IS_MXNET1
 import opcfg
 from opcfg.backend.exported import load_symbol, params_file
 from opcfg.backend.loader import shape_semantics
+from opcfg.backend.probes import uses_avx512
 from opcfg.defects.register import BY_NAME, REGISTER
 from opcfg.model.repair import search
 from opcfg.model.repair.writing import interface
@@ -208,6 +209,7 @@ def test_a_fault_of_the_second_fused_call_is_named_and_cured(export, worker):
     model = export([CONV, dense("fc", "conv", 8)], w=FILTERS, fc_w=weights)
     found = model.repair(IMAGES[:, :, :1, :1], out="fixed")
     name = "fused-dense-keeps-first-layout"
-    is_present = Judge(REGISTER).is_present(worker, BY_NAME[name])
+    # Without AVX-512 its script shows it only in int8, and this model is in float32.
+    is_present = worker.value_of(uses_avx512) and Judge(REGISTER).is_present(worker, BY_NAME[name])
     assert changes(found) == [("fc", name)] * is_present
     assert found["status"] == ("repaired" if is_present else "right")
