@@ -295,10 +295,11 @@ DEFECTS = [
             Raises("We can't generate TBlob", at=(*FORWARD, *BACKWARD)),
             Corrupts(at=(*FORWARD, *BACKWARD)),
         ),
+        cpu="with AVX2 at least",
         cure=Rewrite(among_plain_copies),
         workaround=f"Pass {PLAIN_COPY}.",
         script="""
-            x, weights, state = blocked(ramp(2, 32, 1)), ramp(4), ramp(1, 32, 1)
+            x, weights, state = blocked(ramp(2, 32, 3)), ramp(6), ramp(1, 32, 1)
             call("RNN", x, weights, state, mode="rnn_tanh", state_size=1, num_layers=1).asnumpy()
         """,
     ),
