@@ -57,6 +57,11 @@ def declared(*select):
     return [c for c in cases if c.relatives and not (c.native or c.illegal) and "/bias" not in c.id]
 
 
+def is_plain(tensor):
+    """As `by_hand` makes its inputs."""
+    return tensor.dtype in (None, "float32") and not tensor.storage
+
+
 def by_hand(graph, imperative=False):
     """Builds and calls what the case describes, and checks nothing."""
     call = symbols.lower(graph.nodes[0])
@@ -89,7 +94,7 @@ def fusion_by_hand(activation):
 
 def checks():
     cases = declared(*OPERATORS.split())
-    cases = [case for case in cases if all(t.dtype in (None, "float32") for t in case.tensors())]
+    cases = [case for case in cases if all(map(is_plain, case.tensors()))]
     cases = [case for case in cases if Attempt(Job(case, "forward"))().result.status == "passed"]
     graphs = [instantiate(case, 0) for case in cases]
     with shape_semantics(numpy=True):
