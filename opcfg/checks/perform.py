@@ -143,10 +143,11 @@ def result_of(trial: Trial) -> Result:
         lacks = {"lacks": obstacle.feature} if isinstance(obstacle, Lacks) else {}
         return Result.of(case, check, Status.UNSUPPORTED, message=str(obstacle), observed=lacks)
     comparisons = [c for step in trial.steps for _, c in step.assessment.comparisons]
-    if not (comparisons or findings):
-        errors = (step.scope.seen.failure for step in trial.steps)
-        message = f"MXNet declines every step ({next(filter(None, errors), 'none gave a result')})"
+    refusals = [s for s in trial.steps if "refuses_storage" in s.assessment.observed]
+    if refusals and not (comparisons or findings):
+        message = f"no kernel takes these storage types ({refusals[0].scope.seen.failure})"
         return Result.of(case, check, Status.UNSUPPORTED, message=message)
+    assert comparisons or findings, f"{check} compared nothing"
     ratio = max((c.ratio for c in comparisons if c.ratio is not None), default=math.inf)
     observed = _observed(trial, bool(findings))
     is_finished = not any(f.symptom in (Symptom.CRASH, Symptom.HANG) for f in findings)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from opcfg.backend.instantiate import instantiate
+from opcfg.backend.signatures import Unsupported
 from opcfg.checks import gradient
 from opcfg.checks.subject import Subject
 from opcfg.checks.validity import inferred_forms, is_valid, refusals
@@ -102,6 +103,8 @@ def _is_small(case: Case, seed: object) -> bool:
         return False
     try:
         forms = inferred_forms(instantiate(case, seed))
-    except refusals():
-        return False
+    except Unsupported:
+        raise
+    except refusals():  # The check itself tells whether that is a fault.
+        return True
     return sum(math.prod(shape or ()) for shape, _ in forms) <= _MOST_RESULTS

@@ -144,14 +144,20 @@ def expect_node(
             values = run.outputs[port]
             if run.accuracy == EXACT or not is_float(dtype):
                 values = widen(narrow(values, dtype))
-            may_convert = {run.input_dtypes[source] for source in run.operands} != {dtype}
-            if run.accuracy == EXACT and is_float(dtype) and may_convert:
+            if run.accuracy == EXACT and is_float(dtype) and _may_convert(run, dtype):
                 # An operand that is a little off may round to the next value.
                 free = free + np.where(y.error > 0, epsilon(dtype) * np.abs(values), 0)
             carried = Traced(values, y.error + free, y.precision, y.terms, y.is_whole, y.has_ties)
             allowed = free if y.is_whole else y.error + free
             results.append(Expected(values, dtype, allowed, carried, is_probed))
     return results
+
+
+def _may_convert(run: bounds.Evaluation, dtype: str) -> bool:
+    """Whether a result of this dtype may be made from an operand that it cannot hold."""
+    floats = filter(is_float, map(run.input_dtypes.__getitem__, run.operands))
+    has_finer = any(epsilon(given) < epsilon(dtype) for given in floats)
+    return has_finer or dtype not in run.input_dtypes.values()
 
 
 def _latitude(stated: Array | Between, dtype: str) -> Array:

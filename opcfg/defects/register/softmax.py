@@ -197,16 +197,13 @@ DEFECTS = [
         "masked-softmax-spoils-next-gradient",
         "In a graph, the backward pass gives away the memory of an output that it does not have, "
         "which is the next operator's. If the data has a second user, its gradient is wrong, and "
-        "the process may crash.",
+        "with `static_alloc` the process may crash.",
         severity=SERIOUS,
         operators="masked_softmax masked_log_softmax",
         when=lambda moment: moment.interface != "imperative",
         effect=(
             Garbage(at=BACKWARD, when=lambda graph, node: is_shared(graph, node.input("data"))),
-            Corrupts(
-                at=BACKWARD,
-                when=lambda moment, graph, node: moment.block.static_alloc or graph.users(node),
-            ),
+            Corrupts(at=BACKWARD, when=lambda moment: moment.block.static_alloc),
         ),
         builds=(V2,),
         source="src/operator/nn/softmax-inl.h: MaskedSoftmaxGradOpInplaceOption",
