@@ -6,7 +6,7 @@ from typing import Any
 
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Graph
-from opcfg.graph.program import Action, Backward, Environment, Program, Quantize
+from opcfg.graph.program import Action, Backward, Environment, Hybridize, Program, Quantize
 from opcfg.graph.terms import Term, replaced
 from opcfg.graph.threads import Threading
 
@@ -87,6 +87,7 @@ class CallAgain(Cure):
         return replace(program, actions=tuple(actions))
 
 
+WITHOUT_STATIC_SHAPE = Otherwise(Hybridize, lambda: {"static_shape": False})
 LEAVE_IN_FLOAT = Otherwise(
     Quantize, lambda action, node: {"in_float": (*action.in_float, node.name)}
 )

@@ -52,10 +52,14 @@ def times_one(value: Operand) -> Term:
     return op("_mul_scalar", barrier(value), scalar=1)
 
 
+def with_stated_outputs(scene: Scene, graph: Graph) -> Graph:
+    """So that they can be rerouted, even where they were just those of the last node."""
+    return replace(graph, outputs=tuple(map(graph.output, range(len(scene.answers.outputs())))))
+
+
 def among_plain_copies(scene: Scene, graph: Graph, node: Node) -> Graph:
     """Neither the node's inputs nor its head gradients are then in oneDNN's layout."""
-    outputs = tuple(map(graph.output, range(len(scene.answers.outputs()))))
-    graph = replace(graph, outputs=outputs)
+    graph = with_stated_outputs(scene, graph)
     copies = {link: times_one(link) for link in graph.results_of([node.name])}
     graph = rerouted(graph, node, copies, with_outputs=True)
     return replaced(graph, node, same(node, **node.bind(times_one)))

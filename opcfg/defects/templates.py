@@ -1,6 +1,5 @@
 """Parts of records that several families share."""
 
-from dataclasses import replace
 from typing import Any
 
 from opcfg.defects.conditions import has_empty_operand, is_unused
@@ -17,7 +16,7 @@ from opcfg.defects.effects import (
     Shows,
 )
 from opcfg.defects.record import EDGE, SERIOUS, Defect
-from opcfg.defects.rewrites import KEEP_FIRST_OUTPUT, times_one
+from opcfg.defects.rewrites import KEEP_FIRST_OUTPUT, times_one, with_stated_outputs
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Fuse
@@ -99,8 +98,7 @@ def spoils_head(name: str, how: str, call: str, **fields: Any) -> Defect:
 
 
 def _with_own_head(scene: Scene, graph: Graph, node: Node) -> Graph:
-    outputs = tuple(map(graph.output, range(len(scene.answers.outputs()))))
-    graph, result = replace(graph, outputs=outputs), Link(node.name)
+    graph, result = with_stated_outputs(scene, graph), Link(node.name)
     return rerouted(graph, node, {result: times_one(result)}, with_outputs=True)
 
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from opcfg.defects.conditions import is_adding, is_fed_by_node, is_shared
-from opcfg.defects.cures import Otherwise, Rewrite
+from opcfg.defects.cures import WITHOUT_STATIC_SHAPE, Otherwise, Rewrite
 from opcfg.defects.effects import BACKWARD, Buffer, Garbage, Raises
 from opcfg.defects.record import SERIOUS, Defect
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import UNDRAWN, Graph, Node, Source
-from opcfg.graph.program import HELD, Call, Hybridize, Moment
+from opcfg.graph.program import HELD, Call, Moment
 from opcfg.graph.terms import Operand, op, replaced, same, with_outputs
 from opcfg.numerics.arrays import Array
 from opcfg.spec.args import Link
@@ -175,7 +175,7 @@ DEFECTS = [
         when=lambda moment, graph: moment.block.static_shape and len(graph.nodes) > 1,
         effect=Raises("We didn't record the computation", at=BACKWARD),
         source="src/imperative/cached_op.cc: CachedOp::StaticRunOps, which sets no `need_grad`",
-        cure=Otherwise(Hybridize, lambda: {"static_shape": False}),
+        cure=WITHOUT_STATIC_SHAPE,
         workaround="Hybridize without `static_shape`.",
         script="""
             x = mx.sym.var("x")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opcfg.defects.conditions import follows_convolution
-from opcfg.defects.cures import Otherwise, Rewrite
+from opcfg.defects.cures import WITHOUT_STATIC_SHAPE, Rewrite
 from opcfg.defects.effects import (
     Computes,
     Corrupts,
@@ -23,7 +23,7 @@ from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import IMAGE_OF_4, WITH_CONV, WITH_DENSE, fuses_rightly
 from opcfg.defects.templates import FROM_FUSING, PASSES
 from opcfg.graph.graph import Array, Node, Source
-from opcfg.graph.program import Call, Hybridize, Moment
+from opcfg.graph.program import Call, Moment
 from opcfg.graph.terms import Term, op, same
 
 
@@ -176,7 +176,7 @@ DEFECTS = [
         when=_has_cached_weights,
         effect=Computes(given=_cached_weights, at=(Call,)),
         source=f"{PASSES}/dnnl_conv.cc: SgDNNLConvOperator::Forward",
-        cure=Otherwise(Hybridize, lambda: {"static_shape": False}),
+        cure=WITHOUT_STATIC_SHAPE,
         workaround="Leave `static_shape` off, or hybridize again after changing weights.",
         debatable="The weights are cached on purpose.",
         script=WITH_CONV

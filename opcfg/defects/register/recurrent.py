@@ -9,7 +9,7 @@ import numpy as np
 
 from opcfg.catalog.layers.recurrent import GATES, unpacked
 from opcfg.defects.conditions import head_may_be_blocked, is_frozen, may_be_blocked
-from opcfg.defects.cures import Otherwise, Rewrite, Setting
+from opcfg.defects.cures import WITHOUT_STATIC_SHAPE, Otherwise, Rewrite, Setting
 from opcfg.defects.effects import (
     ANYWHERE,
     BACKWARD,
@@ -31,7 +31,7 @@ from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, has_gradient
 from opcfg.defects.templates import spoils_head
 from opcfg.graph.graph import Graph, Node
-from opcfg.graph.program import Call, Hybridize, Moment, WriteInto
+from opcfg.graph.program import Call, Moment, WriteInto
 from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array, epsilon
 from opcfg.numerics.symptoms import Symptom
@@ -272,7 +272,7 @@ DEFECTS = [
             and not (moment.call.training or moment.call.wanted)
         ),
         effect=Computes(given=_kept_weights, at=(Call,)),
-        cure=Otherwise(Hybridize, lambda: {"static_shape": False}),
+        cure=WITHOUT_STATIC_SHAPE,
         workaround="Hybridize without `static_shape`, or change the weights in place.",
         script="""
             rnn = mx.sym.RNN(*map(mx.sym.var, "xwh"), state_size=1, num_layers=1, mode="rnn_relu")

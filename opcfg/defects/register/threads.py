@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
-from opcfg.defects.cures import Otherwise
+from opcfg.defects.cures import WITHOUT_STATIC_SHAPE, Otherwise
 from opcfg.defects.effects import BACKWARD, Computes, Corrupts, Hangs, OnlyAt, Shows
 from opcfg.defects.record import ANY_OPERATOR, EDGE, SERIOUS, Defect
-from opcfg.graph.program import Call, Hybridize
+from opcfg.graph.program import Call
 from opcfg.graph.threads import Threading
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.symptoms import Symptom
@@ -96,7 +96,7 @@ DEFECTS = [
             and len(graph.nodes) > 1
         ),
         effect=Corrupts(),
-        cure=Otherwise(Hybridize, lambda: {"static_shape": False}),
+        cure=WITHOUT_STATIC_SHAPE,
         workaround="Hybridize without `static_shape`.",
         source="src/imperative/imperative_utils.h: CreateEngineOpSeg, which takes a subgraph for "
         "done once it has queued its operators",

@@ -72,9 +72,10 @@ def exact() -> list[str]:
 @cache
 def warm_up() -> None:
     """Fills the caches here, which each batch of draws would otherwise fill anew."""
-    for names in (entries(), layout_aware(), exact()):
-        for name in names:
-            templates(name)
+    layout_aware()
+    exact()
+    for name in entries():
+        templates(name)
 
 
 @cache
