@@ -73,7 +73,7 @@ def bind(
     symbol: Any,
     arrays: Mapping[str, Any],
     buffers: Mapping[str, Any] | None = None,
-    request: str = "null",
+    requests: Mapping[str, str] | None = None,
 ) -> Any:
     """An executor, which gives the inputs that have `buffers` their gradients."""
     names = symbol.list_arguments()
@@ -81,7 +81,7 @@ def bind(
         load_mxnet().cpu(),
         {name: arrays[name] for name in names},
         dict(buffers) if buffers else None,
-        {name: request if name in (buffers or ()) else "null" for name in names},
+        {name: (requests or {}).get(name, "null") for name in names},
         {name: arrays[name] for name in symbol.list_auxiliary_states()},
     )
 

@@ -35,11 +35,16 @@ class Caller(ABC):
     def _outputs(self, arrays: Mapping[str, Any]) -> list[Any]: ...
 
     def record(
-        self, arrays: Mapping[str, Any], buffers: Mapping[str, Any], request: str, training: bool
+        self,
+        arrays: Mapping[str, Any],
+        buffers: Mapping[str, Any],
+        requests: Mapping[str, str],
+        training: bool,
     ) -> list[Any]:
         """A forward pass, ready for `backward` to write or add into the gradient `buffers`."""
         autograd = load_mxnet().autograd
-        autograd.mark_variables([arrays[name] for name in buffers], [*buffers.values()], request)
+        for name, buffer in buffers.items():
+            autograd.mark_variables([arrays[name]], [buffer], requests[name])
         with autograd.record(train_mode=training):
             return self.call(arrays, training)
 
@@ -111,15 +116,19 @@ class Bound(Caller):
     """Through an executor, as Module runs. Each call binds a new one."""
 
     def call(self, arrays: Mapping[str, Any], training: bool = False) -> list[Any]:
-        return self.record(arrays, {}, "null", training)
+        return self.record(arrays, {}, {}, training)
 
     def _outputs(self, arrays: Mapping[str, Any]) -> list[Any]:
         return self.call(arrays)
 
     def record(
-        self, arrays: Mapping[str, Any], buffers: Mapping[str, Any], request: str, training: bool
+        self,
+        arrays: Mapping[str, Any],
+        buffers: Mapping[str, Any],
+        requests: Mapping[str, str],
+        training: bool,
     ) -> list[Any]:
-        self._executor = bind(self.symbol, arrays, buffers, request)
+        self._executor = bind(self.symbol, arrays, buffers, requests)
         return forward(self._executor, training)
 
     def backward(

@@ -12,6 +12,7 @@ from opcfg.numerics.formats import FloatFormat
 from opcfg.numerics.symptoms import Symptom
 from opcfg.spec import dtypes
 from opcfg.spec.accuracy import ACCUMULATING
+from opcfg.spec.args import Link
 from opcfg.spec.op import ANYTHING
 from opcfg.trial.execute import Observation
 from opcfg.trial.finding import Failure, raised
@@ -229,15 +230,20 @@ def _left_unfused(program: Program, seen: Sequence[Observation]) -> Program | No
 
 
 def _post_op_dropped(program: Program, seen: Sequence[Observation]) -> Program | None:
-    graph = program.graph
-    if not seen[0].fused or program.meaning or graph.outputs or len(graph.nodes) < 2:
+    graph = program.meaning or program.graph
+    has_result = any(observation.outputs for observation in seen)
+    if not (seen[0].fused and has_result) or graph.outputs or len(graph.nodes) < 2:
         return None
-    shorter = replace(graph, nodes=graph.nodes[:-1])
     before, after = (
-        narrow(right.values, right.dtype) for g in (shorter, graph) for right in expect(g)[:1]
+        narrow(right.values, right.dtype)
+        for g in (replace(graph, nodes=graph.nodes[:-1]), graph)
+        for right in expect(g)[:1]
     )
-    is_same = np.array_equal(widen(before), widen(after), equal_nan=True)
-    return None if is_same else replace(program, graph=shorter)
+    if np.array_equal(widen(before), widen(after), equal_nan=True):
+        return None
+    last = graph.nodes[-2].name  # A cure may have written it out as other nodes.
+    has_last = last in program.graph.by_name
+    return replace(program, graph=program.graph.cut([Link(last)])) if has_last else None
 
 
 def _tail_dropped(program: Program, seen: Sequence[Observation]) -> Program | None:

@@ -19,8 +19,7 @@ def programs(subject: Subject) -> Iterator[Program]:
     # Fusion is for inference only.
     training = [] if subject.case.subgraph else [Call(training=True, label="training mode")]
     yield subject.program(*subject.fusion, Call(), *training)
-    if subject.exact_graph:
-        yield subject.program(*subject.fusion, Call(label="exact data"), graph=subject.exact_graph)
+    yield from subject.tighter_runs()
     draws = subject.graph.nodes[-1].facts.draws
     if draws and draws.calls > 1 and subject.case.relatives:
         yield subject.program(Sample(training=True, count=draws.calls, label="many calls"))

@@ -15,5 +15,4 @@ def programs(subject: Subject) -> Iterator[Program]:
         Reload(label="export and reload"),
         Call(label="export and reload"),
     )
-    if subject.exact_graph:
-        yield subject.program(*subject.fusion, Call(label="exact data"), graph=subject.exact_graph)
+    yield from subject.tighter_runs()

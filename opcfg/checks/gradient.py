@@ -107,6 +107,10 @@ def programs(subject: Subject) -> Iterator[Program]:
     # Frozen inputs get no buffer, which takes another path through backward.
     for name in names[:_ALONE] if case.relatives and len(names) > 1 else ():
         yield subject.program(*_both_ways((name,), heads, note=f", only for {name}"))
+    # Where weights accumulate, the data's gradient is still written. A kernel may mix up the two.
+    for name in names[:_ALONE] if case.relatives and len(names) > 1 else ():
+        call, backward = _both_ways(names, heads, "add", note=f", but write for {name}")
+        yield subject.program(replace(call, written=(name,)), backward)
     if is_sparse(graph) or (_is_first(case) and case.nodes[0].facts.sparse):
         yield from _sparse(subject, names, heads)
     if case.relatives and len(graph.nodes) <= 2 and not any(node.subgraphs for node in graph.nodes):

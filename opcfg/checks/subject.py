@@ -1,17 +1,21 @@
 """A case with its data and its right answers, which all of its checks share."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 from opcfg.backend.build import installed
 from opcfg.backend.instantiate import instantiate
 from opcfg.graph.graph import Graph
-from opcfg.graph.program import Action, Environment, Fuse, Program, RunOther
+from opcfg.graph.program import Action, Call, Environment, Fuse, Program, RunOther
 from opcfg.numerics import fills
 from opcfg.numerics.answers import Oracle
-from opcfg.numerics.arrays import is_float
+from opcfg.numerics.arrays import Array, is_float
 from opcfg.numerics.expected import Expected
-from opcfg.spec.accuracy import ACCUMULATING, EXACT, POINTWISE, UNIT_SCALE
+from opcfg.spec.accuracy import ACCUMULATING, EXACT, POINTWISE, UNIT_SCALE, Accuracy
 from opcfg.spec.case import Case
+
+_SHORT_SUM = 32
+"""A sum of no more terms is within 16 ulp, and gains little by thin data."""
 
 
 class Subject:
@@ -30,10 +34,8 @@ class Subject:
         A rigorous bound on a long sum is wide enough to hide a lost term.
         """
         graph = self.graph
-        classes = [node.facts.accuracy_for(node.attrs) for node in graph.nodes]
         # Whole numbers would grow out of range in a chain of sums.
-        mixing = [each for each in classes if each not in (EXACT, POINTWISE, UNIT_SCALE)]
-        if mixing != [ACCUMULATING] or self.case.values not in ("", "positive"):
+        if self._mixing != [ACCUMULATING] or self.case.values not in ("", "positive"):
             return None
         data = {
             name: fills.whole_numbers(
@@ -43,6 +45,33 @@ class Subject:
             if (tensor := graph.tensors[name]).role == "data" and is_float(values.dtype.name)
         }
         return graph.with_data(data) if any(values.size for values in data.values()) else None
+
+    @cached_property
+    def _mixing(self) -> list[Accuracy]:
+        """The classes of the nodes that combine elements."""
+        classes = (node.facts.accuracy_for(node.attrs) for node in self.graph.nodes)
+        return [each for each in classes if each not in (EXACT, POINTWISE, UNIT_SCALE)]
+
+    def tighter_runs(self) -> Iterator[Program]:
+        """A graph with sums runs on exact data, or else on thin data, whose sums are short."""
+        if self.exact_graph:
+            yield self.program(*self.fusion, Call(label="exact data"), graph=self.exact_graph)
+        elif ACCUMULATING in self._mixing and (thin := self._thin_data()):
+            yield self.program(
+                *self.fusion, Call(label="thin data"), graph=self.graph.with_data(thin)
+            )
+
+    def _thin_data(self) -> dict[str, Array]:
+        """The first input with all but a few elements set to 0, if it may hold zeros."""
+        graph = self.graph
+        name = next((name for name, tensor in graph.tensors.items() if tensor.role == "data"), None)
+        if name is None:
+            return {}
+        values, tensor = graph.data[name], graph.tensors[name]
+        may_be_zero = tensor.domain[0] <= 0 <= tensor.domain[1] and not tensor.divisor
+        if not (may_be_zero and is_float(values.dtype.name) and values.size > _SHORT_SUM):
+            return {}
+        return {name: fills.thinned(values, fills.generator(self.seed, self.case.data_id, "thin"))}
 
     def expected(self, training: bool = False) -> list[Expected]:
         return self.oracle.answers(self.graph).outputs(training)

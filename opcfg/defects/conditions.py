@@ -62,6 +62,11 @@ def is_adding(moment: Moment) -> bool:
     return moment.call.request == "add"
 
 
+def adds_to(scene: Scene, name: str) -> bool:
+    """Whether this input is a variable whose gradient is added to its buffer."""
+    return scene.moment.call.requests.get(str(scene.node.input(name))) == "add"
+
+
 def is_frozen(scene: Scene, name: str) -> bool:
     """Whether backward has no use for the gradient of this input."""
     variables = scene.graph.cut([scene.node.input(name)]).tensors

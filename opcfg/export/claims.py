@@ -130,7 +130,7 @@ class Claims:
         right = scope.answers.derivatives(action.heads, scope.moment.call.training).of(name)
         leeway = scope.leeway(value, like if got is None else got, None)
         if leeway.held is None:
-            leeway = replace(leeway, held=float(scope.moment.call.request == "add"))
+            leeway = replace(leeway, held=float(scope.moment.call.requests.get(name) == "add"))
         elements, slopes = gradients.bounds_of(right, like.dtype.name, leeway)
         sums = [
             f"({self._arrays.named(slope.direction)}, {slope.value!r}, {slope.width!r})"

@@ -106,6 +106,7 @@ class Call(Action):
 
     data: in place of the graph's own values.
     wanted: it is recorded, for the gradients of these variables under `request`.
+    written: those of them that have "write" instead.
     storages: that of each gradient buffer that is sparse.
     reuses_arrays: it gets the very arrays of the call before, and not fresh copies.
     watches_inputs: the inputs are read back, and may change only as the graph declares.
@@ -119,12 +120,17 @@ class Call(Action):
     training: bool = False
     wanted: tuple[str, ...] = ()
     request: str = "write"
+    written: tuple[str, ...] = ()
     storages: Mapping[str, str] = field(default_factory=dict)
     reuses_arrays: bool = False
     watches_inputs: bool = False
     rounds: int = 1
     callers: int = 1
     shares_weights: bool = True
+
+    @property
+    def requests(self) -> dict[str, str]:
+        return {name: "write" if name in self.written else self.request for name in self.wanted}
 
 
 @dataclass(frozen=True, eq=False)
@@ -297,6 +303,7 @@ class Moment:
             "training": call.training,
             "callers": call.callers > 1,
             call.request: call.wanted,
+            "mixed": call.written,
             "sparse": call.storages,
             "in_place": isinstance(self.action, WriteInto) and self.action.onto,
         }

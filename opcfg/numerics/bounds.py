@@ -55,7 +55,7 @@ class Evaluation:
 def bounded(run: Evaluation, earlier: Mapping[Source, Traced]) -> tuple[list[Traced], bool]:
     """The outputs with their errors, and whether probing gave those. `earlier` may have errors."""
     precision, is_probed = run.precision if run.is_rounded else Precision(), False
-    outputs = [exact(output, precision) for output in run.outputs]
+    outputs = [exact(output, precision, run.accuracy == EXACT) for output in run.outputs]
     if run.is_rounded or any(x.error.any() for x in earlier.values()):
         inputs = as_traced(run, earlier, precision)
         found = traced(run, inputs)

@@ -127,9 +127,7 @@ class Derivatives:
         sums: dict[str, Slope] = {}
         is_partial = has_jumps = False
         # Tied elements may each take any share of a gradient, but together only all of it.
-        shares = gradient.has_ties and all(
-            node.facts.accuracy_for(node.attrs) == EXACT for node in self._graph.nodes
-        )
+        shares = gradient.has_ties and self._is_exact
         # Where errors have grown past all bounds through a graph, no probe makes them smaller.
         is_slopeless = is_open if len(self._graph.nodes) == 1 else ~np.isfinite(gradient.value)
         if (shares or is_slopeless.any()) and point.size:
@@ -142,6 +140,10 @@ class Derivatives:
             values, errors, self._precision, gradient.terms, is_whole, gradient.has_ties
         )
         return Derivative(gradient, sums, is_partial and not taped, has_jumps and not taped)
+
+    @cached_property
+    def _is_exact(self) -> bool:
+        return all(node.facts.accuracy_for(node.attrs) == EXACT for node in self._graph.nodes)
 
     def _outputs(self, changes: dict[str, Array]) -> list[Array]:
         def held(source: Source, values: Array) -> Array:
@@ -164,11 +166,19 @@ class Derivatives:
         point, centre = self._data[name], self._centre
         head = np.ones(centre.size) if self._heads is None else _flat(self._heads)
 
-        def along(direction: Array) -> Slope | None:
-            def outputs(moved: Array) -> Array:
-                return _flat(self._outputs({name: np.asarray(moved)}))
+        def outputs(moved: Array) -> Array:
+            return _flat(self._outputs({name: np.asarray(moved)}))
 
-            return probing.slope_along(outputs, point, centre, head, direction)
+        nearby = point if self._is_exact else probing.jittered(point, self._precision)
+        beside = outputs(nearby)
+
+        def along(direction: Array) -> Slope | None:
+            """A slope that is ill-conditioned is another at a point that is a rounding away."""
+            slope = probing.slope_along(outputs, point, centre, head, direction)
+            if slope is None or nearby is point or beside.shape != centre.shape:
+                return slope
+            other = probing.slope_along(outputs, nearby, beside, head, direction) or slope
+            return replace(slope, width=slope.width + abs(other.value - slope.value))
 
         rng, places = fills.generator("probes", name, head[:8].tobytes()), np.flatnonzero(is_open)
         count = int(np.clip(_PROBED_ELEMENTS // (head.size + point.size), 2, _MOST_PROBES))

@@ -147,7 +147,8 @@ def expect_node(
             if run.accuracy == EXACT and is_float(dtype) and _may_convert(run, dtype):
                 # An operand that is a little off may round to the next value.
                 free = free + np.where(y.error > 0, epsilon(dtype) * np.abs(values), 0)
-            carried = Traced(values, y.error + free, y.precision, y.terms, y.is_whole, y.has_ties)
+            is_whole = y.is_whole and not np.any(free)
+            carried = Traced(values, y.error + free, y.precision, y.terms, is_whole, y.has_ties)
             allowed = free if y.is_whole else y.error + free
             results.append(Expected(values, dtype, allowed, carried, is_probed))
     return results

@@ -10,6 +10,7 @@ from opcfg.numerics.arrays import Array, float_info, is_float, narrow, numpy_dty
 from opcfg.spec.tensor import Shape, Tensor
 
 NOT_FINITE = ("nan", "inf")
+_THIN_TERMS = 8
 
 
 def generator(*identity: object) -> np.random.Generator:
@@ -142,6 +143,14 @@ def whole_numbers(values: Array, domain: tuple[float, float], rng: np.random.Gen
     sizes.flat[-1:] = 2 ** (bits // 2) + 1
     numbers = np.clip(np.sign(widen(values)) * sizes, np.ceil(domain[0]), np.floor(domain[1]))
     return narrow(numbers, values.dtype.name)
+
+
+def thinned(values: Array, rng: np.random.Generator) -> Array:
+    """Zeros, but for the last element and a few others. A sum of them has only so many terms."""
+    kept = [*rng.choice(values.size, _THIN_TERMS - 1, replace=False), -1]
+    thin = np.zeros_like(values)
+    thin.flat[kept] = values.flat[kept]
+    return thin
 
 
 def _whole(values: Array) -> Array:

@@ -71,6 +71,12 @@ class Slope:
     magnitude: float
 
 
+def jittered(point: Array, precision: Precision) -> Array:
+    """Each element off by 8 ulp, up or down, as the terms inside an unknown algorithm may be."""
+    signs = np.random.default_rng(0).choice([-1, 1], point.shape)
+    return np.asarray(point * (1 + signs * relative_error(precision, 0)))
+
+
 def slope_along(
     outputs: Callable[[Array], Array], point: Array, centre: Array, head: Array, direction: Array
 ) -> Slope | None:

@@ -9,6 +9,7 @@ from opcfg.checks.faults import FAULTS
 from opcfg.checks.mantissa import MantissaLoss
 
 _SHOWN = 20
+_MISS = ("id", "check", "fault", "defects")
 
 
 def audit_summary(injections: Sequence[Injection]) -> dict[str, Any]:
@@ -16,19 +17,20 @@ def audit_summary(injections: Sequence[Injection]) -> dict[str, Any]:
         return {"injected": len(among), "caught": sum(injection.caught for injection in among)}
 
     by_fault = {fault: [i for i in injections if i.fault == fault] for fault in FAULTS}
-    missed = sorted((i.id, i.check, i.fault) for i in injections if not i.caught)
+    missed = sorted((i.id, i.check, i.fault, list(i.defects)) for i in injections if not i.caught)
     return {
         **counts(injections),
         "faults": {fault: counts(among) for fault, among in by_fault.items() if among},
         "known": counts([injection for injection in injections if injection.was_known]),
-        "missed": [dict(zip(("id", "check", "fault"), miss, strict=True)) for miss in missed],
+        "missed": [dict(zip(_MISS, miss, strict=True)) for miss in missed],
     }
 
 
 def audit_lines(summary: dict[str, Any]) -> Iterator[str]:
     missed = summary["missed"]
     for miss in missed[:_SHOWN]:
-        yield f"MISSED {miss['id']} ({miss['check']}): {miss['fault']}"
+        excuse = f", taken for {', '.join(miss['defects'])}" * bool(miss["defects"])
+        yield f"MISSED {miss['id']} ({miss['check']}): {miss['fault']}{excuse}"
     if len(missed) > _SHOWN:
         yield f"... and {len(missed) - _SHOWN:,} more; --json FILE keeps them all."
     yield f"{'fault':<18}{'injected':>10}{'caught':>10}{'share':>9}"

@@ -19,7 +19,7 @@ from opcfg.runner.inquiry import Inquiry
 from opcfg.runner.jobs import Job
 from opcfg.runner.survival import hear, script_failure
 from opcfg.runner.worker import DEFAULT_TIMEOUT, Worker
-from opcfg.spec.operators import canonical
+from opcfg.spec.operators import canonical, has_onednn_kernel
 
 _KNOWN_HANG = 3.0
 """Seconds to wait where a registered defect says that no result will come."""
@@ -55,7 +55,8 @@ class Judge:
     """Runs jobs against a register of defects. Threads may share one.
 
     A kernel that raises may leave work behind, which fails the jobs after it. So those get another
-    process, unless a defect accounts for the error. With `starts_anew` they get one even then.
+    process, unless a defect accounts for the error and oneDNN has no part in it. With `starts_anew`
+    they get one even then.
     """
 
     def __init__(self, defects: Sequence[Defect], starts_anew: bool = False) -> None:
@@ -191,7 +192,8 @@ def _has_raised(outcome: object, even_if_excused: bool) -> bool:
         return False
     if outcome.result.status is Status.UNSUPPORTED:  # Fused kernels refuse after they have begun.
         return outcome.result.check in _MAY_FUSE and "MXNetError" in outcome.result.message
-    return any(f.error and (even_if_excused or not excuses) for f, excuses in outcome.findings)
+    is_risky = even_if_excused or any(map(has_onednn_kernel, outcome.result.ops))
+    return any(f.error and (is_risky or not excuses) for f, excuses in outcome.findings)
 
 
 def _patience(worker: Worker, is_known_to_hang: bool) -> AbstractContextManager[None]:

@@ -166,6 +166,7 @@ def _written(scope: Scope, action: WriteInto, found: Assessment) -> None:
         elif comparison.symptom and (widen(array) == MARK).any():
             comparison = replace(comparison, symptom=Symptom.UNWRITTEN)
         found.note(value, comparison)
+    draws.assess_draws(scope, found)
 
 
 def _inputs(scope: Scope, found: Assessment) -> None:

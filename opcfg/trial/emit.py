@@ -10,7 +10,7 @@ import numpy as np
 
 from opcfg.backend import subgraphs, symbols
 from opcfg.backend.arrays import arrangement
-from opcfg.backend.kernels import log_settings, variables_of
+from opcfg.backend.kernels import UNPOOLED, log_settings, variables_of
 from opcfg.backend.signatures import signature
 from opcfg.graph.graph import Graph, Source
 from opcfg.graph.program import (
@@ -60,7 +60,7 @@ import mxnet as mx
 if sys.platform == "linux":
     ctypes.CDLL(None).mallopt(-6, 170)  # Fills fresh memory, so that an unwritten result shows.
 """
-_USUAL = {"MXNET_SUBGRAPH_BACKEND": "NONE"}
+_USUAL = {"MXNET_SUBGRAPH_BACKEND": "NONE", **UNPOOLED}
 
 
 def preamble(environment: Environment) -> str:
@@ -251,10 +251,10 @@ def _call(moment: Moment, call: Call, finding: Finding | None) -> Iterator[str]:
         held = {name: np.full_like(data[name], HELD) for name in call.wanted}
         yield from _inputs(graph, held, "", "grads", call.storages) if held else ["grads = {}"]
     if call.wanted and moment.interface != "executor":
-        marked = f"[x[name] for name in grads], [*grads.values()], {call.request!r}"
+        marked = f"[x[name] for name in grads], [*grads.values()], {[*call.requests.values()]}"
         yield f"mx.autograd.mark_variables({marked})"
     if moment.interface == "executor":
-        yield f"executor, outputs = bound(net, x, grads, {call.request!r}, {call.training})"
+        yield f"executor, outputs = bound(net, x, grads, {call.requests}, {call.training})"
     elif call.wanted:
         yield f"with mx.autograd.record(train_mode={call.training}):\n    outputs = block(x)"
     elif finding and finding.symptom is Symptom.NOT_EXECUTED:

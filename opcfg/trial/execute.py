@@ -216,7 +216,9 @@ class _Machine:
             for name in call.wanted
         }
         if call.wanted:
-            self.outputs = self.model.record(self.arrays, self.buffers, call.request, call.training)
+            self.outputs = self.model.record(
+                self.arrays, self.buffers, call.requests, call.training
+            )
         else:
             self.outputs = self.model.call(self.arrays, call.training)
         outputs = list(map(to_numpy, self.outputs))

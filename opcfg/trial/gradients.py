@@ -19,14 +19,14 @@ from opcfg.trial.scope import Assessment, Leeway, Scope
 
 
 def assess_gradients(scope: Scope, found: Assessment) -> None:
-    action, adds = scope.moment.action, scope.moment.call.request == "add"
+    action = scope.moment.action
     if not (isinstance(action, Backward) and scope.seen.gradients):
         return
     if isinstance(action, BackwardTwice):
         found.observed["second_order"] = "checked"
     for name, got in scope.seen.gradients.items():
         value, right = Value(Part.GRADIENT, name), derivative_of(scope, name)
-        leeway = scope.leeway(value, got, None)
+        leeway, adds = scope.leeway(value, got, None), scope.moment.call.requests.get(name) == "add"
         held = float(adds) if leeway.held is None else leeway.held
         outcome = _compare(name, got, right, replace(leeway, held=held))
         if outcome.symptom:
@@ -116,6 +116,7 @@ def _stated(gradient: Traced, wrong: Array | None) -> Traced:
     # The right gradient's error tells what cancels, unless it is the width of a tie.
     inherited = share * gradient.terms if gradient.has_ties else gradient.error
     error = share * (stated.magnitude + typical(stated.value)) + inherited
+    error = np.where(np.isnan(stated.value), 0, error)  # A formula that says NaN means NaN.
     return Traced(stated.value, error, gradient.precision, gradient.terms)
 
 

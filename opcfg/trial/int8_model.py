@@ -23,6 +23,7 @@ _MIXING = STEPS["int8"] / 127 - 1
 _PRECISION = precision_of("float32")
 _MOST_MIXED = 4
 """Each choice among so many convolutions is tried, and a model is built for each."""
+_ROUNDED_TWICE = ("elemwise_add", "_npi_add", "elemwise_mul")
 _IDENTITIES = ("Dropout", "_copy", "_npi_copy")
 
 
@@ -176,12 +177,15 @@ class IntegerModel:
             ends = storage.ends and self._quantized.ranges.get(f"{node.name}_output", storage.ends)
             top = reach(ends) if ends else float(np.max(y.magnitude + y.error))
             # A range that the passes made wider clips less, which is no fault.
-            step, top = top / 127, max(top, reach(storage.ends) if storage.ends else 0)
+            top = max(top, reach(storage.ends) if storage.ends else 0)
+            step = top / 127
             self.limits[result] = (0 if storage.is_unsigned else -top, top)
             y = np.clip(y, *self.limits[result])  # type: ignore[assignment]
         if kernel.result or kernel.keeps_scale:
-            # Within a step, since some kernels truncate. No integer holds a NaN.
-            error = np.where(np.isfinite(y.value), y.error + step, np.inf)
+            # A product is truncated, and a sum rounds an operand first. No integer holds a NaN.
+            members = filter(None, map(self._graph.by_name.get, kernel.members))
+            steps = 1 if any(member.operator in _ROUNDED_TWICE for member in members) else 0.5
+            error = np.where(np.isfinite(y.value), y.error + steps * step, np.inf)
             y, self._steps[result] = y.changed(error=error), step
         return _expected(y, value)
 

@@ -36,9 +36,9 @@ def invoke(operator, inputs, attrs, out=None):
     return y if isinstance(y, list) else [y]
 """,
     "bound": '''
-def bound(net, x, buffers, request, training):
+def bound(net, x, buffers, requests, training):
     """An executor after its forward pass, and its outputs."""
-    requests = {name: request if name in buffers else "null" for name in net.list_arguments()}
+    requests = {name: requests.get(name, "null") for name in net.list_arguments()}
     bind = getattr(net, "bind", None) or net._bind
     executor = bind(mx.cpu(), x, buffers or None, requests, x)
     outputs = executor.forward(training)

@@ -10,6 +10,7 @@ from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import require
 from opcfg.spec import (
     ACCUMULATING,
+    CONDITIONED,
     DROP,
     EXACT,
     Axis,
@@ -21,7 +22,7 @@ from opcfg.spec import (
     normal,
     rows,
 )
-from opcfg.spec.accuracy import FACTORIZED
+from opcfg.spec.accuracy import FACTORIZED, Accuracy
 from opcfg.spec.op import DISCRETE, NO_BACKWARD
 
 B = Axis("B", 2, short=True)
@@ -132,15 +133,24 @@ def solve(A: Array, B: Array) -> Array:
 def norm(data: Array, flag: int, ord: Any = 2, axis: Any = None, keepdims: bool = False) -> Array:
     require(-2 <= flag <= 2, "no norm has this code")
     order: Any = {0: None, 1: "fro", 2: "nuc"}.get(flag, ord)
-    return np.asarray(
-        np.linalg.norm(data, order, axis[0] if axis and len(axis) == 1 else axis, keepdims)
-    )
+    return np.linalg.norm(data, order, axis[0] if axis and len(axis) == 1 else axis, keepdims)
+
+
+def _accuracy_of_norm(flag: int, ord: Any = 2, axis: Any = None) -> Accuracy:
+    is_spectral = flag not in (0, 1) and abs(ord) == 2 and len(axis or ()) != 1
+    return FACTORIZED if flag == 2 or is_spectral else CONDITIONED
 
 
 def least_squares(
     A: Array, B: Array, rcond: float, new_default: bool = False, finfoEps32: float = 0
 ) -> Any:
     return np.linalg.lstsq(A, B, finfoEps32 * max(A.shape) if new_default else rcond)
+
+
+def relative_rank(M: Array, finfoEps32: float) -> Any:
+    """NumPy's default tolerance: the largest singular value * the longer side * eps."""
+    largest = np.linalg.svd(np.atleast_2d(M), compute_uv=False).max(-1, initial=0)
+    return np.linalg.matrix_rank(M, largest * max(M.shape[-2:]) * finfoEps32)
 
 
 def reshaped(*shape: int) -> Tensor:
@@ -158,6 +168,8 @@ square = Op(
     args={"A": rows(batch=regular(B, D, D), one=regular(5, 5))},
     illegal={"oblong": {"A": regular(3, 4)}},
 )
+# Elimination errs like a sum along a row (Higham, chapters 8 to 10), which is what probing allows.
+eliminated = Op("eliminated", based_on=square, abstract=True, accuracy=CONDITIONED)
 DEFINITE = {"A": rows(batch=definite(B, D, D), one=definite(5, 5))}
 WIDE = {"A": rows(batch=regular(B, 3, 5), square=regular(D, D))}
 ANY_SHAPE = rows(tall=regular(B, 5, 3), wide=regular(3, 5), square=regular(D, D))
@@ -215,18 +227,23 @@ pseudo_inverse = Op(
 ENTRIES = [
     Op(
         "_linalg_det",
-        based_on=square,
+        based_on=eliminated,
         reference=lambda A, release: _number(np.linalg.det(A), release),
     ),
     Op(
         "_linalg_slogdet",
-        based_on=square,
+        based_on=eliminated,
         reference=lambda A, release: [_number(part, release) for part in np.linalg.slogdet(A)],
     ),
-    Op("_linalg_inverse", based_on=square, illegal=SINGULAR, reference=lambda A: np.linalg.inv(A)),
+    Op(
+        "_linalg_inverse",
+        based_on=eliminated,
+        illegal=SINGULAR,
+        reference=lambda A: np.linalg.inv(A),
+    ),
     Op(
         "_linalg_potrf",
-        based_on=square,
+        based_on=eliminated,
         args=DEFINITE,
         variations={"upper": {"A,lower": (pinned(definite(4, 4)), False)}},
         illegal=INDEFINITE,
@@ -241,21 +258,21 @@ ENTRIES = [
     ),
     Op(
         "_linalg_potri",
-        based_on=square,
+        based_on=eliminated,
         args={"A": rows(batch=factor(B, D, D), one=factor(5, 5))},
         reference=lambda A: np.linalg.inv(np.tril(A) @ flipped(np.tril(A))),
     ),
     Op(
         "_linalg_sumlogdiag",
-        based_on=square,
+        based_on=eliminated,
         args=DEFINITE,
         reference=lambda A: np.atleast_1d(np.log(np.diagonal(A, 0, -2, -1)).sum(-1)),
     ),
     triangular,
-    Op("_linalg_trsm", based_on=triangular, reference=trsm, accuracy=FACTORIZED),
+    Op("_linalg_trsm", based_on=triangular, reference=trsm, accuracy=CONDITIONED),
     Op(
         "_npi_solve",
-        based_on=square,
+        based_on=eliminated,
         args={
             "A,B": rows(
                 batch=(regular(B, D, D), normal(B, D, 3)),
@@ -357,13 +374,14 @@ ENTRIES = [
         "_npi_matrix_rank_none_tol",
         based_on=ranking,
         args={"finfoEps32,finfoEps64": (1e-5, 1e-5)},
-        reference=lambda M: np.linalg.matrix_rank(M, 1e-4),
+        reference=relative_rank,
     ),
     Op(
         "_npi_tensorinv",
         based_on=lapack,
         args={"a,ind": rows(two=(reshaped(2, 3, 6), 2), one=(reshaped(6, 3, 2), 1))},
         reference=lambda a, ind: np.linalg.tensorinv(a, ind),
+        accuracy=CONDITIONED,
     ),
     Op(
         "_npi_tensorsolve",
@@ -376,6 +394,7 @@ ENTRIES = [
             )
         },
         reference=lambda a, b, a_axes=None: np.linalg.tensorsolve(a, b, a_axes),
+        accuracy=CONDITIONED,
     ),
     Op(
         "_npi_norm",
@@ -407,5 +426,6 @@ ENTRIES = [
             },
         },
         reference=norm,
+        accuracy=_accuracy_of_norm,
     ),
 ]

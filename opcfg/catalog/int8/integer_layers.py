@@ -8,14 +8,17 @@ import numpy as np
 
 from opcfg.catalog.arrays.shapes import DEPRECATED_SHAPES, numpy_reshape, reshape
 from opcfg.catalog.int8.quantized import (
+    FLOAT32_UNIT,
     INT8,
     LIMIT,
     OF_RANGES,
     UINT8,
     ends,
     from_zero,
+    nearest,
     quantized,
     step_of,
+    to_int8,
     unsigned,
 )
 from opcfg.catalog.layers.convolution import convolve
@@ -45,6 +48,11 @@ from opcfg.spec import (
 )
 from opcfg.spec.args import call_by_name
 
+_TRUNCATED = 0.5
+"""The doubt in steps where a kernel may round towards zero."""
+_OF_A_DIFFERENCE = 8 * FLOAT32_UNIT * 255
+"""The doubt in steps where a shift cancels: the roundings of a term that fills the range."""
+
 
 def steps(*shape: int, dtype: str = "int8") -> Tensor:
     return indices(*shape, low=0 if dtype == "uint8" else -127, high=128, dtype=dtype)
@@ -53,14 +61,6 @@ def steps(*shape: int, dtype: str = "int8") -> Tensor:
 def small_weights(*shape: int) -> Tensor:
     """Even and small, so that no CPU's kernel saturates, or loses a bit by halving them."""
     return Tensor(shape, lambda rng, size: 2 * rng.integers(-30, 31, size), "even", "int8", "index")
-
-
-def near(scaled: Array, low: int = -128, high: int = 127, slack: float = 1 / 254) -> Between:
-    """A neighbouring integer, on a scale that may be out by `slack`: 127 or 127.5 steps."""
-    reach = np.abs(scaled) * slack + 1e-3
-    return Between(
-        np.floor(scaled - reach).clip(low, high), np.ceil(scaled + reach).clip(low, high)
-    )
 
 
 def keeping_range(name: str, function: Callable[..., Any], args: Any, **variations: Any) -> Op:
@@ -88,8 +88,8 @@ def summing(layer: Callable[..., Array]) -> Callable[..., Any]:
         if "bias" in args:
             unit = max_data / (levels + 0.5) * max_weight / 127.5
             bias = along(args["bias"] * args["max_bias"] / 127.5 / unit, 1, sums.ndim)
-            reach = np.abs(bias) * 3 / 254  # Each of three scales may be out as in `near`.
-            sums = Between(sums + np.floor(bias - reach), sums + np.ceil(bias + reach))
+            units = nearest(bias, -(2**31), 2**31 - 1, _TRUNCATED)
+            sums = Between(sums + units.low, sums + units.high)
         return sums, Between(-most, -least), Between(least, most)
 
     return reference
@@ -105,7 +105,7 @@ def with_bias(count: int, int8: Tensor, uint8: Tensor) -> dict[str, Any]:
 
 def pool_steps(data: Array, pool_type: str, **window: Any) -> Any:
     pooled = pool(1.0 * data, pool_type, **window)
-    return pooled if pool_type == "max" else near(pooled, high=255, slack=0)
+    return pooled if pool_type == "max" else nearest(pooled, high=255)
 
 
 def multiply(
@@ -115,7 +115,7 @@ def multiply(
     if not max_calib_range:
         return product
     limit = np.array([max_calib_range])
-    return near(product * 127.5 / limit), -limit, limit
+    return nearest(product * 127.5 / limit, doubt=_TRUNCATED), -limit, limit
 
 
 def concatenate(data: tuple[Array, ...], dim: int) -> Any:
@@ -125,7 +125,7 @@ def concatenate(data: tuple[Array, ...], dim: int) -> Any:
     low, high = np.min(lows, 0), np.max(highs, 0)
     values = [x * step_of(*own) for x, *own in zip(parts, lows, highs, strict=True)]
     joined = np.concatenate(values, dim) / step_of(low, high)
-    return near(joined, high=127 if low < 0 else 255, slack=0), low, high
+    return nearest(joined, high=127 if low < 0 else 255), low, high
 
 
 def normalize(
@@ -136,7 +136,7 @@ def normalize(
 
     def scaled(shift: float) -> Between:
         given = {**args, "data": (data + shift) * step, "training": False}
-        return near(call_by_name(batch_norm, given)[0] * 127.5 / limit)
+        return nearest(call_by_name(batch_norm, given)[0] * 127.5 / limit, doubt=_OF_A_DIFFERENCE)
 
     # The kernel rounds uint8 again to int8, whose half step is a whole one of these.
     a, b = map(scaled, (-1, 1) if min_data >= 0 else (0, 0))
@@ -145,10 +145,9 @@ def normalize(
 
 def quantize(data: Array, min_range: Array, max_range: Array, out_type: str) -> Any:
     if out_type == "int8":
-        reach = np.maximum(np.abs(min_range), np.abs(max_range))
-        steps = near(data * 127 / reach)  # oneDNN saturates at -128, the native kernel at -127.
-        return Between(steps.low, np.maximum(steps.high, -127)), -reach, reach
-    return near((data - min_range) * 255 / (max_range - min_range), 0, 255), min_range, max_range
+        return to_int8(data, np.maximum(np.abs(min_range), np.abs(max_range)))
+    shares = (data - min_range) / (max_range - min_range)
+    return nearest(shares * 255, 0, 255, _OF_A_DIFFERENCE), min_range, max_range
 
 
 def quantize_asymmetric(
@@ -158,7 +157,7 @@ def quantize_asymmetric(
         (data.min(), data.max()) if min_calib_range is None else (min_calib_range, max_calib_range)
     )
     scale = np.array([255 / (high - low)])
-    return near((data - low) * scale, 0, 255, slack=0), scale, -low * scale
+    return nearest((data - low) * scale, 0, 255, _OF_A_DIFFERENCE), scale, -low * scale
 
 
 exact = Op("exact_integers", based_on=quantized, abstract=True, accuracy=EXACT)
@@ -385,7 +384,7 @@ ENTRIES = [
         "_contrib_intgemm_prepare_data",
         based_on=exact,
         args={"data": normal(3, WIDE, role="fixed"), "maxabs": constant([1.5])},
-        reference=lambda data, maxabs: near(data * 127 / maxabs, -127, slack=0),
+        reference=lambda data, maxabs: nearest(data * 127 / maxabs, -127),
         returns=lambda: "int8",
     ),
     intgemm("intgemm", {"prepare": prepare}, 16),

@@ -10,6 +10,7 @@ from opcfg.numerics.reference import Between, require
 from opcfg.spec import (
     DROP,
     EXACT,
+    POINTWISE,
     Op,
     Tensor,
     constant,
@@ -18,52 +19,41 @@ from opcfg.spec import (
     indices,
     link,
     rows,
-    tolerance,
 )
 from opcfg.spec.op import NO_BACKWARD, NoGradient
 
 LIMIT = 4.0
+FLOAT32_UNIT = 2.0**-24
 
 
 def real(data: Array, min_range: Array, max_range: Array, top: float) -> Array:
-    return np.asarray(data * max(abs(min_range.item()), abs(max_range.item())) / top)
+    return data * np.maximum(np.abs(min_range), np.abs(max_range)).reshape(()) / top
 
 
-def as_int8(values: Array, limit: float | None) -> tuple[Between, Array, Array]:
-    """Without a calibrated limit the range is the kernel's choice, and any that fits will do."""
-    limit = limit or float(np.abs(values).max())
-    # oneDNN maps the limit to 127.5, and may read its operands so too.
-    steps = values * 127 / limit
-    slack = np.abs(steps) / 127 + 0.5
-    ends = (np.clip(end, -128, 127) for end in (np.ceil(steps - slack), np.floor(steps + slack)))
-    return Between(*ends), np.array([-limit]), np.array([limit])
+def nearest(steps: Array, low: int = -128, high: int = 127, doubt: Any = 0) -> Between:
+    """The nearest integer, or either at a tie. A scale takes up to eight float32 roundings."""
+    reach = 0.5 + doubt + 8 * FLOAT32_UNIT * np.abs(steps)
+    return Between(np.ceil(steps - reach).clip(low, high), np.floor(steps + reach).clip(low, high))
+
+
+def to_int8(values: Array, limit: Array) -> tuple[Between, Array, Array]:
+    """oneDNN saturates at -128, and the native kernels at -127."""
+    steps = nearest(values * 127 / limit)
+    return Between(steps.low, np.maximum(steps.high, -127)), -limit, limit
 
 
 def requantize(
     data: Array, min_range: Array, max_range: Array, max_calib_range: float | None = None
 ) -> tuple[Between, Array, Array]:
-    return as_int8(real(data, min_range, max_range, 2**31 - 1), max_calib_range)
+    values = real(data, min_range, max_range, 2**31 - 1)
+    return to_int8(values, np.ones(1) * (max_calib_range or np.abs(values).max()))
 
 
 def requantize_unsigned(
     data: Array, min_range: Array, max_range: Array, max_calib_range: float
 ) -> tuple[Between, Array, Array]:
     shares = real(data, min_range, max_range, 2**31 - 1) / max_calib_range
-    low, high = np.floor(shares * 255).clip(0, 255), np.ceil(shares * 255.5).clip(0, 255)
-    return Between(low, high), np.zeros(1), np.array([max_calib_range])
-
-
-def add(
-    lhs: Array,
-    rhs: Array,
-    lhs_min: Array,
-    lhs_max: Array,
-    rhs_min: Array,
-    rhs_max: Array,
-    max_calib_range: float,
-) -> tuple[Between, Array, Array]:
-    total = real(lhs, lhs_min, lhs_max, 127) + real(rhs, rhs_min, rhs_max, 127)
-    return as_int8(total, max_calib_range)
+    return nearest(shares * 255, 0, 255), np.zeros(1), np.array([max_calib_range])
 
 
 def step_of(low: Array, high: Array) -> Array:
@@ -91,10 +81,10 @@ def add_steps(
         is_signed = min(lhs_min.item(), rhs_min.item()) < 0
         require((low.item() < 0) == is_signed, "the range does not fit the sum's type")
         step, dtype = step_of(low, high), "int8" if is_signed else "uint8"
-    # Each operand's scale may be 127 for 127.5, and one may be rounded before it is added.
-    total, reach = (a + b) / step, (np.abs(a) + np.abs(b)) / step / 254 + 0.5
-    sides, held = (np.floor(total - reach), np.ceil(total + reach)), np.iinfo(dtype)
-    return Between(*(side.clip(held.min, held.max) for side in sides)), low, high
+    # One operand may be rounded before it is added, if the two differ in sign.
+    is_mixed = (lhs_min.item() < 0) != (rhs_min.item() < 0)
+    doubt = 0.5 * is_mixed + 8 * FLOAT32_UNIT * (np.abs(a) + np.abs(b)) / step
+    return nearest((a + b) / step, np.iinfo(dtype).min, np.iinfo(dtype).max, doubt), low, high
 
 
 def ends(limit: float) -> tuple[Tensor, Tensor]:
@@ -138,14 +128,8 @@ dequantize = Op(
     args={"data": INT8, "min_range,max_range": ends(LIMIT)},
     reference=lambda data, min_range, max_range: real(data, min_range, max_range, 127),
     returns=lambda: "float32",
-    accuracy=tolerance(rtol=0.004, reason="oneDNN divides by 127.5, the native kernel by 127"),
+    accuracy=POINTWISE,
     differentiable=OF_RANGES,
-)
-read_back = Op(
-    "read_back",
-    based_on=dequantize,
-    abstract=True,
-    accuracy=tolerance(rtol=0.012, atol=2.5 * LIMIT / 127, reason="a step, on either side's scale"),
 )
 READ_BACK = {
     f"read.{name}": link("q", i) for i, name in enumerate(["data", "min_range", "max_range"])
@@ -160,9 +144,6 @@ from_uint8 = Op(
     },
     # The inverse of `quantize`, which subtracts the minimum.
     reference=lambda data, min_range, max_range: min_range + data * (max_range - min_range) / 255,
-    accuracy=tolerance(
-        atol=0.002 * LIMIT, reason="oneDNN divides by 255.5, the native kernel by 255"
-    ),
 )
 
 ENTRIES = [
@@ -186,7 +167,7 @@ ENTRIES = [
         based_on=quantized,
         nodes={
             "q": Op("_contrib_requantize", based_on=quantized, reference=requantize),
-            "read": read_back,
+            "read": dequantize,
         },
         args={
             "q.data": rows(
@@ -217,8 +198,13 @@ ENTRIES = [
         "quantized_elemwise_add",
         based_on=quantized,
         nodes={
-            "q": Op("_contrib_quantized_elemwise_add", based_on=quantized, reference=add),
-            "read": read_back,
+            "q": Op(
+                "_contrib_quantized_elemwise_add",
+                based_on=quantized,
+                reference=add_steps,
+                accuracy=EXACT,
+            ),
+            "read": dequantize,
         },
         args={
             "q.lhs,q.rhs": (INT8, INT8),

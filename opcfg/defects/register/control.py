@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from opcfg.defects.conditions import is_adding, is_fed_by_node, is_shared
+from opcfg.defects.conditions import adds_to, is_adding, is_fed_by_node, is_shared
 from opcfg.defects.cures import WITHOUT_STATIC_SHAPE, Otherwise, Rewrite
 from opcfg.defects.effects import BACKWARD, Buffer, Garbage, Raises
 from opcfg.defects.record import SERIOUS, Defect
@@ -68,11 +68,11 @@ def _branches_take_all(scene: Scene, graph: Graph, node: Node) -> Graph:
     return graph.with_node(_also_taking(scene, node, 2, "else_input_locs", every))
 
 
-def _is_left_alone(
-    got: Array, member: int, then_input_locs: Sequence[int], else_input_locs: Sequence[int]
-) -> bool:
+def _is_left_alone(moment: Moment, node: Node, got: Array, member: int) -> bool:
     """Which branch ran is not known here, but only one that lacks the input leaves its buffer."""
-    return not (member in then_input_locs and member in else_input_locs) and (got == HELD).all()
+    is_in_both = all(member in node.attrs[f"{side}_input_locs"] for side in ("then", "else"))
+    is_added_to = moment.call.requests.get(str(node.sources[member])) == "add"
+    return is_added_to or (not is_in_both and (got == HELD).all())
 
 
 def _variables_behind(graph: Graph, source: Source) -> set[str]:
@@ -109,7 +109,7 @@ DEFECTS = [
             Garbage(at=BACKWARD, when=_adds_variable_to_result),
             # The second gradient is copied from the first one's buffer, and both held the same.
             Buffer(
-                held=2,
+                held=lambda scene: adds_to(scene, "lhs") + adds_to(scene, "rhs"),
                 of="rhs",
                 when=lambda moment, graph, node: (
                     (graph.users(node) or moment.interface == "executor")
@@ -142,7 +142,7 @@ DEFECTS = [
         severity=SERIOUS,
         operators="_cond",
         effect=(
-            Buffer(held=_is_left_alone, when=lambda moment: moment.call.request == "write"),
+            Buffer(held=_is_left_alone),
             # The gradient of a computed input, or one term of it, starts as uninitialised memory.
             Garbage(
                 at=BACKWARD,

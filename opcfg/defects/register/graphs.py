@@ -294,6 +294,8 @@ DEFECTS = [
         kernel="native",
         when=lambda moment, graph, node: (
             needs_onednn(node.operator)
+            # With oneDNN on, only BatchNormWithReLU falls back, for a dtype or rank that it lacks.
+            and (moment.program.environment.native or "quantized_" not in node.operator)
             and (moment.block.static_shape or (node.release == 1 and _is_bound(moment, graph)))
         ),
         effect=Crashes("SIGSEGV"),

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.defects.cures import LEAVE_IN_FLOAT
-from opcfg.defects.effects import Computes, Crashes, Garbage, Raises
+from opcfg.defects.cures import LEAVE_IN_FLOAT, Otherwise
+from opcfg.defects.effects import Computes, Corrupts, Crashes, Garbage, Raises
 from opcfg.defects.passes.int8 import (
     activated_layer,
     convolution_of,
@@ -289,6 +289,26 @@ DEFECTS = [
         script="""
             with mx.autograd.train_mode():
                 x = np.ones((1, 1, 2, 2), "int8")
+                call("_contrib_quantized_pooling", x, [-1], [1], kernel=(2, 2))[0].asnumpy()
+        """,
+    ),
+    Defect(
+        "int8-max-pooling-overruns",
+        "In training mode, as under `autograd.record()`, quantized max pooling writes the places "
+        "of its maxima over the one number of its second output, and far past it.",
+        severity=EDGE,
+        operators="_contrib_quantized_pooling",
+        when=lambda training, pool_type="max": training and pool_type == "max",
+        effect=Corrupts(),
+        source="src/operator/nn/dnnl/dnnl_pooling.cc: DNNLPoolingCompute",
+        builds=(V2,),
+        cure=Otherwise(Call, lambda: {"training": False}),
+        workaround="Call it in predict mode.",
+        debatable="Quantized operators are meant for inference.",
+        script="""
+            import contextlib
+            with mx.autograd.train_mode(), contextlib.suppress(mx.MXNetError):  # MXNet 1 raises.
+                x = np.ones((8, 32, 256, 256), "int8")
                 call("_contrib_quantized_pooling", x, [-1], [1], kernel=(2, 2))[0].asnumpy()
         """,
     ),

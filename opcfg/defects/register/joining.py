@@ -115,7 +115,7 @@ DEFECTS = [
         dtypes="float32 bfloat16",
         kernel="onednn",
         when=lambda scene, node: any(may_be_blocked(scene, part) for part in node.sources),
-        effect=Garbage(),
+        effect=Corrupts(),
         source="src/operator/nn/dnnl/dnnl_stack.cc: DNNLStackForward",
         builds=(V2,),
         cpu="with AVX2 at least",
@@ -126,7 +126,8 @@ DEFECTS = [
     Defect(
         "stack-leaves-three-axis-layout",
         "With more arrays than places before the new axis, the result keeps a oneDNN layout of "
-        "three axes, whatever its rank. A `transpose` then raises, and another `stack` is wrong.",
+        "three axes, whatever its rank. A `transpose` or `quantize_v2` then raises, and "
+        "another `stack` is wrong.",
         severity=SERIOUS,
         operators="stack",
         dtypes="float32 bfloat16",
@@ -134,7 +135,7 @@ DEFECTS = [
         when=lambda graph, node, right, axis: (
             graph.users(node) and 1 < math.prod(right().shape[:axis]) < len(node.sources)
         ),
-        effect=(Garbage(), Raises("primitive descriptor for a reorder")),
+        effect=(Garbage(), Raises("primitive descriptor for a reorder|using a format tag")),
         source="src/operator/nn/dnnl/dnnl_stack.cc: DNNLStackForward",
         builds=(V2,),
         cure=Rewrite(_concatenated),

@@ -22,9 +22,10 @@ from opcfg.defects.rewrites import COPY_FIRST, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import SQUARE, adds, gives, has_gradient, runs, runs_backward
 from opcfg.defects.templates import OVERWRITES, silent_zero
-from opcfg.graph.graph import Source
+from opcfg.graph.graph import Node, Source
 from opcfg.graph.terms import Term, op, same
 from opcfg.numerics.arrays import Array
+from opcfg.spec.args import Link
 
 _FROBENIUS, _NUCLEAR = 1, 2
 """Values of `flag`."""
@@ -71,6 +72,16 @@ def _norm_in_steps(
     for place in sorted(wide) if keepdims else ():
         result = op("expand_dims", result, axis=place)
     return result
+
+
+def _solved_as_matrix(scene: Scene, node: Node, a: Source, b: Source, a_axes: Any = ()) -> Term:
+    rank, size = scene.values(a).ndim, scene.values(b).size
+    last = [axis % rank for axis in a_axes or ()]
+    moved = op("transpose", a, axes=(*(axis for axis in range(rank) if axis not in last), *last))
+    x = op(
+        "_npi_solve", op("Reshape", moved, shape=(size, size)), op("Reshape", b, shape=(size, 1))
+    )
+    return op("_np_reshape", x, newshape=scene.values(Link(node.name)).shape)
 
 
 DEFECTS = [
@@ -212,6 +223,22 @@ DEFECTS = [
         cure=through_copies(),
         workaround=COPY_FIRST,
         script=adds("_linalg_inverse", SQUARE),
+    ),
+    Defect(
+        "tensorsolve-pivots-overrun",
+        "Scratch memory is sized for 32-bit pivots, and LAPACK writes 64-bit ones past its end. "
+        "Unless a memory pool has left room there, the process may abort later.",
+        severity=EDGE,
+        operators="_npi_tensorsolve",
+        source="src/operator/numpy/linalg/np_tensorsolve-inl.h: TensorsolveForwardWorkspaceSize",
+        builds=(V2,),
+        effect=Corrupts(),
+        cure=Rewrite(_solved_as_matrix),
+        workaround="Reshape the operands to a matrix and a vector, and use `solve`.",
+        script="""
+            for size in np.repeat(range(30, 60), 4):  # Growing, so that scratch is freed.
+                call("_npi_tensorsolve", np.eye(size, dtype="f"), ramp(size))
+        """,
     ),
     Defect(
         "determinant-add-overruns",

@@ -9,7 +9,7 @@ import numpy as np
 
 from opcfg.catalog.layers.normalization import local_response_norm
 from opcfg.catalog.shared.templates import along, single
-from opcfg.defects.conditions import head_may_be_blocked, may_be_blocked
+from opcfg.defects.conditions import adds_to, head_may_be_blocked, is_frozen, may_be_blocked
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     ANYWHERE,
@@ -22,6 +22,7 @@ from opcfg.defects.effects import (
     Corrupts,
     Crashes,
     Garbage,
+    GradientOnlyAt,
     OnlyAt,
     Raises,
     Shows,
@@ -324,6 +325,27 @@ DEFECTS = [
         script="""
             x, ones = np.resize(np.float32([-3, 3]), (1024, 1024)), np.ones(1024, "f")
             close(call("LayerNorm", x, ones, ones, output_mean_var=True)[2][0], [3])
+        """,
+    ),
+    Defect(
+        "layernorm-beta-follows-gamma",
+        "From 1,024 rows of 1,024 elements on, `beta` is given the `grad_req` of `gamma`. If "
+        "`gamma` is frozen, as with `scale=False`, the gradient of `beta` is uninitialised memory.",
+        severity=SERIOUS,
+        source="src/operator/nn/dnnl/dnnl_layer_norm.cc: DNNLLayerNormBwd::Execute",
+        operators="LayerNorm",
+        kernel="onednn",
+        when=lambda data: data.size >= 2**20,
+        effect=(
+            GradientOnlyAt(lambda: True, of="beta", when=lambda scene: is_frozen(scene, "gamma")),
+            Buffer(held=lambda scene: adds_to(scene, "gamma"), of="beta"),
+        ),
+        builds=(V2,),
+        cure=Setting(native=True),
+        workaround="Give `gamma` and `beta` the same `grad_req`, or switch oneDNN off.",
+        script="""
+            x, ones = np.resize(np.float32([-3, 3]), (1024, 1024)), np.ones(1024, "f")
+            close(gradients("LayerNorm", x, ones, ones, only=2)[0], 1024 * ones)
         """,
     ),
     Defect(

@@ -95,6 +95,12 @@ def _unique_by_bits(
     return tuple(result for result, is_wanted in zip(results, wanted, strict=True) if is_wanted)
 
 
+def _shuffled_around_nan(got: Array, expected: Array, axis: int | None = -1) -> Array:
+    """The lines that hold a NaN, as long as they still have the same elements."""
+    is_same = np.isclose(np.sort(got, axis), np.sort(expected, axis), 0, 0, equal_nan=True)
+    return np.isnan(expected).any(axis, keepdims=True) & is_same.all(axis, keepdims=True)
+
+
 DEFECTS = [
     Defect(
         "argmax-ignores-nan",
@@ -151,7 +157,7 @@ DEFECTS = [
         operators="sort",
         source="src/operator/tensor/ordering_op-inl.h: TopKSort",
         when=lambda data: np.isnan(data).any(),
-        effect=OnlyAt(lambda expected, axis=-1: np.isnan(expected).any(axis, keepdims=True)),
+        effect=OnlyAt(_shuffled_around_nan),
         workaround="Replace NaN by infinity first.",
         script=gives("sort", "[3, np.nan, 1, 2, np.nan, 0]", "[0, 1, 2, 3, np.nan, np.nan]"),
     ),

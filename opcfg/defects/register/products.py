@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.defects.conditions import (
+    adds_to,
     is_adding,
     is_fed_by_node,
     is_frozen,
@@ -348,16 +349,18 @@ DEFECTS = [
     ),
     Defect(
         "cross-keeps-gradient",
-        "For vectors of two elements with `a` frozen, `b` gets no gradient. The buffer keeps the "
-        "previous step's values.",
+        "For vectors of two elements, `b` is given the `grad_req` of `a`. If `a` is frozen, the "
+        "buffer of `b` keeps the previous step's values.",
         severity=EDGE,
         operators="_npi_cross",
         source="src/operator/numpy/np_cross-inl.h: NumpyCrossBackwardImpl",
         builds=(V2,),
-        when=lambda scene, a, b, axisa=-1, axisb=-1: (
-            is_frozen(scene, "a") and a.shape[axisa] == b.shape[axisb] == 2
+        when=lambda a, b, axisa=-1, axisb=-1: a.shape[axisa] == b.shape[axisb] == 2,
+        effect=Buffer(
+            held=lambda scene: is_frozen(scene, "a") or adds_to(scene, "a"),
+            new=lambda scene: not is_frozen(scene, "a"),
+            of="b",
         ),
-        effect=Buffer(held=1, new=0, of="b"),
         cure=Rewrite(
             lambda a, b, axisa=-1, axisb=-1: op(
                 "negative", op("_npi_cross", b, a, axisa=axisb, axisb=axisa)

@@ -8,7 +8,7 @@ import numpy as np
 from opcfg.defects.cures import FRESH_PROCESS
 from opcfg.defects.effects import Computes, Garbage, Shows
 from opcfg.defects.passes.int8 import head_of, is_unsigned
-from opcfg.defects.record import EDGE, SERIOUS, Defect
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, Defect
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives
 from opcfg.graph.graph import Graph, Node
@@ -62,6 +62,11 @@ def _with_operand_clipped(
         own = scene.values(node.input(f"{side}_max")) / STEPS["uint8"]
         top = 127 * reach(right()[1:]) / levels / own
     return right(**{side: np.minimum(lhs if side == "lhs" else rhs, top)})
+
+
+def _with_half_a_step_more(scene: Scene, node: Node, right: Callable[..., Array]) -> Array:
+    steps = STEPS[scene.dtype_of(node.input("data"))]
+    return right() * (steps - 0.5) / steps
 
 
 DEFECTS = [
@@ -122,6 +127,19 @@ DEFECTS = [
                          max_calib_range=limit)
                 close(call("_contrib_dequantize", *q), [[2, 1, -0.5, 0]], atol=0.1)
         """,
+    ),
+    Defect(
+        "dequantize-adds-half-a-step",
+        "It divides by 127.5, or 255.5 for uint8, and not by the documented 127 or 255. What "
+        "`quantize` or `requantize` made comes back up to 0.4% too small.",
+        severity=PRECISION,
+        source="src/operator/quantization/dnnl/dnnl_dequantize-inl.h: "
+        "SgDNNLDequantizeOperator::Forward",
+        operators="_contrib_dequantize",
+        effect=Computes(_with_half_a_step_more),
+        workaround="Multiply the result by 127.5 / 127, or by 255.5 / 255 for uint8.",
+        debatable="`quantize_v2` and the fused int8 kernels of oneDNN use the same scale.",
+        script=gives("_contrib_dequantize", "np.int8([127]), [-1], [1]", "[1]"),
     ),
     Defect(
         "dequantize-uint8-ignores-minimum",

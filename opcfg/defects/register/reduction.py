@@ -349,6 +349,30 @@ DEFECTS = [
         script='close(gradients("mean", [1, 2], request="add", before=5)[0], [5.5, 5.5])',
     ),
     Defect(
+        "total-after-convolution-overruns",
+        "NumPy's `sum` or `mean` of all of a convolution's result writes a whole block of channels "
+        "for its one number. That zeroes what follows an `out=` slice, or damages the heap.",
+        severity=EDGE,
+        operators="_npi_sum _npi_mean",
+        source="src/operator/nn/dnnl/dnnl_reduce.cc: DNNLReduceFwd::Execute",
+        builds=(V2,),
+        cpu="with AVX2 at least",
+        kernel="onednn",
+        when=lambda scene, a, keepdims=False: (
+            not keepdims
+            and term_count(scene) == a.size
+            and may_be_blocked(scene, scene.node.sources[0])
+        ),
+        effect=Corrupts(),
+        cure=Rewrite(lambda node: op("_npi_squeeze", same(node, keepdims=True))),
+        workaround="Pass `keepdims=True`, and squeeze the result.",
+        script="""
+            x, totals = blocked(np.ones((1, 32, 3, 5), "f")), array(np.ones(32, "f"))
+            call("_npi_sum", x, out=totals[:1].reshape(()))
+            close(totals.asnumpy()[1:], np.ones(31))
+        """,
+    ),
+    Defect(
         "sum-after-convolution",
         "Over the last axes of a convolution's result, NumPy's `sum` and `mean` are a segmentation "
         "fault.",

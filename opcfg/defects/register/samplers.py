@@ -68,7 +68,7 @@ def _rare_infinities(got: Array) -> Array:
 def _in_the_tails(got: Array) -> Array:
     """The outermost thousandth of the sorted draws, on either side."""
     level = np.linspace(0, 1, got.shape[-1])
-    return np.broadcast_to(np.minimum(level, 1 - level) < 1e-3, got.shape)
+    return (np.minimum(level, 1 - level) < 1e-3) & np.isfinite(got)
 
 
 def _rounded_masses(range_max: int) -> dict[str, Array]:

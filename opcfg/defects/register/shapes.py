@@ -82,13 +82,13 @@ DEFECTS = [
     ),
     Defect(
         "reshape-drops-elements",
-        "A shape with another number of elements is accepted. A smaller one drops the rest, and a "
-        "larger one has elements that are not the input's.",
+        "A shape with another number of elements is accepted. A smaller one has the rest written "
+        "past its end, and a larger one has elements that are not the input's.",
         severity=EDGE,
         operators="Reshape",
         kernel="onednn",
         when=_has_other_size,
-        effect=Shows(Symptom.ACCEPTED),
+        effect=(Shows(Symptom.ACCEPTED), Crashes("SIGABRT SIGSEGV")),
         source="src/operator/tensor/matrix_op-inl.h: ReshapeShape",
         debatable="The input is illegal, but the native kernel refuses it.",
         script=refuses("Reshape", "[[1, 2, 3], [4, 5, 6]], shape=(2, 2)"),

@@ -7,7 +7,14 @@ import numpy as np
 
 from opcfg.catalog.arrays.reduction import Axes
 from opcfg.catalog.shared.templates import truncated_divide
-from opcfg.defects.conditions import is_adding, is_fed_by_node, is_frozen, operand, term_count
+from opcfg.defects.conditions import (
+    adds_to,
+    is_adding,
+    is_fed_by_node,
+    is_frozen,
+    operand,
+    term_count,
+)
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     BACKWARD,
@@ -39,6 +46,7 @@ from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import Moment, WriteInto
 from opcfg.graph.terms import Term, op, same
 from opcfg.numerics.arrays import Array, epsilon, is_float, narrow, widen
+from opcfg.spec.accuracy import EXACT
 from opcfg.spec.args import Link
 from opcfg.spec.dtypes import HALVES
 
@@ -166,6 +174,16 @@ def _horner(scene: Scene, p: Source, x: Source) -> Term:
         coefficient = op("slice_axis", p, axis=0, begin=place, end=place + 1)
         result = op("broadcast_add", op("elemwise_mul", result, x), coefficient)
     return op("reshape_like", result, x)
+
+
+def _has_float16_weights(scene: Scene, node: Node) -> bool:
+    return scene.dtype_of(node.input("weights")) == "float16"
+
+
+def _added_in_float16(right: Callable[..., Array], data: Array, weights: Array) -> Array:
+    sums = np.zeros(right().shape, np.float16)
+    np.add.at(sums, data.astype(int), weights.astype(np.float16))
+    return sums
 
 
 def _lost_in_bins(scene: Scene, node: Node, data: Array, weights: Array, expected: Array) -> Array:
@@ -397,6 +415,11 @@ DEFECTS = [
         source="src/operator/numpy/np_polynomial_op.cc: NumpyPolyvalBackwardCPU",
         effect=(
             Buffer(held=1, new=0, of="x", when=lambda scene: is_frozen(scene, "p")),
+            Buffer(
+                held=lambda scene: adds_to(scene, "p"),
+                of="x",
+                when=lambda scene: not is_frozen(scene, "p"),
+            ),
             Garbage(
                 at=BACKWARD, when=lambda node, moment: is_adding(moment) and is_fed_by_node(node)
             ),
@@ -451,7 +474,10 @@ DEFECTS = [
         severity=PRECISION,
         operators="_npi_bincount",
         when=lambda scene, node, weights: scene.dtype_of(node.input("weights")) in HALVES,
-        effect=Within(_lost_in_bins),
+        effect=(
+            Computes(_added_in_float16, accuracy=EXACT, when=_has_float16_weights),
+            Within(_lost_in_bins, when=lambda scene: not scene.ask(_has_float16_weights)),
+        ),
         source="src/operator/numpy/np_bincount_op.cc: BinCountCpuWeights",
         workaround="Give the weights in float32.",
         script=gives(
@@ -468,7 +494,7 @@ DEFECTS = [
         operators="_npi_var _npi_std",
         source="src/operator/tensor/broadcast_reduce_op.h: ReduceAxesComputeImpl",
         when=lambda scene, ddof: ddof > term_count(scene) > 0,
-        effect=OnlyAt(lambda got, expected: (np.abs(got) < 1e-6) & ~np.isfinite(expected)),
+        effect=Computes(lambda right, ddof: right(ddof=ddof - 2.0**64)),
         script=gives("_npi_var", "[1, 4], ddof=3", "np.inf"),
     ),
     Defect(

@@ -86,8 +86,18 @@ def _var(x: Traced, axis: Any = None, keepdims: bool = False, ddof: int = 0) -> 
 
 
 @rule("norm")
-def _norm(x: Traced, axis: Any = None, keepdims: bool = False) -> Any:
-    return np.sqrt((x * x).sum(axis, keepdims))
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    axes = _axes(axis, x.ndim)
+    if ord in (None, "fro") or (ord == 2 and len(axes) == 1):
+        return np.sqrt((x * x).sum(axis, keepdims))
+    if len(axes) == 1 and ord not in (0, np.inf, -np.inf):
+        return (np.abs(x) ** ord).sum(axis, keepdims) ** (1 / ord)
+    if ord not in (1, -1, np.inf, -np.inf):
+        raise Untraceable("this norm counts elements, or needs singular values")
+    # Of a matrix, it is the largest or least sum of a column (1) or of a row (inf).
+    summed = tuple(axes[:-1] if abs(ord) == 1 else axes[1:])
+    extreme = np.max if ord > 0 else np.min
+    return extreme(np.abs(x).sum(summed, True), tuple(axes), keepdims=keepdims)
 
 
 @rule("prod")

@@ -17,7 +17,7 @@ def summed(add_up: Callable[..., Any], *parts: Traced) -> Traced:
 
     A kernel may round each term first, as when a mean divides before it adds.
     """
-    counts = add_up(*(1.0 * ((x.value != 0) | (x.error > 0)) for x in parts))
+    counts = add_up(*map(_is_term, parts))
     magnitude, precision = add_up(*(x.magnitude for x in parts)), parts[0].precision
     value = add_up(*(x.value for x in parts))
     return Traced(
@@ -28,6 +28,10 @@ def summed(add_up: Callable[..., Any], *parts: Traced) -> Traced:
         all(x.is_whole for x in parts) and np.max(magnitude, initial=0) <= precision.whole,
         any(x.has_ties for x in parts),
     )
+
+
+def _is_term(x: Traced) -> Array:
+    return 1.0 * ((x.value != 0) | (x.error > 0))
 
 
 def _peak(total: Array, magnitude: Array) -> Array:
@@ -119,7 +123,7 @@ RULES.update(dict.fromkeys(["min", "amin"], partial(_extreme, np.min)))
 @primitive
 def _matrix_product(a: Traced, b: Traced) -> Made:
     """A sum of products, each with three roundings as in `multiply`."""
-    terms, precision = a.shape[-1], a.precision
+    terms, precision = _is_term(a) @ _is_term(b), a.precision
     value, magnitude = a.value @ b.value, a.magnitude @ b.magnitude
     error = precision.of_sum(terms) * _peak(value, magnitude)
     error += 3 * precision.unit * magnitude + terms * precision.underflow
@@ -128,7 +132,7 @@ def _matrix_product(a: Traced, b: Traced) -> Made:
     if a.has_ties or b.has_ties:  # e(a) * e(b) is negligible only for errors of rounding.
         error += np.nan_to_num(a.error @ b.error, posinf=np.inf)
     is_whole = a.is_whole and b.is_whole and magnitude.max(initial=0) <= precision.whole
-    product = Traced(value, error, precision, max(terms, 1), is_whole)
+    product = Traced(value, error, precision, int(terms.max(initial=1)), is_whole)
     return product, (lambda g: g @ b.swapaxes(-1, -2), lambda g: a.swapaxes(-1, -2) @ g)
 
 
