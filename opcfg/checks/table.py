@@ -77,7 +77,7 @@ CHECKS = {
     ),
     "gradient": Check(gradient.programs, gradient.is_asked_for),
     "inference": Check(inference.programs, _has_inference, lambda case: not case.native),
-    "schema": Check(schema.programs, _is_plain),
+    "schema": Check(schema.programs, lambda case: not (case.values or case.subgraph)),
     "state": Check(
         state.programs,
         lambda case: not case.values and not _is_neighbour(case),

@@ -9,7 +9,7 @@ from opcfg.catalog.arrays.reduction import Axes
 from opcfg.defects.effects import Formula
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Graph, Node, Source
-from opcfg.graph.program import Moment
+from opcfg.graph.program import Moment, WriteInto
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import invoke
 from opcfg.spec.args import Link
@@ -65,6 +65,11 @@ def is_adding(moment: Moment) -> bool:
 def adds_to(scene: Scene, name: str) -> bool:
     """Whether this input is a variable whose gradient is added to its buffer."""
     return scene.moment.call.requests.get(str(scene.node.input(name))) == "add"
+
+
+def is_in_place(moment: Moment) -> bool:
+    """Whether `out=` is one of the inputs."""
+    return isinstance(moment.action, WriteInto) and bool(moment.action.onto)
 
 
 def is_frozen(scene: Scene, name: str) -> bool:

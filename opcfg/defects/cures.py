@@ -6,7 +6,15 @@ from typing import Any
 
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Graph
-from opcfg.graph.program import Action, Backward, Environment, Hybridize, Program, Quantize
+from opcfg.graph.program import (
+    Action,
+    Backward,
+    Environment,
+    Hybridize,
+    Program,
+    Quantize,
+    WriteInto,
+)
 from opcfg.graph.terms import Term, replaced
 from opcfg.graph.threads import Threading
 
@@ -88,6 +96,7 @@ class CallAgain(Cure):
 
 
 WITHOUT_STATIC_SHAPE = Otherwise(Hybridize, lambda: {"static_shape": False})
+OUT_OF_PLACE = Otherwise(WriteInto, lambda: {"onto": ""})
 LEAVE_IN_FLOAT = Otherwise(
     Quantize, lambda action, node: {"in_float": (*action.in_float, node.name)}
 )

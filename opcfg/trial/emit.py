@@ -206,7 +206,7 @@ def _action(moment: Moment, quantized: Quantized | None, finding: Finding | None
                 yield f"mx.autograd.backward(outputs[:{len(heads)}], heads, {mode})"
         case WriteInto(marks, onto, shared):
             yield from _inputs(graph, graph.data, memory)
-            yield f"outputs = [{', '.join(map(_array, marks))}]"
+            yield f"outputs = [{', '.join(_laid_out(mark, memory) for mark in marks)}]"
             yield from [f"outputs[0] = x[{onto!r}]"] * bool(onto)
             yield from [f"outputs[{shared[1]}] = outputs[{shared[0]}]"] if shared else ()
             yield _invoked(graph)
@@ -249,7 +249,7 @@ def _call(moment: Moment, call: Call, finding: Finding | None) -> Iterator[str]:
         yield f"block = Block({', '.join(['net', *(f'{flag}=True' for flag in flags)])})"
     if call.wanted or moment.interface == "executor":
         held = {name: np.full_like(data[name], HELD) for name in call.wanted}
-        yield from _inputs(graph, held, "", "grads", call.storages) if held else ["grads = {}"]
+        yield from _inputs(graph, held, moment.program.memory, "grads", call.storages)
     if call.wanted and moment.interface != "executor":
         marked = f"[x[name] for name in grads], [*grads.values()], {[*call.requests.values()]}"
         yield f"mx.autograd.mark_variables({marked})"

@@ -212,7 +212,7 @@ class _Machine:
         if self.has_raised or not (call.reuses_arrays and self.arrays):
             self.arrays = self.model.arrays(given)
         self.buffers = {
-            name: to_mxnet(np.full_like(given[name], HELD), call.storages.get(name))
+            name: self._buffer(np.full_like(given[name], HELD), call.storages.get(name))
             for name in call.wanted
         }
         if call.wanted:
@@ -227,6 +227,10 @@ class _Machine:
             return Observation(outputs=outputs, stored=stored)
         inputs, stored = _read(self.arrays), stored | _stored(Part.INPUT, self.arrays)
         return Observation(outputs=outputs, inputs=inputs, stored=stored, aliases=self._aliases())
+
+    def _buffer(self, values: Array, storage: str | None = None) -> Any:
+        """An array for MXNet to write into. It lies in memory as the inputs do."""
+        return to_mxnet(values, storage) if storage else laid_out(values, self.program.memory)
 
     def _sample(self, sample: Sample) -> Observation:
         arrays = self.model.arrays(self._given(sample.data))
@@ -283,7 +287,7 @@ class _Machine:
     def _write_into(self, action: WriteInto) -> Observation:
         if self._is_sparse():
             return Observation(skipped="a sparse result cannot be written into a dense array")
-        arrays, out = self.model.arrays(self.graph.data), list(map(to_mxnet, action.marks))
+        arrays, out = self.model.arrays(self.graph.data), list(map(self._buffer, action.marks))
         if action.onto:
             out[0] = arrays[action.onto]
         if action.shared:

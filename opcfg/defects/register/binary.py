@@ -4,8 +4,8 @@ import numpy as np
 
 from opcfg.catalog.elementwise.casts import cast
 from opcfg.catalog.shared.templates import single
-from opcfg.defects.conditions import is_one_of, storage_of
-from opcfg.defects.cures import Rewrite
+from opcfg.defects.conditions import is_in_place, is_one_of, storage_of
+from opcfg.defects.cures import OUT_OF_PLACE, Rewrite
 from opcfg.defects.effects import (
     ANYWHERE,
     BACKWARD,
@@ -31,6 +31,7 @@ from opcfg.graph.program import Infer, WriteInto
 from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array, float_info, is_float, narrow, widen
 from opcfg.spec.args import Link
+from opcfg.spec.layouts import BLOCKED, BLOCKED_VIEW
 
 _QUOTIENTS = "_npi_true_divide _npi_true_divide_scalar _npi_rtrue_divide_scalar"
 _NUMPY_MODS = (
@@ -144,6 +145,11 @@ def _in_result_dtype(scene: Scene, node: Node) -> Term:
     dtype = scene.dtype_of(Link(node.name))
     return same(node, **node.bind(lambda source: op("Cast", source, dtype=dtype)))
 
+
+_WITH_ONEDNN_KERNEL = (
+    "broadcast_add broadcast_sub broadcast_mul broadcast_div _npi_add _npi_subtract "
+    "_npi_multiply _npi_true_divide"
+)
 
 DEFECTS = [
     Defect(
@@ -380,13 +386,32 @@ DEFECTS = [
         script='call("broadcast_add", array([[1], [2]]).tostype("csr"), [[1, 2], [3, 4]])',
     ),
     Defect(
+        "in-place-broadcast-after-convolution",
+        "`y += bias` raises an internal check if `y` is a convolution's result and `bias` is "
+        "broadcast. So do `-=`, `*=` and `/=`.",
+        severity=SERIOUS,
+        source="src/operator/tensor/elemwise_binary_broadcast_op_basic.cc: "
+        "BinaryOperatorComputeExCPU",
+        operators=_WITH_ONEDNN_KERNEL,
+        builds=(V2,),
+        memory=f"{BLOCKED} {BLOCKED_VIEW}",
+        when=lambda moment, lhs, rhs: is_in_place(moment) and lhs.shape != rhs.shape,
+        effect=Raises("Check failed: !is_view|can't generate TBlob"),
+        cpu="with AVX2 at least",
+        cure=OUT_OF_PLACE,
+        workaround="Write `y = y + bias`.",
+        script="""
+            y = blocked(ramp(2, 32, 3, 5))
+            call("_npi_add", y, ramp(1, 32, 1, 1), out=y)
+        """,
+    ),
+    Defect(
         "broadcast-after-convolution",
         "In a graph, a broadcasting `+`, `-`, `*` or `/` between a convolution and another "
         "operator raises an internal check, as in a squeeze-and-excitation block.",
         severity=SERIOUS,
         source="src/operator/tensor/elemwise_binary_broadcast_op_basic.cc: DNNLBinaryOpForward",
-        operators="broadcast_add broadcast_sub broadcast_mul broadcast_div _npi_add _npi_subtract "
-        "_npi_multiply _npi_true_divide",
+        operators=_WITH_ONEDNN_KERNEL,
         builds=(V2,),
         kernel="onednn",
         # It reshapes its output, which fails if that reuses memory in a convolution's layout.

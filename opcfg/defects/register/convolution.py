@@ -8,7 +8,7 @@ import numpy as np
 from opcfg.catalog.layers.convolution import col2im
 from opcfg.catalog.shared.templates import along
 from opcfg.catalog.shared.windows import Sizes, or_default
-from opcfg.defects.conditions import is_frozen, may_be_blocked
+from opcfg.defects.conditions import adds_to, is_frozen, may_be_blocked
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
@@ -20,6 +20,7 @@ from opcfg.defects.effects import (
     Corrupts,
     Crashes,
     Garbage,
+    GradientOnlyAt,
     Raises,
     Shows,
 )
@@ -34,7 +35,7 @@ from opcfg.graph.terms import Operand, Term, op, same
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.symptoms import Symptom
 from opcfg.spec import DROP
-from opcfg.spec.layouts import BLOCKED_VIEW, VIEW
+from opcfg.spec.layouts import BLOCKED, BLOCKED_VIEW, VIEW
 
 
 def _pack(columns: Array, size: Sizes, stride: Sizes, dilate: Sizes, pad: Sizes) -> Array:
@@ -282,6 +283,31 @@ DEFECTS = [
         cure=Setting(native=True),
         workaround="Switch oneDNN off. For inference, it is enough to multiply the weights by 1.",
         script=IMAGES + 'call("Deconvolution", x[:, :2], blocked(x), kernel=(3, 5), num_filter=32)',
+    ),
+    Defect(
+        "grouped-gradient-added-in-wrong-order",
+        "Under `grad_req='add'`, the gradient of grouped weights is added to the wrong elements if "
+        "the buffer is in oneDNN's layout, as a convolution's result is.",
+        severity=EDGE,
+        source="src/operator/nn/dnnl/dnnl_base.cc: CommitOutput",
+        operators="Convolution Deconvolution",
+        kernel="onednn",
+        memory=BLOCKED,
+        when=lambda scene, num_group: num_group > 1 and adds_to(scene, "weight"),
+        effect=GradientOnlyAt(lambda: True, of="weight"),
+        cpu="with AVX2 at least",
+        cure=Setting(native=True),
+        workaround="Let `attach_grad` make the buffer.",
+        script=IMAGES
+        + """layer = dict(kernel=(1, 2), num_filter=16, num_group=2, no_bias=True)
+weight, zeros = array(ramp(16, 16, 1, 2)), np.zeros((16, 16, 1, 2), "f")
+buffers = array(zeros), blocked(zeros)
+for buffer in buffers:
+    mx.autograd.mark_variables([weight], [buffer], "add")
+    with mx.autograd.record():
+        y = call("Convolution", x, weight, **layer)
+    y.backward()
+close(*buffers, atol=1e-3)""",
     ),
     Defect(
         "convolution-weights-in-a-slice",

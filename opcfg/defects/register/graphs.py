@@ -5,13 +5,15 @@ from collections.abc import Iterator
 
 from opcfg.backend.signatures import signature
 from opcfg.defects.conditions import (
+    is_adding,
     is_dynamic,
     is_fed_by_node,
     is_frozen,
+    is_in_place,
     is_split_by_gluon,
     operand,
 )
-from opcfg.defects.cures import Otherwise, Rewrite
+from opcfg.defects.cures import Otherwise, Rewrite, Setting
 from opcfg.defects.effects import (
     ANYWHERE,
     BACKWARD,
@@ -29,6 +31,7 @@ from opcfg.graph.program import Call, Moment
 from opcfg.graph.terms import Term, op, rerouted, same
 from opcfg.numerics.symptoms import Symptom
 from opcfg.spec.args import Link
+from opcfg.spec.layouts import BLOCKED_VIEW
 from opcfg.spec.operators import canonical_names, needs_onednn
 
 _SUMS = "elemwise_add add_n"
@@ -283,6 +286,30 @@ DEFECTS = [
                 y = mx.nd.CachedOp(net, [("static_alloc", True)])(*inputs)
             y.backward(array([2]))
             close(buffers[0], [2])
+        """,
+    ),
+    Defect(
+        "update-of-slice-of-convolution",
+        "A oneDNN operator raises if it works in place on a slice of a convolution's result, as in "
+        "`y[1:] += z`, or adds a gradient to one.",
+        severity=EDGE,
+        operators=ANY_OPERATOR,
+        memory=BLOCKED_VIEW,
+        effect=(
+            Raises("Check failed: !is_view", when=is_in_place),
+            Raises("Check failed: !is_view", at=BACKWARD, when=is_adding),
+            # Layers with weights have queued work by then, which the next kernel runs.
+            Corrupts(
+                at=BACKWARD, when=lambda node, moment: "weight" in node.inputs and is_adding(moment)
+            ),
+        ),
+        source="src/ndarray/ndarray.cc: NDArray::GetDNNLData",
+        cpu="with AVX2 at least",
+        cure=Setting(native=True),
+        workaround="Compute a new array and assign it, or switch oneDNN off.",
+        script="""
+            rows = blocked(ramp(2, 32, 3, 5))[1:]
+            call("elemwise_add", rows, ramp(1, 32, 3, 5), out=rows)
         """,
     ),
     Defect(

@@ -9,8 +9,14 @@ import numpy as np
 
 from opcfg.catalog.layers.normalization import local_response_norm
 from opcfg.catalog.shared.templates import along, single
-from opcfg.defects.conditions import adds_to, head_may_be_blocked, is_frozen, may_be_blocked
-from opcfg.defects.cures import Rewrite, Setting
+from opcfg.defects.conditions import (
+    adds_to,
+    head_may_be_blocked,
+    is_frozen,
+    is_in_place,
+    may_be_blocked,
+)
+from opcfg.defects.cures import OUT_OF_PLACE, Rewrite, Setting
 from opcfg.defects.effects import (
     ANYWHERE,
     BACKWARD,
@@ -40,6 +46,7 @@ from opcfg.graph.terms import Term, op, replaced, same
 from opcfg.numerics.arrays import Array, epsilon
 from opcfg.numerics.symptoms import Symptom
 from opcfg.spec.args import Link
+from opcfg.spec.layouts import BLOCKED, BLOCKED_VIEW
 
 _BATCH_NORMS = "BatchNorm BatchNorm_v1 _contrib_SyncBatchNorm _contrib_BatchNormWithReLU"
 _ONES = 'np.ones((2, 4, 3, 3), "f")'
@@ -214,6 +221,28 @@ DEFECTS = [
             x = np.arange(4, dtype="f").reshape(2, 1, 1, 2)
             close(gradients("BatchNorm", x, [1], [0], [0], [1], request="add", before=5)[1], [5])
         """,
+    ),
+    Defect(
+        "batchnorm-in-place-after-convolution",
+        "With `out=` its own input, which is a convolution's result, the elements come out in the "
+        "wrong order unless the data is a whole array of four axes and `axis` is 1.",
+        severity=EDGE,
+        source="src/operator/nn/dnnl/dnnl_batch_norm-inl.h: DNNLBatchNormForwardImpl",
+        operators="BatchNorm _contrib_BatchNormWithReLU",
+        kernel="onednn",
+        memory=f"{BLOCKED} {BLOCKED_VIEW}",
+        when=lambda moment, data, axis=1: (
+            is_in_place(moment)
+            and (axis != 1 or data.ndim != 4 or moment.program.memory == BLOCKED_VIEW)
+        ),
+        effect=Garbage(),
+        cpu="with AVX2 at least",
+        cure=OUT_OF_PLACE,
+        workaround="Leave out `out=`.",
+        script=IMAGES
+        + """y, rest = blocked(x), [ramp(5) + 1] * 4
+call("BatchNorm", y, *rest, axis=3, out=y)
+close(y, call("BatchNorm", x, *rest, axis=3), atol=1e-4)""",
     ),
     Defect(
         "batchnorm-axis-after-convolution",

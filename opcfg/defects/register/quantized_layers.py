@@ -70,7 +70,7 @@ def _on_raw_sums(scene: Scene, node: Node, right: Right, data: Array) -> Array:
 
 def _on_output_steps(scene: Scene, node: Node, right: Right, data: Array) -> Array:
     """f(k x) / k, where k is the scale of the result."""
-    scale = STEPS["uint8"] / top_of(scene, node)
+    scale = STEPS["uint8" if node.operator == "clip" else "int8"] / top_of(scene, node)
     return right(data=data * scale) / scale
 
 
@@ -268,7 +268,7 @@ DEFECTS = [
             and (layer := activated_layer(graph, node))
             and layer.operator == "Convolution"
         ),
-        effect=Computes(lambda data: np.maximum(data, 0)),
+        effect=Computes(_on_output_steps),
         source=_CONV_KERNEL_1,
         cure=LEAVE_IN_FLOAT,
         workaround=EXCLUDE,

@@ -9,7 +9,7 @@ import numpy as np
 
 from opcfg.catalog.layers.recurrent import GATES, unpacked
 from opcfg.defects.conditions import head_may_be_blocked, is_frozen, may_be_blocked
-from opcfg.defects.cures import WITHOUT_STATIC_SHAPE, Otherwise, Rewrite, Setting
+from opcfg.defects.cures import OUT_OF_PLACE, WITHOUT_STATIC_SHAPE, Rewrite, Setting
 from opcfg.defects.effects import (
     ANYWHERE,
     BACKWARD,
@@ -435,7 +435,7 @@ DEFECTS = [
         source="src/imperative/imperative_utils.h: SetWriteInplaceReq",
         when=_writes_onto_needed,
         effect=Garbage(at=(WriteInto,)),
-        cure=Otherwise(WriteInto, lambda: {"onto": ""}),
+        cure=OUT_OF_PLACE,
         workaround="Write to another array. `add_n` is safe with `out=` its first input.",
         script="""
             x = [array([n]) for n in range(7)]

@@ -27,8 +27,10 @@ from opcfg.defects.rewrites import PLAIN_COPY, times_one
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import IMAGES, gives, runs, runs_backward
 from opcfg.graph.graph import Node
+from opcfg.graph.program import WriteInto
 from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array
+from opcfg.spec.layouts import BLOCKED_VIEW
 
 _LARGEST = float(np.finfo(np.float32).max)
 _LOG_ERROR = 2.0**-18
@@ -246,6 +248,20 @@ DEFECTS = [
         cpu="with AVX2 at least",
         script=IMAGES + runs("softmax", "blocked(x), axis=-1"),
         **_PLAIN_DATA,
+    ),
+    Defect(
+        "masked-softmax-into-slice",
+        "`out=` a slice of a convolution's result is a segmentation fault.",
+        severity=EDGE,
+        source="src/operator/nn/dnnl/dnnl_masked_softmax.cc: DNNLMaskedSoftmaxFwd::Execute",
+        operators="masked_softmax",
+        memory=BLOCKED_VIEW,
+        effect=Crashes("SIGSEGV", at=(WriteInto,)),
+        builds=(V2,),
+        cpu="with AVX2 at least",
+        workaround="Leave out `out=`, and assign the result.",
+        script=IMAGES + "rows, mask = blocked(x)[1:], np.ones(x[1:].shape, bool)\n"
+        'call("masked_softmax", rows, mask, out=blocked(x)[1:])',
     ),
     Defect(
         "masked-softmax-after-convolution",
