@@ -34,7 +34,7 @@ CONDITIONED = Accuracy("conditioned")
 """Anything else."""
 
 FACTORIZED = Accuracy("factorized")
-"""LAPACK's, which is never traced. Its error grows by 4 ulp for each row of the matrix."""
+"""LAPACK's rotations, which are never traced. The error grows by 4 ulp for each row."""
 
 
 def tolerance(*, rtol: float = 0.0, atol: float = 0.0, reason: str) -> Accuracy:

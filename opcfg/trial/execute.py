@@ -287,6 +287,8 @@ class _Machine:
     def _write_into(self, action: WriteInto) -> Observation:
         if self._is_sparse():
             return Observation(skipped="a sparse result cannot be written into a dense array")
+        if self.graph.outputs:  # A cure has put a node after each.
+            return Observation(skipped="the results come from several nodes")
         arrays, out = self.model.arrays(self.graph.data), list(map(self._buffer, action.marks))
         if action.onto:
             out[0] = arrays[action.onto]

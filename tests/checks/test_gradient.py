@@ -1,6 +1,7 @@
 import pytest
 from support import symptoms, verdict
 
+import opcfg
 from opcfg import Op
 from opcfg.spec.op import NO_BACKWARD
 
@@ -24,3 +25,17 @@ def test_second_derivatives_are_compared(worker, operator, is_wrong):
     wrong = {(finding.stage, finding.value.name) for finding in result.findings}
     assert result.observed["second_order"] == "checked"
     assert (("second order", "data") in wrong) == is_wrong
+
+
+def test_inputs_get_different_requests(worker):
+    """MXNet gives `x` the request of the coefficients."""
+    findings = verdict(worker, "_npi_polyval/p=2", "gradient").findings
+    mixed = {f.stage.split(", ")[-1]: f.symptom for f in findings if "but write" in f.stage}
+    assert mixed == {"but write for p": "overwritten", "but write for x": "unwritten"}
+
+
+def test_a_probed_slope_may_be_ill_conditioned():
+    """With this seed the cubes of one window nearly cancel, next to a window that gives NaN."""
+    case = opcfg.builtin().case("Pooling.lp/volume/p_value=3/memory=blocked-volume")
+    (result,) = opcfg.run([case], checks=["gradient"], seed=33, workers=1).results
+    assert result.status == "passed"

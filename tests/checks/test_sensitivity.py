@@ -22,6 +22,7 @@ FORWARD = {
     "square": lambda x, fault, training: x * x * (1 + 0.001 * (fault and training)),
     "blocks": lambda x, fault, training: x * x + (fault and x.shape[1] % 16 == 0),
     "sum": lambda x, fault, training: x[: len(x) - 121 * fault].sum(keepdims=True),
+    "scaled sum": lambda x, fault, training: x.sum(keepdims=True) * (1 + 1.2e-5 * fault),
     "loop": lambda x, fault, training: np.cumsum(x, dtype="f")[-1:],
     "copy": lambda x, fault, training: x * (1 + 2e-5 * fault),
     "tanh": lambda x, fault, training: np.tanh(x),
@@ -62,7 +63,7 @@ def register(mx):
             self.does, self.fault = does, int(fault)
 
         def infer_shape(self, shapes):
-            return shapes, [(1,) if self.does in ("sum", "loop") else shapes[0]], []
+            return shapes, [(1,) if self.does in ("sum", "scaled sum", "loop") else shapes[0]], []
 
         def create_operator(self, ctx, shapes, dtypes):
             return Kernel(self.does, self.fault)
@@ -112,6 +113,11 @@ def test_a_long_bfloat16_sum_may_not_lose_its_tail():
     data = uniform(4099, low=0, high=1)
     op = custom("sum", data, lambda x: x.sum(keepdims=True), "bfloat16", accuracy=ACCUMULATING)
     assert statuses(op, "precision") == ["passed", "failed"]
+
+
+def test_a_long_sum_without_exact_data_may_not_be_off_by_a_hundred_ulp():
+    op = custom("scaled sum", normal(4099), lambda x: x.sum(keepdims=True), accuracy=ACCUMULATING)
+    assert statuses(op, "forward", "values=offset") == ["passed", "failed"]
 
 
 def test_a_result_may_not_be_wrong_in_training_alone():

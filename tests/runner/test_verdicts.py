@@ -10,6 +10,7 @@ from support import first_case, symptoms, verdict
 
 import opcfg
 from opcfg import Op, constant, normal
+from opcfg.backend.loader import load_mxnet
 from opcfg.defects.effects import Computes
 from opcfg.defects.register import REGISTER
 from opcfg.runner.jobs import Job
@@ -134,3 +135,12 @@ def test_an_error_in_judging_fails_that_check_alone_and_does_not_blame_mxnet(wor
     results = {r.id.split("/")[0]: r for r in Judge(()).results(worker, jobs)}
     assert (results["odd"].status, results["relu"].status) == ("failed", "passed")
     assert symptoms(results["odd"]) == {"declaration"}
+
+
+def test_a_freed_buffer_does_not_come_back_with_its_values(worker):
+    def recycled():
+        mx = load_mxnet()
+        mx.nd.full(500, 3.0).wait_to_read()
+        return mx.nd.empty(500).asnumpy()
+
+    assert (worker.value_of(recycled) != 3).all()

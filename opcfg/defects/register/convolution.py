@@ -340,7 +340,8 @@ close(*buffers, atol=1e-3)""",
         kernel="onednn",
         memory=f"{VIEW} {BLOCKED_VIEW}",
         when=lambda graph, node: graph.producer(node.input("weight")) is None,
-        effect=Raises("Check failed: !is_view"),
+        # It has queued work by then, which the next kernel runs on freed memory.
+        effect=(Raises("Check failed: !is_view"), Corrupts()),
         cure=Setting(native=True),
         workaround="Copy the slice beforehand, or switch oneDNN off.",
         script="""

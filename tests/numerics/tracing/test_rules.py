@@ -39,6 +39,8 @@ FUNCTIONS = {
     "sum": lambda a, b: (a - b).sum(0),
     "mean": lambda a, b: a.mean(1, keepdims=True),
     "std": lambda a, b: a.std(0),
+    **{f"norm {p}": lambda a, b, p=p: np.linalg.norm(a, p, 1) for p in (2, 1, 3, np.inf, -np.inf)},
+    **{f"matrix norm {p}": lambda a, b, p=p: np.linalg.norm(a, p) for p in ("fro", -1, np.inf)},
     "prod": lambda a, b: a.prod(1),
     "cumsum": lambda a, b: a.cumsum(1),
     "diff": lambda a, b: np.diff(a, 2),
