@@ -1,6 +1,7 @@
 """Losses, and the operators whose gradient is not that of their output."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -156,13 +157,14 @@ def regression(name: str, predict: Any, loss: Any, **facts: Any) -> Op:
             "data,label": rows(
                 matrix=(normal(N, 5), uniform(N, 5, low=0, high=1, role="index")),
                 column=(normal(M, 1), uniform(M, low=0, high=1, role="index")),
+                maps=(normal(2, 3, 4), uniform(2, 3, 4, low=0, high=1, role="index")),
             ),
             "grad_scale": each(1, 0.5),
         },
         illegal={"label": {"label": normal(3, 5)}},
         reference=lambda data: predict(data),
         objective=lambda data, label, grad_scale: (
-            loss(data, label.reshape(data.shape)) * grad_scale / data.shape[1]
+            loss(data, label.reshape(data.shape)) * grad_scale / math.prod(data.shape[1:])
         ),
         **{"accuracy": EXACT, **facts},
     )
