@@ -12,12 +12,9 @@ UNPOOLED = {"MXNET_CPU_MEM_POOL_TYPE": "Unpooled"}
 """MXNet 2's pool hands out a buffer as it was, which may be with the last call's right answer."""
 
 
-def kernel_settings(environment: Environment, traced: bool) -> dict[str, str]:
-    """Environment variables for a process that has run no operator yet: they latch at first use.
-
-    Work that is not `traced` may be timed, so it keeps the pool.
-    """
-    return log_settings(traced) | (UNPOOLED if traced else {}) | variables_of(environment)
+def kernel_settings(environment: Environment, traced: bool, pooled: bool) -> dict[str, str]:
+    """Environment variables for a process that has run no operator yet: they latch at first use."""
+    return log_settings(traced) | ({} if pooled else UNPOOLED) | variables_of(environment)
 
 
 def log_settings(is_on: bool) -> dict[str, str]:

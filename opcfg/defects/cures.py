@@ -97,6 +97,8 @@ class CallAgain(Cure):
 
 WITHOUT_STATIC_SHAPE = Otherwise(Hybridize, lambda: {"static_shape": False})
 OUT_OF_PLACE = Otherwise(WriteInto, lambda: {"onto": ""})
+WITH_POOL = Setting(variables={"MXNET_CPU_MEM_POOL_TYPE": "Naive"})
+"""MXNet 2's default, which hands out whole pages and leaves a freed buffer as it is."""
 LEAVE_IN_FLOAT = Otherwise(
     Quantize, lambda action, node: {"in_float": (*action.in_float, node.name)}
 )

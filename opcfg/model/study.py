@@ -192,7 +192,10 @@ class Session:
 
 @contextmanager
 def session(network: Graph, params: Path | None, shared: Worker | None = None) -> Iterator[Session]:
-    with tempfile.TemporaryDirectory(prefix="opcfg-") as folder, Worker(TIMEOUT) as worker:
+    with (
+        tempfile.TemporaryDirectory(prefix="opcfg-") as folder,
+        Worker(TIMEOUT, pooled=True) as worker,
+    ):
         opened = Session(Study(network, Path(folder)), shared or worker)
         opened.ask(_require_operators)
         names = opened.attempt(_stored_params, params.absolute()) if params else ()

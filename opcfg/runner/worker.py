@@ -24,12 +24,13 @@ _ATTEMPTS = 6
 class Worker:
     """Runs functions in processes that may crash. It starts on first use, and again if killed.
 
+    pooled: MXNet keeps its memory pool, as it does where a user's model is deployed.
     warm_ups: cached functions of opcfg's own that run no operator. Their work, and the import of
     their modules, is then done once and not in each call's process.
     """
 
-    def __init__(self, timeout: float = DEFAULT_TIMEOUT) -> None:
-        self.timeout = timeout
+    def __init__(self, timeout: float = DEFAULT_TIMEOUT, pooled: bool = False) -> None:
+        self.timeout, self._pooled = timeout, pooled
         self.warm_ups: set[Callable[[], object]] = set()
         self._hosts: dict[Threading, Launched] = {}
         self._stopped = Event()
@@ -74,7 +75,7 @@ class Worker:
         host = self._hosts.setdefault(threading, Launched(threading, self._stopped))
         try:
             connection = host.connect()
-            settings = kernel_settings(environment, traced)
+            settings = kernel_settings(environment, traced, self._pooled)
             connection.send(Batch(payload, settings, self.timeout, import_path(), self.warm_ups))
             while raw := connection.recv_bytes():
                 message = pickle.loads(raw)

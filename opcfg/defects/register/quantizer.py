@@ -5,7 +5,7 @@ Patterns name nodes of the float graph.
 
 import math
 
-from opcfg.defects.cures import EXCLUDE, FRESH_PROCESS, LEAVE_IN_FLOAT
+from opcfg.defects.cures import EXCLUDE, FRESH_PROCESS, LEAVE_IN_FLOAT, WITH_POOL
 from opcfg.defects.effects import Computes, Corrupts, Garbage, Hangs, Raises, Shows
 from opcfg.defects.passes.int8 import (
     has_int8_form,
@@ -216,6 +216,32 @@ DEFECTS = [
             "heads=2)",
             "data=(4, 1, 12), data1=(2, 4, 4)",
         ),
+    ),
+    Defect(
+        "int8-attention-reads-freed-weights",
+        "The first call of fused int8 attention frees its copy of the attention weights before it "
+        "reads them. The result is right only while a memory pool leaves that buffer alone.",
+        severity=EDGE,
+        operators="batch_dot",
+        int8=True,
+        when=lambda graph, node: (
+            _is_attention(graph, node.input("rhs")) and not _is_scores(graph, node)
+        ),
+        effect=Garbage(),
+        source="src/operator/subgraph/dnnl/dnnl_transformer.cc: DNNLSelfAttValAttOp::Initialize",
+        builds=(V2,),
+        cure=WITH_POOL,
+        workaround="Leave MXNET_CPU_MEM_POOL_TYPE unset, and do not run two models at once.",
+        script="""
+            if mx.__version__ > "2":
+                sym, data = mx.sym, mx.sym.var("data")
+                part = sym._internal._split_v2(data, axis=-1, sections=3, indices=())[2]
+                part = sym.npx.reshape(part.as_np_ndarray(), (-2, -2, 2, -1))
+                values = sym.SwapAxis(part.as_nd_ndarray(), dim1=1, dim2=2)
+                net = sym.batch_dot(sym.softmax(sym.var("data1")), values).as_np_ndarray()
+                net = sym.npx.reshape(sym.np.transpose(net, (0, 2, 1, 3)), (-2, -2, -1))
+                similar_in_int8(net.as_nd_ndarray(), data=(4, 3, 12), data1=(4, 2, 3, 3))
+        """,
     ),
     Defect(
         "int8-attention-uncalibrated",

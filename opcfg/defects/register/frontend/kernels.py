@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.defects.cures import Rewrite, Setting
+from opcfg.defects.cures import WITH_POOL, Rewrite
 from opcfg.defects.effects import Computes, Corrupts, Raises, Within
 from opcfg.defects.formulas import gelu_by_tanh, scaled_then_shifted
 from opcfg.defects.register.frontend.arrays import READING, from_the_front, has_negative_place
@@ -79,8 +79,7 @@ THROUGH: dict[str, dict[str, Any]] = {
     "tensorsolve-pivots-overrun": {
         "operators": "np.linalg.tensorsolve",
         "effect": Corrupts(),
-        # The pool hands out whole pages, which leaves room after a small matrix.
-        "cure": Setting(variables={"MXNET_CPU_MEM_POOL_TYPE": "Naive"}),
+        "cure": WITH_POOL,
     },
     "gelu-by-tanh": {
         "operators": "gluon.nn.GELU",
