@@ -332,13 +332,18 @@ DEFECTS = [
     Defect(
         "loss-scale-in-float32",
         "In float64 the gradient has only 7 digits, since `grad_scale` is divided by the count of "
-        "samples or outputs in float32.",
+        "samples or outputs in float32. So is `smooth_alpha`, by the count of other classes.",
         severity=PRECISION,
         operators=f"{REGRESSIONS} SoftmaxOutput MakeLoss",
         source="src/operator/regression_output-inl.h: RegressionBackward",
         dtypes="float64",
         # SoftmaxOutput divides twice, and each division is off by at most half an ulp.
-        effect=GradientWithin(lambda got: ULP32 * np.abs(got), of="data"),
+        effect=GradientWithin(
+            lambda got, smooth_alpha=0, grad_scale=1: (
+                ULP32 * (np.abs(got) + smooth_alpha * abs(grad_scale))
+            ),
+            of="data",
+        ),
         script="""
             slope = gradients("LinearRegressionOutput", np.ones((1, 3)), np.zeros((1, 3)), only=0)
             close(slope[0], np.full((1, 3), 1 / 3), rtol=1e-12)
