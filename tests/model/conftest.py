@@ -55,5 +55,5 @@ def in_int8(tmp_path, worker):
 def run(worker, tmp_path, monkeypatch):
     """A model command in this process and the test's folder, which spares the start of a worker."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("opcfg.model.study.Worker", lambda timeout: nullcontext(worker))
+    monkeypatch.setattr("opcfg.model.study.Worker", lambda timeout, pooled: nullcontext(worker))
     return lambda *words: CliRunner().invoke(app, ["model", *words], catch_exceptions=False)

@@ -18,7 +18,7 @@ from opcfg.defects.effects import (
     Raises,
 )
 from opcfg.defects.formulas import as_float32
-from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V1_7, V1_8, WITHOUT_ONEDNN, Defect
+from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1_7, V1_8, WITHOUT_ONEDNN, Defect
 from opcfg.defects.rewrites import WITH_DENSE_OPERANDS
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, runs
@@ -138,12 +138,12 @@ DEFECTS = [
     ),
     Defect(
         "quantize-slice-of-convolution",
-        "Without a calibrated range, a slice of a convolution's result is read from freed memory.",
+        "Without a calibrated range, a slice of a convolution's result is read from freed memory. "
+        "The memory pool of 2.0.0b1 mostly hides that.",
         severity=EDGE,
-        source="src/operator/quantization/mkldnn/mkldnn_quantize_v2-inl.h: "
-        "SgMKLDNNQuantizeOperator::Forward",
+        source="src/operator/quantization/dnnl/dnnl_quantize_v2-inl.h: "
+        "SgDNNLQuantizeOperator::Forward",
         operators="_contrib_quantize_v2",
-        builds=(V1,),
         cpu="with AVX2 at least",
         memory=BLOCKED_VIEW,
         when=lambda min_calib_range=None: min_calib_range is None,

@@ -149,6 +149,14 @@ def _is_csr_on_the_right(scene: Scene, transpose_a: bool = False) -> bool:
     return storages == ("default", "csr") and not transpose_a
 
 
+def _cross_with_one_request(
+    scene: Scene, node: Node, a: Source, b: Source, axisa: int = -1, axisb: int = -1
+) -> Term:
+    if is_frozen(scene, "a"):
+        return op("negative", op("_npi_cross", b, a, axisa=axisb, axisb=axisa))
+    return same(node, a=op("_mul_scalar", a, scalar=1), b=op("_mul_scalar", b, scalar=1))
+
+
 DEFECTS = [
     Defect(
         "dense-column-bias",
@@ -361,12 +369,8 @@ DEFECTS = [
             new=lambda scene: not is_frozen(scene, "a"),
             of="b",
         ),
-        cure=Rewrite(
-            lambda a, b, axisa=-1, axisb=-1: op(
-                "negative", op("_npi_cross", b, a, axisa=axisb, axisb=axisa)
-            )
-        ),
-        workaround="Use `-cross(b, a)`.",
+        cure=Rewrite(_cross_with_one_request),
+        workaround="Use `-cross(b, a)` if `a` is frozen, and else pass copies of both.",
         script=writes("_npi_cross", "[1, 2], [3, 4], only=1"),
     ),
     kept_beside_empty(
