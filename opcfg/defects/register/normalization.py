@@ -347,7 +347,9 @@ close(y, call("BatchNorm", x, *rest, axis=3), atol=1e-4)""",
         operators="LayerNorm",
         kernel="onednn",
         when=lambda output_mean_var: output_mean_var,
-        effect=Computes(lambda right, data: (*right()[:2], data.var(-1, keepdims=True))),
+        effect=Computes(
+            lambda right, data: (*right()[:2], data.var(-1, keepdims=True)), at=FORWARD
+        ),
         builds=(V2,),
         cure=Setting(native=True),
         workaround="Switch oneDNN off.",
