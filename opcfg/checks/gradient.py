@@ -104,11 +104,12 @@ def programs(subject: Subject) -> Iterator[Program]:
         whole = tuple(narrow(np.rint(1.5 * widen(head)), head.dtype.name) for head in heads)
         call = Call(training=True, wanted=names, label="exact data")
         yield subject.program(call, Backward(whole, label=call.label), graph=subject.exact_graph)
+    singled_out = names[:_ALONE] if case.relatives and len(names) > 1 else ()
     # Frozen inputs get no buffer, which takes another path through backward.
-    for name in names[:_ALONE] if case.relatives and len(names) > 1 else ():
+    for name in singled_out:
         yield subject.program(*_both_ways((name,), heads, note=f", only for {name}"))
     # Where weights accumulate, the data's gradient is still written. A kernel may mix up the two.
-    for name in names[:_ALONE] if case.relatives and len(names) > 1 else ():
+    for name in singled_out:
         call, backward = _both_ways(names, heads, "add", note=f", but write for {name}")
         yield subject.program(replace(call, written=(name,)), backward)
     if is_sparse(graph) or (_is_first(case) and case.nodes[0].facts.sparse):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opcfg.defects.conditions import has_empty_operand, is_unused
+from opcfg.defects.conditions import adds_to, has_empty_operand, is_frozen, is_unused
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     BACKWARD,
@@ -127,4 +127,13 @@ def insists_on_writing(
         workaround="Make each output an output of the graph.",
         script=f"bound_and_run({net}[1], {shapes})",
         **{"severity": EDGE, **fields},
+    )
+
+
+def takes_request_of(other: str, of: str) -> Buffer:
+    """The gradient of the input `of` is written, added or skipped as that of `other` is."""
+    return Buffer(
+        held=lambda scene: is_frozen(scene, other) or adds_to(scene, other),
+        new=lambda scene: not is_frozen(scene, other),
+        of=of,
     )

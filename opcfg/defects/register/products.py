@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from opcfg.defects.conditions import (
-    adds_to,
     is_adding,
     is_fed_by_node,
     is_frozen,
@@ -28,7 +27,7 @@ from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import SQUARE, adds, gives, has_gradient, runs, runs_backward, writes
-from opcfg.defects.templates import kept_beside_empty
+from opcfg.defects.templates import kept_beside_empty, takes_request_of
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import WriteInto
 from opcfg.graph.terms import Operand, Term, op, same
@@ -364,11 +363,7 @@ DEFECTS = [
         source="src/operator/numpy/np_cross-inl.h: NumpyCrossBackwardImpl",
         builds=(V2,),
         when=lambda a, b, axisa=-1, axisb=-1: a.shape[axisa] == b.shape[axisb] == 2,
-        effect=Buffer(
-            held=lambda scene: is_frozen(scene, "a") or adds_to(scene, "a"),
-            new=lambda scene: not is_frozen(scene, "a"),
-            of="b",
-        ),
+        effect=takes_request_of("a", of="b"),
         cure=Rewrite(_cross_with_one_request),
         workaround="Use `-cross(b, a)` if `a` is frozen, and else pass copies of both.",
         script=writes("_npi_cross", "[1, 2], [3, 4], only=1"),

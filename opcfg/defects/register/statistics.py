@@ -8,7 +8,6 @@ import numpy as np
 from opcfg.catalog.arrays.reduction import Axes
 from opcfg.catalog.shared.templates import truncated_divide
 from opcfg.defects.conditions import (
-    adds_to,
     is_adding,
     is_fed_by_node,
     is_frozen,
@@ -41,6 +40,7 @@ from opcfg.defects.templates import (
     needs_first_output,
     silent_zero,
     spoils_head,
+    takes_request_of,
 )
 from opcfg.graph.graph import Node, Source
 from opcfg.graph.program import Moment, WriteInto
@@ -414,12 +414,7 @@ DEFECTS = [
         operators="_npi_polyval",
         source="src/operator/numpy/np_polynomial_op.cc: NumpyPolyvalBackwardCPU",
         effect=(
-            Buffer(held=1, new=0, of="x", when=lambda scene: is_frozen(scene, "p")),
-            Buffer(
-                held=lambda scene: adds_to(scene, "p"),
-                of="x",
-                when=lambda scene: not is_frozen(scene, "p"),
-            ),
+            takes_request_of("p", of="x"),
             Garbage(
                 at=BACKWARD, when=lambda node, moment: is_adding(moment) and is_fed_by_node(node)
             ),
