@@ -20,6 +20,7 @@ from opcfg.graph.program import (
     TapConversions,
     WriteInto,
 )
+from opcfg.numerics.arrays import Array
 from opcfg.numerics.symptoms import Symptom
 from opcfg.spec.accuracy import Accuracy
 from opcfg.trial.finding import Failure
@@ -174,9 +175,13 @@ class Hangs(Effect):
 
 @dataclass(frozen=True)
 class Shows(Effect):
-    """A symptom that is all there is to say, such as illegal input that is accepted."""
+    """A symptom that is all there is to say, such as illegal input that is accepted.
+
+    output: narrows it to the outputs of which this is true.
+    """
 
     symptom: Symptom
+    output: Callable[[Array], object] | None = None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from opcfg.defects.amend import amended, reaches
@@ -24,7 +24,7 @@ from opcfg.defects.effects import (
 )
 from opcfg.defects.record import Defect
 from opcfg.defects.scene import Scene
-from opcfg.graph.program import Call, Environment, Fuse, Moment, Program, RunOther
+from opcfg.graph.program import Action, Call, Environment, Fuse, Moment, Program, RunOther
 from opcfg.numerics.answers import Answers, Oracle
 from opcfg.numerics.reference import ReferenceFailed
 from opcfg.numerics.symptoms import Symptom
@@ -70,9 +70,12 @@ class Match:
 def matches(
     defects: Sequence[Defect], moment: Moment, answers: Answers, **seen: Any
 ) -> Iterator[Match]:
-    for node in answers.graph.nodes:
-        scene, operator = Scene(moment, node, answers, **seen), node.operator
-        for defect in [defect for defect in defects if defect.may_name(operator)]:
+    return _matches_in(defects, [Scene(moment, n, answers, **seen) for n in answers.graph.nodes])
+
+
+def _matches_in(defects: Sequence[Defect], scenes: Sequence[Scene]) -> Iterator[Match]:
+    for scene in scenes:
+        for defect in [defect for defect in defects if defect.may_name(scene.node.operator)]:
             with suppress(ReferenceFailed):  # The pattern asks for what an illegal graph lacks.
                 yield from (Match(defect, effect, scene) for effect in defect.effects_in(scene))
 
@@ -86,17 +89,30 @@ def is_hazard(effect: Effect, is_fused: bool = True) -> bool:
     return isinstance(effect, _FATAL) or (is_fused and isinstance(effect, Raises))
 
 
-def hazards(defects: Sequence[Defect], moment: Moment, oracle: Oracle) -> list[Match]:
-    kernels = ("native",) if moment.program.environment.native else ("onednn", "native")
-    action, is_fused = moment.action, moment.is_fused
-    # Every action of every check comes here, so a condition is asked only if it can matter.
-    due = [
-        defect
-        for defect in defects
-        if any(isinstance(action, e.at) and is_hazard(e, is_fused) for e in defect.effects)
-    ]
-    found = matches(due, moment, oracle.answers(moment.graph, moment.data), kernels=kernels)
-    return [match for match in found if is_hazard(match.effect, is_fused)]
+class Hazards:
+    """Where these defects may take a process with them, before it is known which kernel runs."""
+
+    def __init__(self, defects: Sequence[Defect], oracle: Oracle) -> None:
+        self._defects, self._oracle = defects, oracle
+        self._due: dict[tuple[type[Action], bool], list[Defect]] = {}
+        self.at = cache(self._at)
+
+    def _due_at(self, action: Action, is_fused: bool) -> list[Defect]:
+        """Every action of every check comes here, so a condition is asked only if it can matter."""
+        if (key := (type(action), is_fused)) not in self._due:
+            self._due[key] = [
+                defect
+                for defect in self._defects
+                if any(isinstance(action, e.at) and is_hazard(e, is_fused) for e in defect.effects)
+            ]
+        return self._due[key]
+
+    def _at(self, moment: Moment) -> list[Match]:
+        kernels = ("native",) if moment.program.environment.native else ("onednn", "native")
+        due = self._due_at(moment.action, moment.is_fused)
+        answers = self._oracle.answers(moment.graph, moment.data)
+        found = matches(due, moment, answers, kernels=kernels)
+        return [match for match in found if is_hazard(match.effect, moment.is_fused)]
 
 
 def cured(program: Program, defect: Defect, remedy: Remedy, oracle: Oracle) -> Program:
@@ -122,37 +138,32 @@ def cured(program: Program, defect: Defect, remedy: Remedy, oracle: Oracle) -> P
 class Explainer:
     """The excuses for the findings of one step. `errors` tells of records whose code raised.
 
-    earlier: the actions that ran before it in its process, since damaged memory shows later.
+    damage: the memory that earlier actions in its process have damaged, which shows later.
     """
 
     def __init__(
-        self, step: Step, earlier: Sequence[Moment], defects: Sequence[Defect], oracle: Oracle
+        self, step: Step, damage: Sequence[Match], defects: Sequence[Defect], oracle: Oracle
     ) -> None:
-        self._step, self._earlier, self._defects, self._oracle = step, earlier, defects, oracle
+        self._step, self._damage, self._defects, self._oracle = step, damage, defects, oracle
         self._wrong: dict[tuple[str, ...], set[Value] | None] = {}
         self.errors: list[str] = []
 
     @cached_property
     def _matches(self) -> dict[str, list[Match]]:
         scope, found = self._step.scope, dict[str, list[Match]]()
-        seen = {
-            "kernels": scope.kernels,
-            "ranges": scope.quantized.ranges if scope.quantized else {},
-        }
+        ranges = scope.quantized.ranges if scope.quantized else {}
+        scenes = [
+            Scene(scope.moment, node, scope.answers, scope.kernels, ranges)
+            for node in scope.answers.graph.nodes
+        ]
         for defect in self._defects:
             try:
-                own = list(matches([defect], scope.moment, scope.answers, **seen))
-                if matched := own or self._earlier_damage(defect):
+                own = list(_matches_in([defect], scenes))
+                if matched := own or [m for m in self._damage if m.defect is defect]:
                     found[defect.name] = matched
             except Exception as error:
                 self.errors.append(f"{defect.name}: {error!r}")
         return found
-
-    def _earlier_damage(self, defect: Defect) -> list[Match]:
-        if not any(isinstance(effect, Corrupts) for effect in defect.effects):
-            return []
-        met = (m for moment in self._earlier for m in hazards([defect], moment, self._oracle))
-        return [match for match in met if isinstance(match.effect, Corrupts)]
 
     def excuses(self, finding: Finding) -> tuple[Excuse, ...]:
         """Those that need no second run come first."""
@@ -164,9 +175,13 @@ class Explainer:
         return (*stated, *self._by_formula(finding), *self._by_cure(finding))
 
     def _states(self, effect: Effect, finding: Finding) -> bool:
-        if failure := self._step.scope.seen.failure:
-            return effect.ends_in(failure) and not isinstance(effect, Corrupts)
-        return isinstance(effect, Shows) and effect.symptom is finding.symptom
+        seen, value = self._step.scope.seen, finding.value
+        if seen.failure:
+            return effect.ends_in(seen.failure) and not isinstance(effect, Corrupts)
+        if not (isinstance(effect, Shows) and effect.symptom is finding.symptom):
+            return False
+        outputs = seen.outputs if value.part is Part.OUTPUT else None
+        return not effect.output or bool(outputs and effect.output(outputs[int(value.name)]))
 
     def _by_formula(self, finding: Finding) -> Iterator[Excuse]:
         """Each smallest set of defects under which the finding's value is right."""
@@ -227,6 +242,8 @@ class Explainer:
                     remedy = Remedy(name, nodes, is_for_other, program.environment)
                     environment = cured(program, defect, remedy, self._oracle).environment
                     remedies[name] = replace(remedy, environment=environment)
+            except ReferenceFailed:  # The cure asks for what an illegal graph lacks.
+                pass
             except Exception as error:
                 self.errors.append(f"the cure of {name}: {error!r}")
         return remedies

@@ -92,7 +92,7 @@ class _Checker:
                 self._results.append(result_for(layer, "forward", outcome))
             else:
                 study, own = self._session.study, results[layer.name]
-                jobs.append(layer_job(study, described, own, found.tensors, len(jobs)))
+                jobs.append(layer_job(study, described, own, found.tensors))
                 size += sum(found.tensors[edge].size for edge in layer.sources)
 
         def note(result: Result) -> None:

@@ -14,9 +14,6 @@ from opcfg.runner.jobs import Job
 from opcfg.spec.args import Link
 from opcfg.spec.case import SINGLE, Case, CaseNode
 
-_TOGETHER = 8
-"""So many layers share a process."""
-
 
 class _Stored(Mapping[str, Array]):
     """Arrays that are read in the worker that needs them, so that none holds a whole model's."""
@@ -37,9 +34,7 @@ class _Stored(Mapping[str, Array]):
         return len(self._tensors)
 
 
-def layer_job(
-    study: Study, layer: Described, results: list[Link], tensors: Tensors, number: int
-) -> Job:
+def layer_job(study: Study, layer: Described, results: list[Link], tensors: Tensors) -> Job:
     """Its check is "ways", which runs the job's own program and nothing else."""
     graph, edges = alone(layer)
     given = {name: tensors[edge] for name, edge in edges.items()}
@@ -57,7 +52,7 @@ def layer_job(
     args = {**node.bind(lambda source: told[str(source)]), **node.attrs}
     case = Case(
         node.name,
-        f"layers{number // _TOGETHER}",
+        layer.entry,
         (CaseNode(SINGLE, layer.entry, node.facts, args),),
         dtype=next((x.dtype for x in given.values() if is_float(x.dtype)), "float32"),
     )

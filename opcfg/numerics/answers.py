@@ -29,7 +29,10 @@ class Answers:
         seen = dict(zip(self.graph.outputs, got, strict=False))
         if not any(isinstance(s, Link) and s in seen for n in self.graph.nodes for s in n.sources):
             return self.outputs(training)
-        return graph_outputs(self.graph, expect_everywhere(self.graph, training, seen))
+        training = training and self.graph.has_training_mode
+        key = training, *((y.shape, y.dtype, y.tobytes()) for y in seen.values())
+        known = self.kept(key, lambda: expect_everywhere(self.graph, training, seen))
+        return graph_outputs(self.graph, known)
 
     def value(self, source: Source, training: bool = False) -> Expected:
         known = self._everywhere(training)

@@ -66,10 +66,9 @@ def compare(got: Array, expected: Expected, name: str = "output") -> Comparison:
         return form
     values = widen(got)
     ratios = error_ratios(values, expected)
-    worst = np.unravel_index(np.argmax(ratios), ratios.shape)
-    ratio, wrong = float(ratios[worst]), ratios > 1
-    if not wrong.any():
+    if (ratio := float(ratios.max())) <= 1:
         return Comparison(ratio=ratio)
+    worst, wrong = np.unravel_index(np.argmax(ratios), ratios.shape), ratios > 1
     allowed = np.broadcast_to(expected.allowed, got.shape)[worst]
     message = (
         f"{name}{list(map(int, worst))}: expected {_text(expected.values[worst], expected.dtype)}, "
@@ -92,22 +91,24 @@ def error_ratios(got: Array, expected: Expected) -> Array:
     """Each element's error over its allowed error; infinite for a misplaced NaN or infinity."""
     right, allowed = expected.values, expected.allowed
     with np.errstate(all="ignore"):
+        same = got == right
         if is_float(expected.dtype):
-            same = (got == right) | (np.isnan(got) & np.isnan(right))
-            error = _float_error(got, right, expected.dtype)
+            error = np.abs(got - right)
+            if not np.isfinite(error).all():
+                same |= np.isnan(got) & np.isnan(right)
+                error = _with_overflow(error, got, right, expected.dtype)
         else:
-            same = got == right
             # A float loses the last bits of an int64, but unequal integers differ by 1 or more.
             error = np.maximum(np.abs(got.astype(np.float64) - right), 1)
         ratios = np.fmin(error / allowed, np.inf)  # NaN becomes infinite.
     return np.where(same | np.isinf(allowed), 0.0, ratios)
 
 
-def _float_error(got: Array, right: Array, dtype: str) -> Array:
-    # Infinity stands for every number past the largest, so it is off by the distance to those.
+def _with_overflow(error: Array, got: Array, right: Array, dtype: str) -> Array:
+    """Infinity stands for every number past the largest, so it is off by the distance to those."""
     overflowed = np.isinf(got) & (np.sign(got) == np.sign(right))
     short_by = np.maximum(float(float_info(dtype).max) - np.abs(right), 0)
-    return np.where(overflowed, short_by, np.abs(got - right))
+    return np.where(overflowed, short_by, error)
 
 
 def _symptom(got: Array, right: Array, dtype: str) -> Symptom:

@@ -10,7 +10,7 @@ from opcfg.checks.audit import Plant, Planter
 from opcfg.checks.perform import Plan, perform, result_of
 from opcfg.checks.result import Result, Status
 from opcfg.defects.effects import Corrupts, Hangs
-from opcfg.defects.explain import Excuse, Explainer, Remedy, cured, hazards
+from opcfg.defects.explain import Excuse, Explainer, Hazards, Remedy, cured
 from opcfg.defects.record import Defect
 from opcfg.graph.program import Environment, Moment
 from opcfg.numerics.symptoms import Symptom
@@ -85,11 +85,8 @@ class Attempt:
         return plan
 
     def _deferred(self, plan: Plan) -> Deferred | None:
-        met = [
-            (place, match.effect)
-            for place, moment in _moments(plan)
-            for match in hazards(self.hazards, moment, plan.subject.oracle)
-        ]
+        hazards = Hazards(self.hazards, plan.subject.oracle)
+        met = [(place, m.effect) for place, moment in _moments(plan) for m in hazards.at(moment)]
         corrupting = tuple(place for place, effect in met if isinstance(effect, Corrupts))
         may_hang = any(isinstance(effect, Hangs) for _, effect in met)
         return Deferred(may_hang, corrupting) if met else None
@@ -136,16 +133,20 @@ class _Hearer:
     def __init__(self, plan: Plan, defects: Sequence[Defect]) -> None:
         self._plan, self._defects = plan, defects
         self._explainers: dict[Step, Explainer] = {}
+        corrupting = [d for d in defects if any(isinstance(e, Corrupts) for e in d.effects)]
+        self._hazards = Hazards(corrupting, plan.subject.oracle)
 
     def _excuses(self, step: Step) -> list[tuple[Excuse, ...]]:
         if step not in self._explainers:
             plan = self._plan
-            earlier = [
-                moment
+            damage = [
+                match
                 for place, moment in _moments(plan)
                 if place < step.place and place not in plan.failures
+                for match in self._hazards.at(moment)
+                if isinstance(match.effect, Corrupts)
             ]
-            self._explainers[step] = Explainer(step, earlier, self._defects, plan.subject.oracle)
+            self._explainers[step] = Explainer(step, damage, self._defects, plan.subject.oracle)
         return list(map(self._explainers[step].excuses, step.findings))
 
     def hear(self, run: Runner) -> Hearing:

@@ -22,7 +22,7 @@ from typing import IO, Any, NoReturn
 
 import cloudpickle
 
-from opcfg.backend.loader import load_mxnet
+from opcfg.backend.loader import load_mxnet, seed_mxnet
 from opcfg.backend.probes import amp_lists
 from opcfg.graph.threads import choosing, chosen
 from opcfg.runner import forking
@@ -86,6 +86,7 @@ def serve(parent: Connection) -> None:
         parent.send(Raised(str(error)))
         return
     amp_lists("float16")  # so that no batch has to import them
+    seed_mxnet(0)  # The first call for scratch memory would set up a thousand generators.
     forking.prepare(chosen())
     parent.send(None)
     while True:

@@ -1,6 +1,5 @@
 """Jobs, and the batches in which they share a process."""
 
-import itertools
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,7 +14,8 @@ from opcfg.spec.errors import OpcfgError
 from opcfg.trial.finding import Failure
 from opcfg.trial.progress import Place
 
-_BATCH = 256
+_PARTS, _SMALLEST, _LARGEST = 16, 8, 96
+"""A run is cut into so many batches, within these sizes. A fork costs as much as five checks."""
 
 
 @dataclass(frozen=True)
@@ -67,15 +67,10 @@ def is_in_shard(case_id: str, index: int, count: int) -> bool:
 
 
 def batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
-    """Jobs of one entry and one environment, cut the same way for any number of workers.
-
-    Front-end entries have too few cases for a process each, so they count as one.
-    """
-    for _, of_entry in itertools.groupby(
-        jobs, lambda job: job.case.front is None and job.case.entry
-    ):
-        by_environment = defaultdict[Environment, list[Job]](list)
-        for job in of_entry:
-            by_environment[job.environment].append(job)
-        for alike in by_environment.values():
-            yield from (alike[start : start + _BATCH] for start in range(0, len(alike), _BATCH))
+    """Neighbours with one environment, cut the same way for any number of workers."""
+    size = min(max(len(jobs) // _PARTS, _SMALLEST), _LARGEST)
+    by_environment = defaultdict[Environment, list[Job]](list)
+    for job in jobs:
+        by_environment[job.environment].append(job)
+    for alike in by_environment.values():
+        yield from (alike[start : start + size] for start in range(0, len(alike), size))

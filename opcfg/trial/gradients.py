@@ -14,6 +14,7 @@ from opcfg.numerics.probing import Slope, relative_error
 from opcfg.numerics.second_order import second_derivatives
 from opcfg.numerics.symptoms import Symptom
 from opcfg.numerics.tracing.array import Traced
+from opcfg.numerics.tracing.precision import precision_of
 from opcfg.trial.finding import Part, Value
 from opcfg.trial.scope import Assessment, Leeway, Scope
 
@@ -74,9 +75,12 @@ def bounds_of(right: Derivative, dtype: str, leeway: Leeway) -> tuple[Expected, 
         new: Any = _stated(right.gradient, leeway.gradient)
         if is_scaled := np.any(np.not_equal(leeway.new, 1)):
             new = np.where(np.equal(leeway.new, 0), 0.0, new * leeway.new)
-        total: Any = new + offset if offset.any() else new
+        total: Any = new
+        lost = new.precision.of_rounding(new.magnitude) + new.precision.underflow
+        if offset.any():  # That sum is in the buffer's dtype, however coarse the graph's are.
+            total = new.changed(precision=precision_of(dtype)) + offset
+            lost = np.maximum(lost, total.precision.of_rounding(total.magnitude))
         error = np.fmin(total.error, np.inf)  # NaN becomes infinite.
-        lost = total.precision.of_rounding(total.magnitude) + total.precision.underflow
         allowed = np.asarray((0 if total.is_whole else error + lost) + leeway.slack)
         elements = Expected(total.value, dtype, allowed)
         if leeway.gradient is not None or is_scaled or not right.sums:

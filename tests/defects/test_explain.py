@@ -17,9 +17,11 @@ from opcfg.defects.effects import (
     Garbage,
     OnlyAt,
     Raises,
+    Shows,
     Within,
 )
 from opcfg.graph.terms import op
+from opcfg.numerics.symptoms import Symptom
 from opcfg.runner.jobs import Job
 from opcfg.runner.verdicts import Judge
 
@@ -44,6 +46,8 @@ def judged(worker, entry, check, *defects):
         ("offset", "forward", Within(5e-4), None, "failed"),
         ("first element", "forward", FIRST, None, "known"),
         ("offset", "forward", FIRST, None, "failed"),
+        ("double", "forward", Shows(Symptom.VALUE, lambda got: got.size), None, "known"),
+        ("double", "forward", Shows(Symptom.VALUE, lambda got: not got.size), None, "failed"),
         ("steep", "gradient", STEEP, None, "known"),
         ("steep", "gradient", Buffer(held=0), None, "failed"),
         ("overwrite", "gradient", Buffer(held=0), None, "known"),

@@ -216,7 +216,8 @@ def rrelu(data: Array, training: bool, draw: Any = 0.5, **args: Any) -> tuple[Ar
 
 
 def slopes_between(draws: Array, lower_bound: float, upper_bound: float) -> dict[str, laws.Law]:
-    return laws.uniforms((draws - lower_bound) / (upper_bound - lower_bound))
+    """The last row of the data is positive, and so shows no slope."""
+    return laws.uniforms((draws[:, :-1] - lower_bound) / (upper_bound - lower_bound))
 
 
 def places_in(outputs: list[Array], data: Array) -> Array:
@@ -416,7 +417,7 @@ ENTRIES = [
         based_on=drawing,
         operator="LeakyReLU",
         args={
-            "data": uniform(16, 17, low=-2, high=-1, role="fixed"),
+            "data": constant(np.linspace(-2, -1, 17) * np.c_[[*range(1, 17), -1]]),
             "act_type,lower_bound,upper_bound": ("rrelu", 0.25, 0.75),
         },
         reference=rrelu,

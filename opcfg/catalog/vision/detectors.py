@@ -99,7 +99,7 @@ def targets(
             classes[hardest[:count]] = 0
         moves = offsets(truth[matched, 1:], anchor[0]) / variances * is_positive[:, None]
         images.append((moves.ravel(), is_positive.repeat(4), classes))
-    return tuple(map(np.array, zip(*images, strict=True)))
+    return tuple(map(np.stack, zip(*images, strict=True)))
 
 
 def _base_anchors(scales: Numbers, ratios: Numbers, stride: int) -> Array:

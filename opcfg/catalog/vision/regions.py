@@ -139,8 +139,8 @@ def rotated_align(
     return _over_bins(data, rois, pooled_size, pool)
 
 
-BOXES = [[1, 0.25, 1.25, 6.75, 5.25], [0, 2.25, 0.25, 3.25, 3.75], [1, 4.25, 3.25, 9.75, 8.25]]
-"""Large, small, and over the edge."""
+BOXES = [[1, 0.25, 1.25, 6.75, 5.25], [0, 2.25, 0.25, 3.25, 3.75], [1, 4.25, 3.25, 9.75, 8.375]]
+"""Large, small, and over the edge. No sample lies on the edge, where it may count or not."""
 region = Op(
     "region",
     abstract=True,
@@ -187,7 +187,7 @@ ENTRIES = [
         variations={
             "samples": {"sample_ratio": 2, "pooled_size": (2, 3)},
             "sensitive": {"position_sensitive": True},
-            "ignored": {"rois": constant([BOXES[0], [-1, 1, 1, 4, 4]], role="index")},
+            "ignored": {"rois": constant([BOXES[0], [-1, 1, 1, 4, 4], *BOXES[1:]], role="index")},
         },
         reference=roi_align,
     ),

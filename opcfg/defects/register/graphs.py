@@ -32,7 +32,7 @@ from opcfg.graph.terms import Term, op, rerouted, same
 from opcfg.numerics.symptoms import Symptom
 from opcfg.spec.args import Link
 from opcfg.spec.layouts import BLOCKED_VIEW
-from opcfg.spec.operators import canonical_names, needs_onednn
+from opcfg.spec.operators import canonical_names
 
 _SUMS = "elemwise_add add_n"
 _IDENTITIES = "_copy Reshape Flatten expand_dims reshape_like Cast"
@@ -85,6 +85,12 @@ def _with_own_head_gradients(graph: Graph, node: Node) -> Graph:
         result = Link(maker.name)
         graph = rerouted(graph, maker, {result: times_one(result)}, with_outputs=False)
     return graph
+
+
+_ONLY_IN_ONEDNN = (
+    "_contrib_BatchNormWithReLU _contrib_quantized_batch_norm _contrib_quantized_concat "
+    "_contrib_quantized_transpose _npx_quantized_transpose"
+)
 
 
 def _is_bound(moment: Moment, graph: Graph) -> bool:
@@ -221,7 +227,9 @@ DEFECTS = [
         when=lambda moment, graph, node: is_dynamic(node) and _is_bound(moment, graph),
         effect=(
             Raises(r"\[0\]|Shape is unknown|in range \[0, -1\)", at=ANYWHERE),
-            Shows(Symptom.SHAPE, when=lambda graph: graph.needs_numpy_shapes),
+            Shows(
+                Symptom.SHAPE, lambda got: not got.size, when=lambda graph: graph.needs_numpy_shapes
+            ),
         ),
         source="src/executor/graph_executor.cc: GraphExecutor::InitDataEntryMemory",
         workaround="Use a Gluon block.",
@@ -320,7 +328,7 @@ DEFECTS = [
         operators=ANY_OPERATOR,
         kernel="native",
         when=lambda moment, graph, node: (
-            needs_onednn(node.operator)
+            node.operator in _ONLY_IN_ONEDNN.split()
             # With oneDNN on, only BatchNormWithReLU falls back, for a dtype or rank that it lacks.
             and (moment.program.environment.native or "quantized_" not in node.operator)
             and (moment.block.static_shape or (node.release == 1 and _is_bound(moment, graph)))

@@ -436,7 +436,11 @@ DEFECTS = [
         source="src/operator/nn/ctc_loss-inl.h: CTCLossOpForward",
         when=lambda scene: scene.ask(_is_unaligned).any(),
         effect=(
-            OnlyAt(_is_unaligned),
+            OnlyAt(
+                lambda scene, got, expected: (
+                    scene.ask(_has_no_label) | (np.isinf(expected) & (got == 0))
+                )
+            ),
             GradientOnlyAt(lambda scene: scene.ask(_is_unaligned)[:, None], of="data"),
         ),
         workaround="Leave such samples out of the batch.",

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -38,9 +39,9 @@ class Precision:
     def of_function(self, size: Array) -> Array:
         return 2 * FUNCTION_ULPS * self.wide * size + self.of_rounding(size)
 
-    def of_sum(self, terms: Array | int) -> Array:
+    def of_sum(self, terms: Any) -> Any:
         """In any order, a sum of n terms is within (n - 1) * u * its largest partial sum."""
-        additions = np.maximum(terms - 1, 0)
+        additions = terms - (terms > 0)
         in_halves = np.minimum(additions * self.unit, self.half_sum) if self.half_sum else 0
         return additions * self.wide + in_halves
 
