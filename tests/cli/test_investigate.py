@@ -78,6 +78,11 @@ def test_the_audit_catches_every_kind_of_fault(tmp_path):
     assert audit["caught"] >= 0.99 * audit["injected"] > 1000
 
 
+def test_a_coarse_output_does_not_widen_the_bound_of_a_float32_buffer():
+    ran = cli("audit", "one_hot/type/dtype=bfloat16", "--fault", "gradient scaled")
+    assert (ran.returncode, "MISSED" in ran.stdout) == (0, False)
+
+
 def test_the_audit_names_an_entry_without_teeth(tmp_path):
     (tmp_path / "c.py").write_text(
         "from opcfg import Op, tolerance\n"

@@ -39,6 +39,10 @@ def negative(data: Tensor | str) -> tuple[str, dict[str, Any]]:
     return "negative", {"data": link(data) if isinstance(data, str) else data}
 
 
+def relu(data: str) -> tuple[str, dict[str, Any]]:
+    return "Activation", {"data": link(data), "act_type": "relu"}
+
+
 def convolution(*shape: int, data: Tensor | Link | None = None) -> tuple[str, dict[str, Any]]:
     width, kernel = shape[1], (1,) * (len(shape) - 2)
     weights = {"weight": fixed(width, width, *kernel), "no_bias": True}
@@ -85,6 +89,15 @@ ENTRIES = [
         first=convolution(2, 8, 3, 3, data=normal(2, 8, 3, 3)),
         gate=("sigmoid", {"data": link("first")}),
         last=convolution(2, 8, 3, 3, data=link("gate")),
+    ),
+    *chain(
+        "graph.rectified-sum",
+        first=convolution(2, 8, 3, 3, data=normal(2, 8, 3, 3)),
+        left=relu("first"),
+        second=convolution(2, 8, 3, 3, data=link("left")),
+        right=relu("second"),
+        sum=("elemwise_add", {"lhs": link("right"), "rhs": link("left")}),
+        last=relu("sum"),
     ),
     *chain(
         "graph.dense-block",

@@ -147,6 +147,9 @@ def is_unsigned(scene: Scene, source: Source) -> bool:
             return node.operator != "LeakyReLU"
         if node.operator in ("Convolution", "FullyConnected") or convolution_of(graph, source):
             return False
+        is_own_sum = node.operator == "elemwise_add" and head_of(graph, node) is node
+        if is_own_sum and all(is_unsigned(scene, operand) for operand in node.sources):
+            return True
     if setting.dtype == "auto" and setting.is_calibrated:
         return bool(scene.values(source).min() >= 0)
     return setting.dtype == "uint8"
