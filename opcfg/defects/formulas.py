@@ -17,6 +17,8 @@ ULP32 = epsilon("float32")
 
 LARGEST32 = float(float_info("float32").max)
 
+LARGEST16 = float(float_info("float16").max)
+
 LAST_ROUNDINGS = tolerance(rtol=2.0**-6, reason="what follows the sum rounds too")
 """For a formula that rounds a term at a time as a 16-bit kernel does, and is too slow to probe."""
 
@@ -87,6 +89,14 @@ def for_each(parameter: Array, sample: Array) -> Array:
     """A distribution's parameter, repeated for each of its samples."""
     padded = parameter.reshape(parameter.shape + (1,) * (sample.ndim - parameter.ndim))
     return np.broadcast_to(padded, sample.shape)
+
+
+def overflows_float16(terms: Array, has_squares: bool) -> bool:
+    """Whether the count of a column, its sum, or that of its squared deviations is too large."""
+    if not (terms.size and np.isfinite(terms).all()):
+        return False
+    sizes = [len(terms), np.abs(terms.sum(0)).max(), has_squares * len(terms) * terms.var(0).max()]
+    return bool(max(sizes) > LARGEST16)
 
 
 def in_zero_vector(got: Array, data: Array, axis: Any = None) -> Array:

@@ -6,7 +6,7 @@ from opcfg.defects.cures import Rewrite
 from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.terms import Operand, Term, op, replaced, rerouted, same
-from opcfg.spec.args import Link
+from opcfg.spec.args import DROP, Link
 from opcfg.spec.dtypes import HALVES
 
 BARRIER = "`Reshape(shape=(-2,))`"
@@ -35,6 +35,20 @@ def in_float32(node: Node, scene: Scene) -> Term:
 
     result, dtype = same(node, **node.bind(widened)), scene.dtype_of(Link(node.name))
     return op("Cast", result, dtype=dtype) if dtype in HALVES else result
+
+
+def _all_in_float32(scene: Scene, graph: Graph, node: Node) -> Graph:
+    graph = with_stated_outputs(scene, graph)
+    results = graph.results_of([node.name])
+    casts = {link: op("Cast", link, dtype=scene.dtype_of(link)) for link in results}
+    wide = node.bind(lambda source: op("Cast", source, dtype="float32"))
+    return replaced(
+        rerouted(graph, node, casts, with_outputs=True), node, same(node, **wide, dtype=DROP)
+    )
+
+
+ALL_IN_FLOAT32 = Rewrite(_all_in_float32)
+"""Like `in_float32`, for a node that has several results or states their dtype."""
 
 
 def with_dense_operands(node: Node) -> Term:

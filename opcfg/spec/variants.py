@@ -20,6 +20,8 @@ from opcfg.spec.tensor import STORAGES, Axis, Tensor
 
 LONG = 4099
 """Odd, and twice the count at which a float16 sum of ones, or a float16 index, stops growing."""
+_VAST = 66_001
+"""Past the largest float16, so that a count or a sum overflows where a mean does not."""
 _BLOCK_SIZES = (8, 16, 17, 64)
 """A vector of float32 with AVX2 and with AVX-512, one more, and a whole unrolled loop."""
 
@@ -53,6 +55,7 @@ OUT_SHAPE, OUT_DTYPE = "out=larger", "out=other-dtype"
 """The general inputs that are illegal: an `out=` array that does not fit the result."""
 _MAX_ELEMENTS = 2**17
 """Cases with a larger input are not multiplied, and no axis is made long past it."""
+_MAX_VAST = 2**20
 _RELATIVES = 64
 _LONG_DTYPES = ("float16", "bfloat16", "int8")
 _ONEDNN_DTYPES = ("float32", "bfloat16", "int8", "uint8")
@@ -182,6 +185,8 @@ def _variants(case: Case, tried: Sequence[str]) -> Iterator[Case]:
         for values in special_values(case, dtype) if _has_data(case) else ():
             yield typed.variant(f"values={values}", values=values)
     yield from _resized(case, tried)
+    if "float16" in tried and not (case.is_elementwise or case.subgraph):
+        yield from _vast(case)
     if not case.subgraph:
         yield from layout_variants(case)
     if len(case.nodes) == 1 and case.nodes[0].facts.mixed:
@@ -214,6 +219,17 @@ def _resized(case: Case, tried: Sequence[str]) -> Iterator[Case]:
         for dtype in _LONG_DTYPES:
             if dtype in tried and dtype != case.dtype:
                 yield long.variant(dtype, dtype=dtype)
+
+
+def _vast(case: Case) -> Iterator[Case]:
+    """One axis at a time, with the others as short as they may be."""
+    axes, slim = axes_of(case), case
+    for name, uses in axes.items():
+        slim = resize(slim, name, max(1, *(axis.least for axis in uses)))
+    for name, uses in axes.items():
+        vast = resize(slim, name, _VAST).variant(f"{name}={_VAST}", values="positive")
+        if _largest(vast) <= _MAX_VAST and not any(axis.short for axis in uses):
+            yield vast.variant("float16", dtype="float16")
 
 
 def _largest(case: Case) -> int:

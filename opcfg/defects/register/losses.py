@@ -22,9 +22,9 @@ from opcfg.defects.effects import (
     OnlyAt,
     Within,
 )
-from opcfg.defects.formulas import ULP32
+from opcfg.defects.formulas import ULP32, running_sum
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, Defect
-from opcfg.defects.rewrites import COPY_FIRST, through_copies
+from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, has_gradient, runs_backward
 from opcfg.graph.graph import Graph, Node, Source
@@ -132,7 +132,31 @@ def _is_unaligned(scene: Scene, right: Formula) -> Array:
     return np.asarray(scene.ask(_has_no_label) | np.isinf(right()))
 
 
+def _over_stalled_count(data: Array, grad_scale: float = 1, valid_thresh: float = 0) -> Array:
+    is_valid = (data > valid_thresh).reshape(-1, data.shape[-1])
+    count = running_sum(running_sum(1.0 * is_valid.T, "float16"), "float16")
+    return data * grad_scale / max(float(count), 1)
+
+
 DEFECTS = [
+    Defect(
+        "make-loss-count-stalls",
+        "With `normalization='valid'`, float16 elements are counted in float16. A column's count "
+        "stops at 2,048, so the gradient of a larger batch is too large.",
+        severity=EDGE,
+        operators="MakeLoss",
+        source="src/operator/make_loss-inl.h: MakeLossOp::Backward",
+        dtypes="float16",
+        when=lambda data, normalization: normalization == "valid" and data.size > 2048,
+        effect=Computes(objective=_over_stalled_count, at=BACKWARD),
+        cure=Rewrite(in_float32),
+        workaround="Cast to float32 first.",
+        script=has_gradient(
+            "MakeLoss",
+            'np.ones((4096, 1), "float16"), normalization="valid"',
+            "np.full((4096, 1), 2**-12)",
+        ),
+    ),
     Defect(
         "make-loss-batch-size",
         "Unless the data is a matrix, `normalization='batch'` divides the gradient by the product "

@@ -34,9 +34,9 @@ from opcfg.defects.effects import (
     Shows,
     Within,
 )
-from opcfg.defects.formulas import rounded, running_sum, scaled_then_shifted
+from opcfg.defects.formulas import overflows_float16, rounded, running_sum, scaled_then_shifted
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V1_7, V2, Defect
-from opcfg.defects.rewrites import PLAIN_COPY, in_float32, times_one
+from opcfg.defects.rewrites import ALL_IN_FLOAT32, PLAIN_COPY, in_float32, times_one
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import IMAGES, gives, refuses, runs, runs_backward, writes
 from opcfg.defects.templates import insists_on_writing, kept_beside_empty, needs_first_output
@@ -141,6 +141,14 @@ _TIMES_ONE = Rewrite(lambda node, data: same(node, data=times_one(data)))
 
 def _learns(training: bool, use_global_stats: bool = False) -> bool:
     return training and not use_global_stats
+
+
+def _statistics_overflow(node: Node, data: Array, num_groups: int = 1, axis: int = -1) -> bool:
+    if not data.size:
+        return False
+    if node.operator == "GroupNorm":
+        return overflows_float16(data.reshape(len(data) * num_groups, -1).T, has_squares=True)
+    return overflows_float16(np.moveaxis(data, axis, 0), has_squares=True)
 
 
 DEFECTS = [
@@ -413,6 +421,24 @@ close(y, call("BatchNorm", x, *rest, axis=3), atol=1e-4)""",
         when=lambda num_groups: num_groups == 0,
         effect=Crashes("SIGFPE", at=INFERENCE),
         script=runs("GroupNorm", "[[[1]]], [1], [0], num_groups=0"),
+    ),
+    Defect(
+        "norm-statistics-overflow-float16",
+        "In float16 the result is NaN or far off once a group's count, sum or sum of squared "
+        "deviations is over 65,504, as for 16 channels of 64 by 64 pixels.",
+        severity=SERIOUS,
+        source="src/operator/nn/group_norm-inl.h: GroupNormCompute; "
+        "src/operator/nn/layer_norm-inl.h: LayerNormComputeGeneral",
+        operators="GroupNorm LayerNorm",
+        dtypes="float16",
+        when=_statistics_overflow,
+        effect=Garbage(at=(*FORWARD, *BACKWARD)),
+        cure=ALL_IN_FLOAT32,
+        workaround="Cast to float32 first.",
+        script="""
+            x = np.resize(np.float16([1, -1]), (1, 1, 256, 256))
+            close(call("GroupNorm", x, np.float16([1]), np.float16([0])), x, rtol=0.01)
+        """,
     ),
     Defect(
         "l2-normalization-float16-sum",

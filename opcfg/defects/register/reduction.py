@@ -30,9 +30,9 @@ from opcfg.defects.effects import (
     OnlyAt,
     Raises,
 )
-from opcfg.defects.formulas import LAST_ROUNDINGS, in_zero_vector, rounded
+from opcfg.defects.formulas import LAST_ROUNDINGS, in_zero_vector, overflows_float16, rounded
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
-from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
+from opcfg.defects.rewrites import ALL_IN_FLOAT32, COPY_FIRST, in_float32, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, has_gradient, runs, runs_backward
 from opcfg.graph.program import WriteInto
@@ -87,6 +87,11 @@ def _narrow_norm(right: Callable[..., Array], scene: Scene, data: Array) -> Arra
     return (largest * np.sqrt(total)).astype(float).reshape(np.shape(right()))
 
 
+def _is_short(scene: Scene) -> bool:
+    """Whether a formula that takes a term at a time ends within a second."""
+    return term_count(scene) < 2**15
+
+
 def _over_narrow_norm(right: Callable[..., Array], scene: Scene, data: Array, head: Array) -> Array:
     shape = data.sum(reduced_axes(scene), keepdims=True).shape
     return data * (head / _narrow_norm(right, scene, data)).reshape(shape)
@@ -126,8 +131,16 @@ def _to_each_window_maximum(
     return gradient[..., top : top + data.shape[2], left : left + data.shape[3]]
 
 
-def _nan_for_infinity(got: Array, expected: Array) -> Array:
-    return np.isnan(got) & np.isinf(expected)
+def _nan_for_infinity(scene: Scene, got: Array, expected: Array) -> Array:
+    return np.isnan(got) & np.isinf(widen(narrow(expected, scene.dtype)))
+
+
+def _mean_overflows(scene: Scene, weights: Array | None = None) -> bool:
+    values = operand(scene)
+    if weights is not None and weights.shape == values.shape:
+        values = values * weights
+    has_squares = scene.node.operator in ("moments", "_npi_var", "_npi_std")
+    return values.size > 0 and overflows_float16(_terms(values, scene), has_squares)
 
 
 def _wrapped_mean(right: Formula, scene: Scene, data: Array) -> Array:
@@ -146,7 +159,10 @@ DEFECTS = [
         kernel="native",
         when=lambda node, scene, ord=2: (
             (node.operator != "norm" or ord == 1)
-            and any(np.isinf(scene.values(source)).any() for source in node.sources)
+            and (
+                any(np.isinf(scene.values(source)).any() for source in node.sources)
+                or (node.operator in ("nansum", "norm") and scene.dtype == "float16")  # by overflow
+            )
         ),
         # Kahan's compensation term becomes inf - inf.
         effect=OnlyAt(_nan_for_infinity),
@@ -254,6 +270,26 @@ DEFECTS = [
         """,
     ),
     Defect(
+        "mean-overflows-float16",
+        "A float16 mean or variance is NaN, infinite or 0 once its sum or its count is over "
+        "65,504, as for the pixels of a 256 by 256 image. Both are stored in float16 before the "
+        "division.",
+        severity=SERIOUS,
+        operators="mean _npi_mean moments _npi_var _npi_std _npi_average",
+        source="src/operator/tensor/broadcast_reduce_op.h: ReduceAxesComputeImpl",
+        dtypes="float16",
+        when=_mean_overflows,
+        effect=(
+            OnlyAt(lambda got: ~np.isfinite(got) | (got == 0)),
+            # A variance in a wider dtype is still taken around the float16 mean.
+            Garbage(when=lambda node, dtype: node.operator in ("_npi_var", "_npi_std")),
+            Garbage(at=BACKWARD),
+        ),
+        cure=ALL_IN_FLOAT32,
+        workaround="Cast to float32 first.",
+        script=gives("mean", 'np.full((256, 256), 0.5, "float16")', "[0.5]"),
+    ),
+    Defect(
         "norm-float16-sum",
         "The squares of float16 or bfloat16 are summed in that dtype, so a long vector's norm is "
         "several percent short, or more.",
@@ -263,8 +299,9 @@ DEFECTS = [
         dtypes="float16 bfloat16",
         when=lambda data, ord=2: ord == 2 and data.size > 0,
         effect=(
-            Computes(_narrow_norm, at=FORWARD, accuracy=LAST_ROUNDINGS),
-            ComputesGradient(_over_narrow_norm),
+            Computes(_narrow_norm, at=FORWARD, accuracy=LAST_ROUNDINGS, when=_is_short),
+            ComputesGradient(_over_narrow_norm, when=_is_short),
+            Garbage(at=(*FORWARD, *BACKWARD), when=lambda scene: not _is_short(scene)),
         ),
         cure=Rewrite(in_float32),
         workaround="Cast to float32 first.",

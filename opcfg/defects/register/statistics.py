@@ -23,13 +23,14 @@ from opcfg.defects.effects import (
     Computes,
     ComputesGradient,
     Crashes,
+    Formula,
     Garbage,
     GradientOnlyAt,
     OnlyAt,
     Raises,
     Within,
 )
-from opcfg.defects.formulas import LAST_ROUNDINGS, rounded
+from opcfg.defects.formulas import LARGEST16, LAST_ROUNDINGS, as_float32, for_each, rounded
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
 from opcfg.defects.scene import Scene
@@ -190,6 +191,12 @@ def _lost_in_bins(scene: Scene, node: Node, data: Array, weights: Array, expecte
     """Each of a bin's n additions loses up to an ulp of the sum, and at most the term itself."""
     counts, sizes = (np.bincount(data, w, len(expected)) for w in (None, np.abs(weights)))
     return np.minimum(counts * epsilon(scene.dtype_of(node.input("weights"))), 2) * sizes
+
+
+def _is_past_end(right: Formula, a: Array, q: Array) -> Array:
+    """For each share, whether its float32 place lies after the last element."""
+    last = a.size * q.size // np.size(right()) - 1
+    return np.asarray(as_float32(as_float32(q * last) / 100) > last)
 
 
 DEFECTS = [
@@ -500,7 +507,7 @@ DEFECTS = [
         operators="_npi_average",
         source="src/operator/numpy/np_broadcast_reduce_op.h: avg_grad_w_kernel",
         dtypes="float16",
-        when=lambda a, weights: np.abs(a).max(initial=0) * np.abs(weights).sum() > 65504,
+        when=lambda a, weights: np.abs(a).max(initial=0) * np.abs(weights).sum() > LARGEST16,
         effect=GradientOnlyAt(lambda got: np.isinf(got), of="weights"),
         cure=Rewrite(in_float32),
         workaround="Cast to float32 first.",
@@ -535,6 +542,23 @@ DEFECTS = [
         ),
         workaround="Cast to a float first.",
         script=gives("_npi_average", "np.int32([1, 2]), weighted=False", "1.5"),
+    ),
+    Defect(
+        "percentile-reads-past-end",
+        "With 'higher', the 100th percentile of a long array may be read from past its end, since "
+        "the place is rounded to float32 first.",
+        severity=EDGE,
+        operators="_npi_percentile",
+        source="src/operator/numpy/np_percentile_op-inl.h: percentile_take",
+        when=lambda scene, a, q, interpolation: (
+            interpolation == "higher" and a.size > 2**19 and scene.ask(_is_past_end).any()
+        ),
+        effect=OnlyAt(lambda scene, got: for_each(scene.ask(_is_past_end), got)),
+        workaround="Use `max`.",
+        script="""
+            x = np.arange(792012, dtype="f")[::-1] + 0.5
+            close(call("_npi_percentile", x, [100], interpolation="higher"), [x.max()])
+        """,
     ),
     Defect(
         "percentile-nearest-rounds-up",
