@@ -134,6 +134,7 @@ spreading = Op(
 verdict = Op("verdict", abstract=True, accuracy=EXACT, differentiable=NO_BACKWARD)
 KNOTS = constant([-1.5, -0.25, 0.5, 0.75, 2], dtype="float64", role="index")
 RAGGED = (normal(M, WIDE), normal(5), normal(2, 3, 4))
+_MANY_ARRAYS = {"data,num_arrays": ((pinned(normal(3)),) * 256, 256)}
 
 ENTRIES = [
     Op("_npi_var", based_on=spreading, reference=variance),
@@ -302,6 +303,7 @@ ENTRIES = [
         "multi_all_finite",
         based_on="all_finite",
         args={"data": RAGGED, "num_arrays": 3},
+        variations={"many": _MANY_ARRAYS},
         reference=finite,
         differentiable=NO_BACKWARD,
     ),
@@ -309,6 +311,7 @@ ENTRIES = [
         "multi_sum_sq",
         based_on=verdict,
         args={"data": RAGGED, "num_arrays": 3, "scale": each(DROP, 0.5)},
+        variations={"many": _MANY_ARRAYS},
         reference=lambda data, scale=1: np.stack([np.sum((x * scale) ** 2) for x in data]),
         returns=lambda: "float32",
         accuracy=ACCUMULATING,
