@@ -14,6 +14,7 @@ from opcfg.catalog.shared.templates import (
     floating,
     pinned,
     reduction_axes,
+    seven_axes,
     truncated_divide,
 )
 from opcfg.numerics.arrays import Array
@@ -126,6 +127,7 @@ numpy_reduction = Op(
 )
 WIDER = {"result": {"dtype": each("float32", "float64")}}
 WHOLE_NUMBERS = pinned(indices(4, 3, low=0, high=4))
+SEVEN_AXES = {"a,axis": (seven_axes(), -1)}
 INITIAL = {"initial": {"a": pinned(normal(4, 3)), "initial": 0.5}}
 
 
@@ -158,14 +160,14 @@ ENTRIES = [
     Op(
         "_npi_sum",
         based_on=numpy_reduction,
-        variations={**narrower("bool"), "initial": {"initial": 3}},
+        variations={**narrower("bool"), "initial": {"initial": 3}, "seven-axes": SEVEN_AXES},
         reference=numpy_sum,
         returns=accumulator,
     ),
     Op(
         "_npi_mean",
         based_on=numpy_reduction,
-        variations=narrower(),
+        variations={**narrower(), "seven-axes": SEVEN_AXES},
         reference=numpy_mean,
         returns=lambda a, dtype=None: dtype or floating(a),
     ),

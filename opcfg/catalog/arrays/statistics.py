@@ -15,6 +15,7 @@ from opcfg.catalog.shared.templates import (
     floating,
     pinned,
     reduction_axes,
+    seven_axes,
 )
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import require, undefined_where
@@ -126,7 +127,12 @@ spreading = Op(
     "spreading",
     based_on=numpy_reduction,
     abstract=True,
-    variations={"ddof": {"ddof": 1}, "few": {"a": pinned(normal(4, 3)), "ddof": 4}, **narrower()},
+    variations={
+        "ddof": {"ddof": 1},
+        "few": {"a": pinned(normal(4, 3)), "ddof": 4},
+        "seven-axes": {"a": seven_axes()},
+        **narrower(),
+    },
     returns=lambda a, dtype=None: dtype or floating(a),
     accuracy=CONDITIONED,
     dtypes=(*dtypes.FLOATS, "int32"),
@@ -148,7 +154,7 @@ ENTRIES = [
     Op(
         "moments",
         args={"data,axes": reduction_axes(along=K)},
-        variations={"keepdims": {"keepdims": True}},
+        variations={"keepdims": {"keepdims": True}, "seven-axes": {"data": seven_axes()}},
         reference=moments,
     ),
     Op(

@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.shared import storages
-from opcfg.catalog.shared.templates import WIDE, K, M, N, at_least_1d, finite_only, pinned
+from opcfg.catalog.shared.templates import (
+    WIDE,
+    K,
+    M,
+    N,
+    at_least_1d,
+    finite_only,
+    pinned,
+    seven_axes,
+)
 from opcfg.numerics.arrays import Array
 from opcfg.spec import ACCUMULATING, DROP, Op, derived, dtypes, each, normal, rows
 from opcfg.spec.op import NO_BACKWARD
@@ -131,6 +140,19 @@ general = Op(
 )
 
 ENTRIES = [
+    # Apart from the others, since the fused entries that are based on those do not fuse it.
+    Op(
+        "FullyConnected.seven-axes",
+        operator="FullyConnected",
+        args={
+            "data": seven_axes(),
+            "flatten": each(True, False),
+            "weight,bias": (pinned(normal()), pinned(normal())),
+            "num_hidden": 16,
+        },
+        reference=fully_connect,
+        accuracy=ACCUMULATING,
+    ),
     fully_connected,
     batched,
     Op(

@@ -68,6 +68,11 @@ def reduction_axes(make: Maker = normal, along: Axis = M) -> Alternatives:
     )
 
 
+def seven_axes() -> Tensor:
+    """One more than oneDNN and several native kernels have room for."""
+    return pinned(normal(2, 3, 2, 1, 2, 3, 2))
+
+
 def single(value: float) -> float:
     """An attribute as MXNet holds it, where its type is `float`."""
     return float(np.float32(value))

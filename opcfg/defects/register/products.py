@@ -11,7 +11,7 @@ from opcfg.defects.conditions import (
     outgrows_scratch,
     storage_of,
 )
-from opcfg.defects.cures import Rewrite
+from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
     FORWARD,
@@ -157,6 +157,32 @@ def _cross_with_one_request(
 
 
 DEFECTS = [
+    Defect(
+        "error-leaves-queued-work",
+        "When a oneDNN operator raises, what it had queued stays in the stream, and the next such "
+        "operator runs it on freed memory. A dense layer's backward pass on seven axes does that.",
+        severity=EDGE,
+        operators="FullyConnected",
+        source="src/operator/nn/dnnl/dnnl_base-inl.h: DNNLStream::Submit",
+        kernel="onednn",
+        when=lambda data, flatten=True: flatten and data.ndim > 6,
+        effect=Corrupts(at=BACKWARD),
+        cure=Setting(native=True),
+        workaround="Do not go on after an error of oneDNN. Start a new process.",
+        script="""
+            import contextlib
+            x, w = array(ramp(2, *[1] * 5, 2)), array(ramp(2, 2))
+            x.attach_grad(), w.attach_grad()
+            with mx.autograd.record():
+                y = call("FullyConnected", x, w, num_hidden=2, no_bias=True)
+            with contextlib.suppress(mx.MXNetError):
+                y.backward()
+                w.grad.wait_to_read()
+            w.grad[:] = 0
+            call("Activation", [[1]], act_type="relu").wait_to_read()
+            close(w.grad, np.zeros((2, 2)))
+        """,
+    ),
     Defect(
         "dense-column-bias",
         "Shape inference accepts a bias of shape (n, 1), then oneDNN's forward and the native "

@@ -1,6 +1,8 @@
 """Defects of moments, running sums, differences and tests of whole arrays."""
 
+import math
 from collections.abc import Callable
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from opcfg.defects.conditions import (
     is_fed_by_node,
     is_frozen,
     operand,
+    reduced_axes,
     term_count,
 )
 from opcfg.defects.cures import Rewrite
@@ -32,7 +35,7 @@ from opcfg.defects.effects import (
 )
 from opcfg.defects.formulas import LARGEST16, LAST_ROUNDINGS, as_float32, for_each, rounded
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V2, Defect
-from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
+from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies, with_stated_outputs
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, has_gradient, runs, writes
 from opcfg.defects.templates import (
@@ -43,9 +46,9 @@ from opcfg.defects.templates import (
     spoils_head,
     takes_request_of,
 )
-from opcfg.graph.graph import Node, Source
+from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.program import Moment, WriteInto
-from opcfg.graph.terms import Term, op, same
+from opcfg.graph.terms import Term, op, replaced, rerouted, same
 from opcfg.numerics.arrays import Array, epsilon, is_float, narrow, widen
 from opcfg.spec.accuracy import EXACT
 from opcfg.spec.args import Link
@@ -197,6 +200,22 @@ def _is_past_end(right: Formula, a: Array, q: Array) -> Array:
     """For each share, whether its float32 place lies after the last element."""
     last = a.size * q.size // np.size(right()) - 1
     return np.asarray(as_float32(as_float32(q * last) / 100) > last)
+
+
+def _with_merged_axes(scene: Scene, graph: Graph, node: Node) -> Graph:
+    """Neighbours that are both reduced, or both kept, become one axis."""
+    sizes, reduced = operand(scene).shape, reduced_axes(scene)
+    groups = [(key, [*run]) for key, run in groupby(range(len(sizes)), reduced.__contains__)]
+    shape = tuple(math.prod(sizes[axis] for axis in run) for _, run in groups)
+    axes = tuple(place for place, (is_reduced, _) in enumerate(groups) if is_reduced)
+    graph = with_stated_outputs(scene, graph)
+    due = {link: scene.values(link).shape for link in graph.results_of([node.name])}
+    restored = {link: op("Reshape", link, shape=due[link]) for link in due if due[link]}
+    changes = {
+        **node.bind(lambda source: op("Reshape", source, shape=shape)),
+        "axes" if node.operator == "moments" else "axis": axes,
+    }
+    return replaced(rerouted(graph, node, restored, with_outputs=True), node, same(node, **changes))
 
 
 DEFECTS = [
@@ -542,6 +561,26 @@ DEFECTS = [
         ),
         workaround="Cast to a float first.",
         script=gives("_npi_average", "np.int32([1, 2]), weighted=False", "1.5"),
+    ),
+    Defect(
+        "variance-of-seven-axes",
+        "The variance of an array with more than six axes is garbage: the axes past the sixth are "
+        "left out when each element's mean is looked up.",
+        severity=EDGE,
+        operators="moments _npi_var _npi_std",
+        source="src/operator/nn/moments-inl.h: VarBroadcastKernel",
+        when=lambda scene: math.prod(operand(scene).shape[6:]) > 1,
+        effect=(
+            Garbage(at=(*FORWARD, *BACKWARD)),
+            # The cured graph has no one node to take `out=`.
+            OnlyAt(lambda node, port: port == (node.operator == "moments"), at=(WriteInto,)),
+        ),
+        cure=Rewrite(_with_merged_axes),
+        workaround="Merge neighbouring axes with a reshape first.",
+        script="""
+            x = ramp(*[2] * 7)
+            close(call("moments", x, axes=(0,))[1], x.var(0), atol=1e-6)
+        """,
     ),
     Defect(
         "percentile-reads-past-end",
