@@ -159,7 +159,7 @@ class Explainer:
         for defect in self._defects:
             try:
                 own = list(_matches_in([defect], scenes))
-                if matched := own or [m for m in self._damage if m.defect is defect]:
+                if matched := own + [m for m in self._damage if m.defect is defect]:
                     found[defect.name] = matched
             except Exception as error:
                 self.errors.append(f"{defect.name}: {error!r}")

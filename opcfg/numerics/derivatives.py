@@ -194,8 +194,11 @@ class Derivatives:
         def allowed(slope: Slope) -> float:
             return slope.width + share * (slope.magnitude + floor * np.abs(slope.direction).sum())
 
+        taped = self.taped(name).value
         for place, slope in singles.items():
-            values.flat[place], errors.flat[place] = slope.value, allowed(slope)
+            # Near a pole a difference is no surer than the tape's value, whose error has no bound.
+            doubt = np.nan_to_num(abs(slope.value - taped.flat[place]), posinf=0)
+            values.flat[place], errors.flat[place] = slope.value, allowed(slope) + doubt
         directions = {SUMMED: np.ones(point.shape)} if with_sums else {}
         if with_sums and places.size > count:
             directions[RANDOM] = rng.uniform(0.5, 1, point.shape) * rng.choice([-1, 1], point.shape)

@@ -8,7 +8,7 @@ import numpy as np
 from opcfg.catalog.arrays.shapes import movement
 from opcfg.catalog.shared import storages
 from opcfg.catalog.shared.arithmetic import often_equal
-from opcfg.catalog.shared.templates import WIDE, K, M, N, along, pinned
+from opcfg.catalog.shared.templates import HASHES, WIDE, K, M, N, along, pinned
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import require
 from opcfg.spec import (
@@ -52,6 +52,12 @@ def slice_like(data: Array, shape_like: Array, axes: Sequence[int] = ()) -> Arra
     for axis in axes or range(data.ndim):
         data = data.take(np.arange(shape_like.shape[axis]), axis)
     return data
+
+
+def take(a: Array, indices: Array, axis: int, mode: Any) -> Array:
+    """NumPy wraps by adding the size again and again, which takes minutes for a hash."""
+    chosen = indices.astype(int)
+    return np.take(a, chosen % max(a.shape[axis], 1) if mode == "wrap" else chosen, axis, mode=mode)
 
 
 def pick(
@@ -133,6 +139,11 @@ ENTRIES = [
             "table": {"a": normal(7, WIDE), "indices": indices(M, high=7, dtype="int64")},
             "scalar": {"indices": indices((), high=5, dtype="int32")},
             "from-the-end": {"a,mode,indices": (pinned(normal(5, 3)), "raise", places([-1, 2]))},
+            "hashed": {
+                "a,indices": (pinned(normal(5, 3)), HASHES),
+                "mode": each("clip", "wrap"),
+                "axis": each(0, 1),
+            },
         },
         illegal={
             "out-of-range": {
@@ -143,7 +154,7 @@ ENTRIES = [
             "nothing-to-take": {"a": normal(0, 3), "indices": constant([0], role="index")},
             "axis": {"axis": 3},
         },
-        reference=lambda a, indices, axis, mode: np.take(a, indices.astype(int), axis, mode=mode),
+        reference=take,
     ),
     Op(
         "Embedding",
@@ -154,6 +165,7 @@ ENTRIES = [
         },
         variations={
             "integers": {"data": indices(M, low=-2, high=10, dtype="int32")},
+            "hashed": {"data": HASHES},
             "type": {
                 "data": places([[2, 0], [6, 2]], "float32"),
                 "dtype": each(*dtypes.FLOATS[1:], "int8", "uint8", "int32", "int64"),
@@ -238,6 +250,7 @@ ENTRIES = [
         args={"weight": normal(7, WIDE, storage="row_sparse")},
         variations={
             "integers": {"data": indices(M, high=7, dtype="int32")},
+            "hashed": DROP,
             "type": {
                 "data": places([[2, 0], [6, 2]], "float32"),
                 "dtype": each(*dtypes.FLOATS[1:], "int8", "uint8", "int32", "int64"),
@@ -300,6 +313,7 @@ ENTRIES = [
         variations={
             "keepdims": {"keepdims": True},
             "flat": {"data,index,axis": (pinned(normal(2, 5)), places([7]), None)},
+            "hashed": {"data,index": (pinned(normal(4, 5)), HASHES), "mode": each("clip", "wrap")},
         },
         illegal={
             "axis": {"axis": 2},

@@ -6,7 +6,7 @@ import numpy as np
 
 from opcfg.catalog.arrays.indexing import Bounds, places, places_named
 from opcfg.catalog.arrays.shapes import movement
-from opcfg.catalog.shared.templates import M, N, pinned
+from opcfg.catalog.shared.templates import HASHES, M, N, pinned
 from opcfg.numerics.arrays import Array
 from opcfg.spec import ACCUMULATING, DROP, Op, dtypes, each, indices, normal, rows
 from opcfg.spec.op import NO_BACKWARD
@@ -205,6 +205,7 @@ ENTRIES = [
             "depth": 5,
         },
         variations={
+            "hashed": {"indices": HASHES},
             "values": {"on_value,off_value": (7, 2), "dtype": each("float64", "int32", "uint8")},
             "type": {
                 "indices": pinned(indices(3, high=5)),

@@ -194,7 +194,11 @@ ENTRIES = [
         variations={
             "between": {
                 "a,interpolation,q,q_scalar": (pinned(normal(3, 6, 4)), "nearest", DROP, 50)
-            }
+            },
+            "half": {
+                "a": pinned(normal(3, 700), "float16"),
+                "q": constant([50, 100], dtype="float16", role="index"),
+            },
         },
         pairwise=True,
         illegal={"share": {"q": constant([101], dtype="float32", role="index")}},

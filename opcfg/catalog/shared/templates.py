@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.numerics.reference import undefined_where
-from opcfg.spec import DROP, Axis, Tensor, dtypes, normal, rows
+from opcfg.spec import DROP, Axis, Tensor, constant, dtypes, normal, rows
 from opcfg.spec.args import Alternatives
 
 Maker = Callable[..., Tensor]
@@ -66,6 +66,10 @@ def reduction_axes(make: Maker = normal, along: Axis = M) -> Alternatives:
         all=(make(along, 4), DROP),
         scalar=(make(()), DROP),
     )
+
+
+HASHES = constant([2**32 + 1, 2**31 + 2, 1 - 2**32, 3], dtype="int64", role="index")
+"""Indices that do not fit into 32 bits, as hashed features give."""
 
 
 def seven_axes() -> Tensor:

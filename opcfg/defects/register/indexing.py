@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.arrays.indexing import Bounds, places_named
-from opcfg.defects.conditions import is_adding, may_be_blocked, starts_before
+from opcfg.defects.conditions import is_adding, is_one_of, may_be_blocked, starts_before
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
     ANYWHERE,
@@ -24,7 +24,16 @@ from opcfg.defects.effects import (
 from opcfg.defects.record import EDGE, SERIOUS, V1, V1_7, V1_8, V2, Defect
 from opcfg.defects.rewrites import COPY_FIRST, from_the_front, in_float32, through_copies
 from opcfg.defects.scene import Scene
-from opcfg.defects.scripts import IMAGES, adds, has_gradient, refuses, runs, runs_backward, writes
+from opcfg.defects.scripts import (
+    IMAGES,
+    adds,
+    gives,
+    has_gradient,
+    refuses,
+    runs,
+    runs_backward,
+    writes,
+)
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.program import Call, Infer, WriteInto
 from opcfg.graph.terms import Operand, Term, op, same
@@ -175,7 +184,45 @@ def _with_places_from_the_front(
     return same(node, obj=op("_mod_scalar", obj, scalar=size, is_int=True))
 
 
+def _in_32_bits(scene: Scene, node: Node) -> dict[str, Array]:
+    """The indices that are too large for that, cut short."""
+    name = {"pick": "index", "Embedding": "data"}.get(node.operator, "indices")
+    given = scene.values(node.input(name))
+    is_cut = given.dtype.kind == "i" and (given != given.astype(np.int32)).any()
+    return {name: given.astype(np.int32)} if is_cut else {}
+
+
 DEFECTS = [
+    Defect(
+        "indices-cut-to-32-bits",
+        "int64 indices lose their upper half before they are wrapped or clipped. For hashed "
+        "features, `take` and `Embedding` then send gradients to other rows than they read.",
+        severity=EDGE,
+        operators="take Embedding pick one_hot",
+        source="src/operator/tensor/indexing_op.h: TakeOpBackward, one_hot; "
+        "src/operator/tensor/broadcast_reduce_op.h: pick",
+        builds=(V1,),
+        when=_in_32_bits,
+        effect=(
+            Computes(given=_in_32_bits, when=is_one_of("pick one_hot")),
+            Computes(given=_in_32_bits, at=BACKWARD, when=is_one_of("take Embedding")),
+        ),
+        workaround="Take the indices modulo the size first, or clip them.",
+        script=has_gradient("take", '[1, 2, 3], np.int64([2**32]), mode="wrap"', "[0, 1, 0]"),
+    ),
+    Defect(
+        "take-cuts-indices",
+        "Along any axis but the first, int64 indices lose their upper half before they are wrapped "
+        "or clipped.",
+        severity=EDGE,
+        operators="take",
+        source="src/operator/tensor/indexing_op.cc: TakeNonzeroAxisCPU",
+        builds=(V2,),
+        when=lambda scene, a, axis: axis % max(a.ndim, 1) and scene.ask(_in_32_bits),
+        effect=Computes(given=_in_32_bits),
+        workaround="Take the indices modulo the size first, or clip them.",
+        script=gives("take", '[[1, 2, 3]], np.int64([2**32]), axis=1, mode="wrap"', "[[2]]"),
+    ),
     Defect(
         "bfloat16-scalar-raises",
         "A 0-d bfloat16 input, output or gradient raises: MXNet converts it with oneDNN, which has "

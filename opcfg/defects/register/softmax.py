@@ -30,7 +30,7 @@ from opcfg.graph.graph import Node
 from opcfg.graph.program import WriteInto
 from opcfg.graph.terms import op, same
 from opcfg.numerics.arrays import Array
-from opcfg.spec.layouts import BLOCKED_VIEW
+from opcfg.spec.layouts import BLOCKED_VIEW, VIEW
 
 _LARGEST = float(np.finfo(np.float32).max)
 _LOG_ERROR = 2.0**-18
@@ -251,11 +251,11 @@ DEFECTS = [
     ),
     Defect(
         "masked-softmax-into-slice",
-        "`out=` a slice of a convolution's result is a segmentation fault.",
+        "`out=` a slice of a larger array is written through freed memory, and may crash.",
         severity=EDGE,
         source="src/operator/nn/dnnl/dnnl_masked_softmax.cc: DNNLMaskedSoftmaxFwd::Execute",
         operators="masked_softmax",
-        memory=BLOCKED_VIEW,
+        memory=f"{VIEW} {BLOCKED_VIEW}",
         effect=Crashes("SIGSEGV", at=(WriteInto,)),
         builds=(V2,),
         cpu="with AVX2 at least",

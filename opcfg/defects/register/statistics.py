@@ -196,9 +196,13 @@ def _lost_in_bins(scene: Scene, node: Node, data: Array, weights: Array, expecte
     return np.minimum(counts * epsilon(scene.dtype_of(node.input("weights"))), 2) * sizes
 
 
-def _is_past_end(right: Formula, a: Array, q: Array) -> Array:
+def _last_place(right: Formula, a: Array, q: Array) -> int:
+    return int(a.size * q.size // max(np.size(right()), 1) - 1)
+
+
+def _is_past_end(scene: Scene, q: Array) -> Array:
     """For each share, whether its float32 place lies after the last element."""
-    last = a.size * q.size // np.size(right()) - 1
+    last = scene.ask(_last_place)
     return np.asarray(as_float32(as_float32(q * last) / 100) > last)
 
 
@@ -581,6 +585,21 @@ DEFECTS = [
             x = ramp(*[2] * 7)
             close(call("moments", x, axes=(0,))[1], x.var(0), atol=1e-6)
         """,
+    ),
+    Defect(
+        "percentile-float16-shares",
+        "If `q` is a float16 array, so is its product with the count. Past 656 elements that "
+        "overflows, and the process crashes.",
+        severity=EDGE,
+        operators="_npi_percentile",
+        source="src/operator/numpy/np_percentile_op-inl.h: percentile_take",
+        when=lambda scene, node, q: (
+            scene.dtype_of(node.input("q")) == "float16"
+            and (q * scene.ask(_last_place) > LARGEST16).any()
+        ),
+        effect=Crashes("SIGSEGV"),
+        workaround="Give `q` in float32.",
+        script=runs("_npi_percentile", "ramp(700), np.float16([100])"),
     ),
     Defect(
         "percentile-reads-past-end",

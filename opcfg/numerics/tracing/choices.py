@@ -109,6 +109,8 @@ def _extreme(function: np.ufunc, a: Traced, b: Traced) -> Made:
     """An operand's error counts as far as it reaches past the result."""
     value, gap = function(a.value, b.value), np.abs(1.0 * a.value - b.value)
     error = np.fmax(*(x.error - np.abs(1.0 * value - x.value) for x in (a, b)))
+    is_undefined = [np.isnan(x.value) & np.isinf(x.error) for x in (a, b)]
+    error = np.where(is_undefined[0] | is_undefined[1], np.inf, error)
     is_tied, is_first = gap <= a.error + b.error, value == a.value
     result = Traced(value, error, a.precision, is_whole=a.is_whole and b.is_whole)
     return result, [partial(shared, is_chosen=c, is_tied=is_tied) for c in (is_first, ~is_first)]

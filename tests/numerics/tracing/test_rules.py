@@ -98,6 +98,11 @@ def test_a_comparison_within_the_error_allows_either_branch():
     assert np.floor(x).error.tolist() == [1, 1]
 
 
+def test_what_may_be_any_number_stays_so_when_clipped_and_a_plain_nan_does_not():
+    x = Traced([np.nan, np.nan, 1], [np.inf, 0, 0], SINGLE)
+    assert np.clip(x, 0, 6).error.tolist() == [np.inf, 0, 0]
+
+
 def test_whole_numbers_are_exact_only_while_the_format_holds_their_sum():
     ones = exact(np.ones(300), precision_of("bfloat16"), may_be_whole=True)
     assert (3 * ones[:80]).sum().is_whole
