@@ -49,6 +49,13 @@ def log_poisson(x: Array, lam: Array) -> Array:
     return x * np.log(lam) - lam - log_gamma(x + 1)
 
 
+def _poisson(q: Array, lam: Array) -> Array:
+    """From the counts within twelve deviations of the rates."""
+    first = max(int(lam.min() - 12 * np.sqrt(lam.min())), 0)
+    counts = np.arange(first, lam.max() + 12 * np.sqrt(lam.max()) + _COUNTS.size)
+    return first + from_masses(q, np.exp(log_poisson(counts, lam)))
+
+
 def log_negative_binomial(x: Array, k: Array, p: Array) -> Array:
     return log_gamma(x + k) - log_gamma(x + 1) - log_gamma(k) + k * np.log(p) + x * np.log1p(-p)
 
@@ -67,7 +74,7 @@ QUANTILES: dict[str, Quantiles] = {
     "normal": lambda q, mean, deviation: mean + deviation * scipy.special.ndtri(q),
     "gamma": lambda q, shape, scale: scale * scipy.special.gammaincinv(shape, q),
     "exponential": lambda q, rate: -np.log1p(-q) / rate,
-    "poisson": counting(log_poisson),
+    "poisson": _poisson,
     "binomial": counting(log_binomial),
     "negative_binomial": counting(log_negative_binomial),
     "generalized_negative_binomial": counting(log_generalized_negative_binomial),

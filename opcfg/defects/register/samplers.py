@@ -76,7 +76,48 @@ def _rounded_masses(range_max: int) -> dict[str, Array]:
     return {"masses": np.diff(np.log((np.arange(range_max + 1) + 0.5).clip(1, range_max)))}
 
 
+def _remainder_quantiles(q: Array, low: Array, high: Array) -> Array:
+    """Of 63 random bits modulo the range. The last, partial lap favours its start."""
+    span = (high - low).item()
+    laps, rest = divmod(2.0**63, span)
+    return low + np.interp(q, [0, (laps + 1) * rest / 2.0**63, 1], [0, rest, span])
+
+
 DEFECTS = [
+    Defect(
+        "poisson-spread-in-float32",
+        "For a rate of millions, the draws are spread too widely: by half as much again at 1e7. "
+        "The acceptance test subtracts logarithms of factorials in float32.",
+        severity=EDGE,
+        operators="_random_poisson",
+        source="src/operator/random/sampler.h: SamplePoisson",
+        when=lambda lam: lam > 10**6,
+        effect=Garbage(),
+        cure=Rewrite(
+            lambda lam, shape: op(
+                "rint", op("_random_normal", loc=lam, scale=lam**0.5, shape=shape)
+            )
+        ),
+        workaround="Round a normal draw whose mean and variance are the rate.",
+        script="""
+            draws = call("_random_poisson", lam=1e7, shape=(10**4,)).asnumpy().astype(float)
+            close(draws.std(), 1e7**0.5, rtol=0.1)
+        """,
+    ),
+    Defect(
+        "randint-modulo-bias",
+        "In a range of the order of 2**62, low numbers come up to twice as often as high ones.",
+        severity=EDGE,
+        operators="_random_randint",
+        source="src/operator/random/sampler.h: SampleRandIntKernel",
+        when=lambda low, high: high - low > 2**56,
+        effect=Computes(lambda low, high: band(_remainder_quantiles, low, high)),
+        workaround="Use a range whose size is a power of 2, and reject what is too large.",
+        script="""
+            draws = call("_random_randint", low=0, high=3 * 2**61, shape=(10**4,), dtype="int64")
+            close((draws.asnumpy() < 2**61).mean(), 1 / 3, rtol=0.2)
+        """,
+    ),
     Defect(
         "binomial-is-biased",
         "Where n * min(p, 1 - p) is 10 or more, the draws have the wrong distribution: their mean "
