@@ -24,6 +24,7 @@ _PRECISION = precision_of("float32")
 _MOST_MIXED = 4
 """Each choice among so many convolutions is tried, and a model is built for each."""
 _ROUNDED_TWICE = ("elemwise_add", "_npi_add", "elemwise_mul")
+_ALWAYS_SIGNED = ("Convolution", "FullyConnected", "BatchNorm", "elu", "gelu")
 _IDENTITIES = ("Dropout", "_copy", "_npi_copy")
 
 
@@ -86,9 +87,12 @@ class IntegerModel:
         return replace(graph, nodes=tuple(replace(n, inputs=n.bind(origin)) for n in graph.nodes))
 
     def _is_signed(self, source: Source, values: Array) -> bool:
-        """An earlier kernel's result is uint8 if it can be, with steps of half the size."""
-        conversion = self._layout.conversions.get(source)
-        return not conversion.is_unsigned if conversion else bool((values < 0).any())
+        """An earlier kernel's result is uint8 if no data could make it negative."""
+        if conversion := self._layout.conversions.get(source):
+            return not conversion.is_unsigned
+        producer = self._graph.producer(source)
+        kind = producer and producer.attrs.get("act_type", producer.operator)
+        return kind in _ALWAYS_SIGNED or bool((values < 0).any())
 
     def _taken(self, node: Node, source: Source, value: Expected, is_halved: bool) -> Expected:
         """An input, as the node's kernel has it."""

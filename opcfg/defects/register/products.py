@@ -178,9 +178,9 @@ DEFECTS = [
             with contextlib.suppress(mx.MXNetError):
                 y.backward()
                 w.grad.wait_to_read()
-            w.grad[:] = 0
+            w.grad[:] = 7
             call("Activation", [[1]], act_type="relu").wait_to_read()
-            close(w.grad, np.zeros((2, 2)))
+            close(w.grad, np.full((2, 2), 7))
         """,
     ),
     Defect(
