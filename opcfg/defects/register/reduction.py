@@ -9,6 +9,7 @@ from opcfg.catalog.shared.templates import truncated_divide
 from opcfg.defects.conditions import (
     has_empty_operand,
     is_adding,
+    is_one_of,
     may_be_blocked,
     operand,
     reduced_axes,
@@ -141,6 +142,11 @@ def _mean_overflows(scene: Scene, weights: Array | None = None) -> bool:
         values = values * weights
     has_squares = scene.node.operator in ("moments", "_npi_var", "_npi_std")
     return values.size > 0 and overflows_float16(_terms(values, scene), has_squares)
+
+
+def _quotient_in_half(right: Formula, scene: Scene) -> Array:
+    count = term_count(scene)
+    return widen(rounded(right() * count, "float16") / rounded(count, "float16"))
 
 
 def _wrapped_mean(right: Formula, scene: Scene, data: Array) -> Array:
@@ -280,7 +286,11 @@ DEFECTS = [
         dtypes="float16",
         when=_mean_overflows,
         effect=(
-            OnlyAt(lambda got: ~np.isfinite(got) | (got == 0)),
+            Computes(_quotient_in_half, at=FORWARD, when=is_one_of("mean _npi_mean")),
+            OnlyAt(
+                lambda got: ~np.isfinite(got) | (got == 0),
+                when=is_one_of("moments _npi_var _npi_std _npi_average"),
+            ),
             # A variance in a wider dtype is still taken around the float16 mean.
             Garbage(when=lambda node, dtype: node.operator in ("_npi_var", "_npi_std")),
             Garbage(at=BACKWARD),
