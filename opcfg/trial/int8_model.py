@@ -91,6 +91,9 @@ class IntegerModel:
         if conversion := self._layout.conversions.get(source):
             return not conversion.is_unsigned
         producer = self._graph.producer(source)
+        kernel = self._layout.kernels.get(producer.name) if producer else None
+        if kernel and kernel.result and kernel.result.ends is None:  # by an uncalibrated requantize
+            return not kernel.result.is_unsigned
         kind = producer and producer.attrs.get("act_type", producer.operator)
         return kind in _ALWAYS_SIGNED or bool((values < 0).any())
 

@@ -82,10 +82,15 @@ def test_saturation_excuses_no_other_error(tmp_path):
     assert all(counts[name]["caught"] == counts[name]["injected"] > 0 for name in faults[1::2])
 
 
-def test_a_layer_whose_results_happen_to_be_positive_still_saturates_as_signed():
-    near = "near=leaky.slope,slope=-0.5,act_type=elu"
-    case_id = f"fc+leaky+next/leaky.act_type=leaky/{near}/int8=auto"
-    assert cli("run", case_id, "--seed", 46, DNNL_MAX_CPU_ISA="AVX2").returncode == 0
+@pytest.mark.parametrize(
+    "case_id",
+    [
+        "fc+leaky+next/leaky.act_type=leaky/near=leaky.slope,slope=-0.5,act_type=elu/int8=auto",
+        "fc+act+next/act.act_type=relu/int8=int8,mxnet-none,s",
+    ],
+)
+def test_an_int8_result_without_negative_values_still_saturates_as_signed(case_id):
+    assert cli("run", case_id, "--seed", 47, DNNL_MAX_CPU_ISA="AVX2").returncode == 0
 
 
 def test_a_result_that_is_5_percent_too_large_fails_even_where_noise_is_magnified(tmp_path):

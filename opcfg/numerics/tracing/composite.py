@@ -76,7 +76,8 @@ def _count(x: Traced, axis: Any) -> int:
 
 
 @rule("mean")
-def _mean(x: Traced, axis: Any = None, keepdims: bool = False) -> Any:
+def _mean(x: Traced, axis: Any = None, keepdims: bool = False, dtype: Any = None) -> Any:
+    """The result's dtype sets the precision already."""
     return x.sum(axis, keepdims) / _count(x, axis)
 
 
