@@ -13,6 +13,9 @@ from opcfg.cli.model import Minutes
 from opcfg.spec import Case, files
 from opcfg.spec.int8_variants import is_quantizable
 
+_MOST_AXES = 6
+"""Of an array that MXNet hands to oneDNN."""
+
 
 def sweep(
     select: options.Select = None,
@@ -45,8 +48,10 @@ def sweep(
     for case in options.selected(select, config, checks=["int8"]):
         if case.id in (select or ()):
             chosen[case.id] = case
-        elif any(tensor.storage for tensor in case.tensors()) and case.entry not in (select or ()):
-            continue  # An operator's name also selects its sparse entry, which has no int8 form.
+        elif case.entry not in (select or ()) and any(
+            tensor.storage or len(tensor.shape or ()) > _MOST_AXES for tensor in case.tensors()
+        ):
+            continue  # An operator's name also selects such entries, which have no int8 form.
         elif case.relatives and not case.illegal and (select or is_quantizable(case)):
             chosen.setdefault(case.entry, case)
     given = {"calibrators": calibrator, "dtypes": dtype, "granularities": granularity}

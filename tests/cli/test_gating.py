@@ -34,7 +34,8 @@ def test_the_page_from_first_baseline_to_guarded_fix(command, tmp_path, monkeypa
             assert expected.removesuffix("...") in ran.stdout
 
 
-# The second entry's reference waits for as long as the file `hold` exists.
+# The second entry's reference waits for as long as the file `hold` exists. Its case is native,
+# and so in another batch.
 ENTRIES = """
 import os, time
 import numpy as np
@@ -48,11 +49,12 @@ def held(data):
     open("reached", "w").close()
     while os.path.exists("hold"):
         time.sleep(0.01)
-    return np.exp(data)
+    return data
 
-entries = [Op(f.__name__, based_on="exp", reference=f) for f in (wrong, held)]
+first = Op("wrong", based_on="exp", reference=wrong)
+second = Op("held", based_on="_copy", reference=held)
 """
-RUN = ["run", "wrong/matrix", "held/matrix", "--config", "c.py", "--check", "forward"]
+RUN = ["run", "wrong/matrix", "held/matrix/native", "--config", "c.py", "--check", "forward"]
 RUN += ["--workers", "1", "--json", "r.json", "--resume"]
 
 
