@@ -45,7 +45,7 @@ def several(
     rule: Rule,
     kept: str,
     args: dict[str, Any],
-    shapes: Sequence[tuple[int, ...]] = SHAPES,
+    shapes: Sequence[tuple[int, ...]],
     **trailing: Tensor,
 ) -> Op:
     """Each weight comes with its gradient and states. `trailing` follows them all."""

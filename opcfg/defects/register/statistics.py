@@ -608,6 +608,7 @@ DEFECTS = [
         severity=EDGE,
         operators="_npi_percentile",
         source="src/operator/numpy/np_percentile_op-inl.h: percentile_take",
+        # Below 2**24 / 25 elements, 100 times the last place is exact in float32.
         when=lambda scene, a, q, interpolation: (
             interpolation == "higher" and a.size > 2**19 and scene.ask(_is_past_end).any()
         ),
