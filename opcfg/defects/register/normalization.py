@@ -432,7 +432,15 @@ close(y, call("BatchNorm", x, *rest, axis=3), atol=1e-4)""",
         operators="GroupNorm LayerNorm",
         dtypes="float16",
         when=_statistics_overflow,
-        effect=Garbage(at=(*FORWARD, *BACKWARD)),
+        effect=(
+            # LayerNorm has a forward kernel for the last axis, which sums in float32.
+            Garbage(
+                when=lambda node, data, axis=-1: (
+                    node.operator == "GroupNorm" or axis not in (-1, data.ndim - 1)
+                )
+            ),
+            Garbage(at=BACKWARD),
+        ),
         cure=ALL_IN_FLOAT32,
         workaround="Cast to float32 first.",
         script="""
