@@ -2,6 +2,7 @@
 
 from opcfg.catalog.frontend import (
     arrays,
+    exchange,
     extensions,
     functions,
     indexing,
@@ -20,7 +21,7 @@ from opcfg.catalog.frontend import (
 )
 
 _PARTS = (
-    *(functions, linalg, samplers, extensions, arrays, indexing),
+    *(functions, linalg, samplers, extensions, arrays, indexing, exchange),
     *(layers, recurrent, losses, transforms, probability, mixed_precision),
     *(initializers, optimizers, training, metrics),
 )

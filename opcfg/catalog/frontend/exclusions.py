@@ -7,9 +7,7 @@ NOT_CALLED = {
     "npx.cpu* npx.gpu* npx.num_gpus npx.current_* npx.get_cuda_* npx.is_np_* npx.set_np* "
     "npx.reset_np npx.waitall np.set_printoptions": "it reads or changes a setting",
     "np.random.seed npx.random.seed": "the `state` check holds the generator to its seed",
-    "np.genfromtxt npx.load npx.save* *.from_dlpack npx.to_dlpack_* npx.from_numpy": (
-        "it moves arrays to or from files or other libraries"
-    ),
+    "np.genfromtxt": "it only passes its arguments on to NumPy",
     "np.mirr np.npv np.pmt np.ppmt np.pv np.rate": "it calls a function that NumPy 1.20 removed",
     "npx.quantized_* npx.contrib_* npx.requantize npx.intgemm_* npx.cast npx.add_n npx.multibox_* "
     "npx.*deformable_convolution npx.sldwin_* npx.*_poisson npx.*batch_norm* npx.constraint_check "

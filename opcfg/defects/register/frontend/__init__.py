@@ -2,6 +2,7 @@
 
 from opcfg.defects.register.frontend import (
     arrays,
+    exchange,
     exporting,
     functions,
     gluon,
@@ -11,6 +12,6 @@ from opcfg.defects.register.frontend import (
     training,
 )
 
-_PARTS = (functions, samplers, arrays, exporting, gluon, training, probability)
+_PARTS = (functions, samplers, arrays, exchange, exporting, gluon, training, probability)
 DEFECTS = [defect for part in _PARTS for defect in part.DEFECTS]
 THROUGH = kernels.THROUGH
