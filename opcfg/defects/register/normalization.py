@@ -27,6 +27,7 @@ from opcfg.defects.effects import (
     ComputesGradient,
     Corrupts,
     Crashes,
+    Formula,
     Garbage,
     GradientOnlyAt,
     OnlyAt,
@@ -74,6 +75,21 @@ def _with_one_changed(
 def _with_separate_relu(graph: Graph, node: Node) -> Graph:
     plain = Term("BatchNorm", node.inputs, node.attrs)
     return _with_one_changed(graph, node, plain, 0, lambda out: op("relu", out))
+
+
+def _scaled_first(
+    right: Formula,
+    data: Array,
+    gamma: Array,
+    beta: Array,
+    moving_mean: Array,
+    moving_var: Array,
+    eps: float = 1e-3,
+    fix_gamma: bool = True,
+) -> tuple[Array, ...]:
+    _, *statistics = right()
+    out = scaled_then_shifted(data, gamma, beta, moving_mean, moving_var, eps, fix_gamma)
+    return out, *statistics
 
 
 def _by_mean_square(
@@ -557,10 +573,8 @@ close(y, call("BatchNorm", x, *rest, axis=3), atol=1e-4)""",
         severity=PRECISION,
         source="src/operator/contrib/sync_batch_norm-inl.h: SyncBatchNorm::Forward",
         operators="_contrib_SyncBatchNorm BatchNorm_v1",
-        when=lambda training, use_global_stats=False, output_mean_var=False: (
-            (use_global_stats or not training) and not output_mean_var
-        ),
-        effect=Computes(scaled_then_shifted),
+        when=lambda training, use_global_stats=False: use_global_stats or not training,
+        effect=Computes(_scaled_first),
         workaround="Centre the data first.",
         debatable="Folding the statistics into a scale and a shift is common.",
         script="""
