@@ -79,7 +79,7 @@ _NEEDS_ONEDNN = re.compile(
 _NO_KERNEL = re.compile(
     r"not implemented for CPU|only (implemented in|available for) GPU|built without"
 )
-_REQUEST_REFUSALS = re.compile(
+REQUEST_REFUSALS = re.compile(
     r"Check failed: req(\[.+\])? [!=]= k(WriteTo|WriteInplace|AddTo)|req=\d is not supported"
 )
 _GRADIENT_REFUSALS = re.compile(
@@ -120,7 +120,7 @@ def error_text(error: BaseException) -> str:
 
 def refuses_request(message: str) -> bool:
     """Whether an operator declines to write in place, or to add to its output."""
-    return _REQUEST_REFUSALS.search(message) is not None
+    return REQUEST_REFUSALS.search(message) is not None
 
 
 def refuses_arguments(message: str) -> bool:
@@ -137,7 +137,7 @@ def refusals() -> str:
 
 def backward_refusals() -> str:
     """As one pattern, what `refuses_request` and `refuses_storage` look for."""
-    return f"{_REQUEST_REFUSALS.pattern}|{_STORAGE_REFUSALS.pattern}"
+    return f"{REQUEST_REFUSALS.pattern}|{_STORAGE_REFUSALS.pattern}"
 
 
 def refuses_gradient(message: str) -> bool:

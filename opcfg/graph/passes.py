@@ -5,6 +5,8 @@ from itertools import chain
 from opcfg.graph.graph import Graph, Node
 
 CONVERSIONS = ("_contrib_quantize_v2", "_contrib_dequantize", "_contrib_requantize")
+MANY_USES = 8
+"""From so many uses of a value on, MXNet sums its gradients one by one and not in one node."""
 
 
 def fused_groups(graph: Graph) -> dict[str, list[str]]:

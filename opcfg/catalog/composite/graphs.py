@@ -61,6 +61,10 @@ def batch_norm(data: str, width: int) -> tuple[str, dict[str, Any]]:
     return "BatchNorm", {"data": link(data), **scaling, **statistics, "use_global_stats": True}
 
 
+def seven_readers(data: Link) -> dict[str, tuple[str, dict[str, Any]]]:
+    return {f"times{k}": ("_mul_scalar", {"data": data, "scalar": k}) for k in range(2, 9)}
+
+
 def counter(value: int) -> Tensor:
     return constant([value], role="index", dtype="float32")
 
@@ -283,5 +287,18 @@ ENTRIES = [
         "pooled",
         conv=convolution(2, 16, 3, 3),
         pooled=("Pooling", {"data": link("conv"), "kernel": (2, 2), "pool_type": "avg"}),
+    ),
+    *chain(
+        "graph.clip-among-eight",
+        clip=("clip", {"data": fixed(3), "a_min": -1, "a_max": 1}),
+        **seven_readers(link("clip", "data")),
+        last=("add_n", {"args": (link("clip"), *(link(f"times{k}") for k in range(2, 9)))}),
+    ),
+    *chain(
+        "graph.skip-among-eight",
+        skip=("elemwise_add", {"lhs": fixed(3), "rhs": fixed(3)}),
+        **seven_readers(link("skip", "lhs")),
+        branches=("add_n", {"args": tuple(link(f"times{k}") for k in range(2, 9))}),
+        last=("elemwise_add", {"lhs": link("skip"), "rhs": link("branches")}),
     ),
 ]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from opcfg.backend.limits import REQUEST_REFUSALS
 from opcfg.backend.signatures import signature
 from opcfg.defects.conditions import (
     is_adding,
@@ -26,7 +27,8 @@ from opcfg.defects.effects import (
 )
 from opcfg.defects.record import ANY_OPERATOR, EDGE, SERIOUS, V1, V2, WITHOUT_ONEDNN, Defect
 from opcfg.defects.rewrites import times_one
-from opcfg.graph.graph import Graph, Node
+from opcfg.graph.graph import Graph, Node, Source
+from opcfg.graph.passes import MANY_USES
 from opcfg.graph.program import Call, Moment
 from opcfg.graph.terms import Term, op, rerouted, same
 from opcfg.numerics.symptoms import Symptom
@@ -122,6 +124,18 @@ def _has_bare_head(graph: Graph, node: Node) -> bool:
 def _is_measured(graph: Graph, node: Node) -> bool:
     users = [user.operator for user in graph.users(node)]
     return bool(users) and all(name.endswith(("_like", "_like_rhs", "_array")) for name in users)
+
+
+def _has_much_used_input(graph: Graph, node: Node) -> bool:
+    def uses(source: Source) -> int:
+        readers = graph.users(graph.producer(source) or str(source))
+        return len(readers) + graph.outputs.count(source)
+
+    return any(uses(source) >= MANY_USES for source in node.sources)
+
+
+def _has_fixed_memory(moment: Moment) -> bool:
+    return bool(moment.interface == "executor" or moment.block.static_alloc or moment.partitioned)
 
 
 def _root_away_from_zero(node: Node) -> Term:
@@ -435,6 +449,51 @@ DEFECTS = [
                 y = mx.nd.sqrt(mx.nd.relu(x))
             y.backward()
             close(x.grad, [0])
+        """,
+    ),
+    Defect(
+        "eight-uses-lose-gradients",
+        "With `static_alloc`, or in an executor, the users of a value that has eight or more add "
+        "their gradients into one buffer. Any that mishandles `grad_req='add'`, as `clip` and "
+        "`mean` do, then spoils the sum under `write` too.",
+        severity=SERIOUS,
+        operators=ANY_OPERATOR,
+        when=lambda moment, graph, node: (
+            _has_fixed_memory(moment) and _has_much_used_input(graph, node)
+        ),
+        effect=(Garbage(at=BACKWARD), Raises(REQUEST_REFUSALS.pattern, at=BACKWARD)),
+        source="src/imperative/inplace_addto_detect_pass.cc: DetectInplaceAddTo",
+        cure=Setting(variables={"MXNET_EXEC_INPLACE_GRAD_SUM_CAP": "1000000"}),
+        workaround="Set `MXNET_EXEC_INPLACE_GRAD_SUM_CAP=1000000`.",
+        script="""
+            v, x = mx.sym.var("v"), array([0])
+            net = mx.sym.add_n(mx.sym.clip(v, -1, 1), *(v * k for k in range(1, 8)))
+            x.attach_grad()
+            with mx.autograd.record():
+                y = mx.nd.CachedOp(net, [("static_alloc", True)])(x)
+            y.backward()
+            close(x.grad, [29])
+        """,
+    ),
+    Defect(
+        "eight-uses-make-a-cycle",
+        "`x + f1(x) + ... + f7(x)` raises `control dep not found in graph`: in backward, and in a "
+        "hybridized block even for inference. With six branches it works.",
+        severity=SERIOUS,
+        operators=_PASS_HEAD_ON,
+        when=_has_much_used_input,
+        effect=Raises("control dep not found in graph", at=ANYWHERE),
+        source="src/imperative/cached_op.h: AggregateGradient",
+        cure=Rewrite(lambda node: same(node, **node.bind(times_one))),
+        workaround="Start the sum with `x * 1`.",
+        script="""
+            x = array([1])
+            x.attach_grad()
+            with mx.autograd.record():
+                y = x
+                for k in range(1, 8):
+                    y = mx.nd.elemwise_add(y, x * k)
+            y.backward()
         """,
     ),
 ]

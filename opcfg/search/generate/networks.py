@@ -5,6 +5,7 @@ from collections.abc import Callable
 from random import Random
 from typing import Any
 
+from opcfg.graph.passes import MANY_USES
 from opcfg.search.generate.growing import Edge, Growing, Rejected
 from opcfg.spec.tensor import Shape, Tensor, normal, positive
 
@@ -61,6 +62,7 @@ class Network:
             blocks += [self._residual, self._residual, self._branches, self._activation]
             blocks += [self._sliced, self._split, self._normalised, self._swish, self._reshaped]
             blocks += [self._softmax, self._passed_on, self._joined, self._rejoined]
+            blocks += [self._tied, self._tied, self._wide]
         if isinstance(x, Edge) and self._is_map(x):
             blocks += [self._pooled, self._pooled, self._gated, self._gated, self._upsampled]
             blocks += [self._shuffled, self._flattened, self._unit]
@@ -179,6 +181,32 @@ class Network:
     def _branches(self, x: Tensor) -> Edge:
         parts = [self._unit(x, keeps_size=True), self._unit(x, 0, True) if self._chance(0.5) else x]
         return self._layer("Concat", data=tuple(self._rng.sample(parts, 2)), dim=self._channels(x))
+
+    def _wide(self, x: Tensor) -> Edge:
+        """So many branches that their gradients are added up in another way."""
+        branch = self._rng.choice([self._unit, self._linear])
+        total = self._rng.choice([x, branch(x, self._width(x), keeps_size=True)])
+        for _ in range(MANY_USES - 1):
+            y = branch(x, self._width(x), keeps_size=True)
+            total = self._binary("_npi_add", "elemwise_add", total, y)
+        assert isinstance(total, Edge)
+        return total
+
+    def _tied(self, x: Tensor) -> Edge:
+        """A unit applied twice: in a row as in an unrolled loop, or side by side as in a detector.
+
+        Each of its parameters may be the second one's own.
+        """
+        growing, before = self._growing, len(self._growing.graph.nodes)
+        y = self._unit(x, self._width(x), keeps_size=True)
+        unit, is_in_a_row = growing.graph.nodes[before:], self._chance(0.4)
+        z = y if is_in_a_row else self._layer("_mul_scalar", data=x, scalar=-4.0)
+        for node in unit:
+            own = {name: growing.graph.tensors.get(s) for name, s in node.inputs.items()}
+            own = {name: tensor for name, tensor in own.items() if tensor and self._chance(0.25)}
+            args = {**node.attrs, **node.bind(growing.edge), **own, "data": z}
+            z = self._layer(growing.entries[node.name], **args)
+        return z if is_in_a_row else self._binary("_npi_add", "elemwise_add", y, z)
 
     def _sliced(self, x: Tensor) -> Edge:
         axis = self._rng.choice([self._channels(x), self._rng.randrange(len(_shape(x)))])

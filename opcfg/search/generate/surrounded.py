@@ -6,9 +6,12 @@ head gradient are results of other nodes, and some of them are read again after 
 
 from random import Random
 
+from opcfg.graph.passes import MANY_USES
 from opcfg.search.generate import attributes, palette, sizes
 from opcfg.search.generate.growing import Edge, Growing
 from opcfg.spec.tensor import Tensor, normal
+
+_OTHER_READERS = (0, 0, 0, 0, 0, 0, 0, 1, 1, MANY_USES)
 
 
 def grow(growing: Growing, entry: str, rng: Random) -> None:
@@ -31,5 +34,6 @@ def grow(growing: Growing, entry: str, rng: Random) -> None:
             result = growing.layer("elemwise_add", lhs=lhs, rhs=rhs)
         growing.layer("negative", data=result)
     for edge in operands.values():
-        if rng.random() < 0.2:
-            growing.layer("negative", data=edge)
+        for reader in range(rng.choice(_OTHER_READERS)):
+            # Nodes that are alike would be merged into one.
+            growing.layer("_mul_scalar", data=edge, scalar=reader + 2.0)
