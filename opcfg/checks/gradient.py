@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -41,12 +42,12 @@ def is_tried(case: Case) -> bool:
         isinstance(node.facts.differentiable, NoGradient)
         and node.facts.differentiable.is_tried
         and not (others or node.facts.in_place)
-        and any(case.id == first.id for first in case.relatives[:_TRIED])
-        and any(
-            tensor.role != "index" and is_float(tensor.dtype or case.dtype)
-            for tensor in case.tensors()
-        )
+        and case.id in islice((c.id for c in case.relatives if _has_float_data(c)), _TRIED)
     )
+
+
+def _has_float_data(case: Case) -> bool:
+    return any(t.role != "index" and is_float(t.dtype or case.dtype) for t in case.tensors())
 
 
 def is_asked_for(case: Case) -> bool:

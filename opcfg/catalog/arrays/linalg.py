@@ -136,6 +136,11 @@ def norm(data: Array, flag: int, ord: Any = 2, axis: Any = None, keepdims: bool 
     return np.linalg.norm(data, order, axis[0] if axis and len(axis) == 1 else axis, keepdims)
 
 
+def _batch_last(rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+    *matrix, batch = size
+    return np.moveaxis(regular(batch, *matrix).fill(rng, (batch, *matrix)), 0, -1)
+
+
 def _accuracy_of_norm(flag: int, ord: Any = 2, axis: Any = None) -> Accuracy:
     is_spectral = flag not in (0, 1) and abs(ord) == 2 and len(axis or ()) != 1
     return FACTORIZED if flag == 2 or is_spectral else CONDITIONED
@@ -413,7 +418,9 @@ ENTRIES = [
             "keepdims": {"keepdims": True},
             "matrix": {
                 "data,axis": rows(
-                    last=(regular(2, 3, 5), (1, 2)), swapped=(regular(2, 3, 5), (2, 1))
+                    last=(regular(2, 3, 5), (1, 2)),
+                    swapped=(regular(2, 3, 5), (2, 1)),
+                    first=(Tensor((3, 5, 2), _batch_last, role="fixed"), (0, 1)),
                 ),
                 "flag,ord": rows(
                     frobenius=(1, DROP),

@@ -172,6 +172,7 @@ ENTRIES = [
     Op(
         "sort",
         based_on=sorting,
+        variations={"default-axis": {"axis": DROP}},
         reference=sort,
         objective=untied,
     ),

@@ -100,6 +100,11 @@ pooling = Op(
             "data,kernel,stride,pad": (normal(N, 2, 5, 4, 6), (2, 3, 3), (2, 1, 2), (1, 1, 1)),
             "pooling_convention": "full",
         },
+        # The last window hangs over the end, and the result's length is odd or even.
+        "overhang": {
+            "data": each(nine=pinned(normal(2, 3, 9)), seven=pinned(normal(2, 3, 7))),
+            "kernel,stride,pooling_convention": ((2,), (2,), "full"),
+        },
         "same": {
             "data,kernel,stride": (normal(N, 3, 10), (3,), (3,)),
             "pooling_convention": "same",

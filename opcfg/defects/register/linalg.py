@@ -130,6 +130,27 @@ DEFECTS = [
         script=runs("_npi_norm", "ramp(3, 2), ord=2, axis=(0, 1), flag=2"),
     ),
     Defect(
+        "spectral-norm-of-other-axes",
+        "The gradient of a matrix norm of order 2 or -2 is wrong unless the matrices lie in the "
+        "last two axes.",
+        severity=EDGE,
+        operators="_npi_norm",
+        source="src/operator/numpy/linalg/np_norm-inl.h: NumpyMatrixNormGradCompute",
+        when=lambda data, axis, flag=-1, ord=2: (
+            (len(axis or ()), abs(ord)) == (2, 2)
+            and flag not in (_FROBENIUS, _NUCLEAR)
+            and min(place % data.ndim for place in axis) < data.ndim - 2
+        ),
+        effect=Garbage(at=BACKWARD),
+        cure=Rewrite(_norm_in_steps),
+        workaround="Move the matrices' axes to the end first.",
+        script="""
+            x = np.float32([[[1, 3], [0, 0]], [[0, 0], [2, 4]]])
+            dx, = gradients("_npi_norm", x, axis=(0, 1), flag=0, ord=2)
+            close(dx, [[[0, 0], [0, 0]], [[0, 0], [1, 1]]], atol=1e-5)
+        """,
+    ),
+    Defect(
         "matrix-norm-gradient",
         "For the matrix norms of order 1, 2 and infinity, and their negatives, the gradient is "
         "multiplied by the head gradient twice.",

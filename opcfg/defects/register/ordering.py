@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import Computes, OnlyAt, Shows
+from opcfg.defects.effects import ANYWHERE, Computes, OnlyAt, Raises, Shows
 from opcfg.defects.formulas import rounded
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.scene import Scene
@@ -102,6 +102,19 @@ def _shuffled_around_nan(got: Array, expected: Array, axis: int | None = -1) -> 
 
 
 DEFECTS = [
+    Defect(
+        "sort-needs-axis",
+        "Without `axis`, `mx.nd.sort` raises in backward, and a hybridized block that holds it "
+        "raises even for inference.",
+        severity=SERIOUS,
+        source="src/operator/tensor/ordering_op.cc: FGradient of sort",
+        operators="sort",
+        when=lambda node: "axis" not in node.attrs,
+        effect=Raises("Invalid Parameter format for axis", at=ANYWHERE),
+        cure=Rewrite(lambda node: same(node, axis=-1)),
+        workaround="Pass `axis=-1`.",
+        script='gradients("sort", [2, 1])',
+    ),
     Defect(
         "argmax-ignores-nan",
         "NaN is passed over, where NumPy gives its place.",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.shared.templates import single
-from opcfg.catalog.shared.windows import Sizes, is_channels_last, padded
+from opcfg.catalog.shared.windows import Sizes, is_channels_last, or_default, padded
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import ANYWHERE, BACKWARD, INFERENCE, Computes, Garbage, Raises
 from opcfg.defects.formulas import running_sum
@@ -69,6 +69,18 @@ def _padded_with_zeros(
     return right(data=padded(data, np.array(pad), after), pad=DROP, pooling_convention="valid")
 
 
+def _overhangs_in_forward_alone(
+    right: Any, data: Array, kernel: Sizes, stride: Sizes = (), pad: Sizes = ()
+) -> bool:
+    """oneDNN declines a last window that overhangs. Backward tests the result's shape for that."""
+    step, margin = or_default(stride, len(kernel), 1), or_default(pad, len(kernel), 0)
+
+    def overhangs(shape: Sizes) -> bool:
+        return bool(((np.array(shape[2:]) + 2 * margin - kernel) % step).any())
+
+    return overhangs(data.shape) and not overhangs(right().shape)
+
+
 _FLOATS = "float16 bfloat16 float32 float64"
 
 DEFECTS = [
@@ -90,6 +102,32 @@ DEFECTS = [
             x = [[[[1, 2, 3, 4], [5, 6, 7, 8]]]]
             (dx,) = gradients("Pooling", x, kernel=(2, 2), stride=(2, 2), training=False)
             close(dx[0, 0], [[0, 0, 0, 0], [0, 1, 0, 1]])
+        """,
+    ),
+    Defect(
+        "average-pooling-ceil-gradient",
+        "With `ceil_mode`, at some sizes, backward divides a last window that overhangs by the "
+        "whole kernel, though forward did not. The gradient along that edge is too small.",
+        severity=SERIOUS,
+        source="src/operator/nn/pooling.cc: PoolingGradComputeExCPU",
+        operators="Pooling",
+        kernel="onednn",
+        when=lambda scene, pool_type, pooling_convention, global_pool=False, layout=None: (
+            (pool_type, pooling_convention) == ("avg", "full")
+            and not (global_pool or is_channels_last(layout))
+            and scene.holds(_overhangs_in_forward_alone)
+        ),
+        effect=Computes(
+            objective=lambda right, head, kernel: head * right(pool_type="sum") / math.prod(kernel),
+            at=BACKWARD,
+            when=lambda count_include_pad=True: count_include_pad,
+        ),
+        cure=Rewrite(_channels_last),
+        workaround="Without padding, pass `count_include_pad=False`. Else switch oneDNN off.",
+        script="""
+            (dx,) = gradients("Pooling", ramp(1, 1, 7), kernel=(2,), stride=(2,), pool_type="avg",
+                              pooling_convention="full")
+            close(dx[0, 0, -1], 1)
         """,
     ),
     Defect(

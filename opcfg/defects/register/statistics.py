@@ -671,6 +671,15 @@ DEFECTS = [
         workaround="Pick the element with `topk`, which has a gradient.",
     ),
     silent_zero(
+        "bincount-zero-gradient",
+        "`bincount` by its weights",
+        "np.int32([0, 1]), [1, 2], has_weights=True, only=1",
+        operators="_npi_bincount",
+        severity=EDGE,
+        source="src/operator/numpy/np_bincount_op.cc: FGradient",
+        workaround="Use `npx.index_add`.",
+    ),
+    silent_zero(
         "interp-zero-gradient",
         "`interp`",
         "np.float64([0, 2]), np.float64([1, 3]), np.float64([1]), x_is_scalar=False",
