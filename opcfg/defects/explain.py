@@ -118,12 +118,10 @@ class Hazards:
 def cured(program: Program, defect: Defect, remedy: Remedy, oracle: Oracle) -> Program:
     """The program with the defect's cure at the remedy's nodes, still held to its own results."""
     assert defect.cure
-    first, *others = program.actions
-    if remedy.is_for_other and isinstance(first, RunOther):
-        alone = Program(first.graph, (Fuse(first.subgraph), Call()), program.environment)
-        alone = cured(alone, defect, replace(remedy, is_for_other=False), oracle)
-        actions = (replace(first, graph=alone.graph), *others)
-        return replace(program, actions=actions, environment=alone.environment)
+    if isinstance(program.actions[0], RunOther):
+        program = _with_other_cured(program, defect, remedy, oracle)
+        if remedy.is_for_other:
+            return program
     moment = program.moments[-1]
     answers = oracle.answers(moment.graph)
     program = replace(program, meaning=program.meaning or program.graph)
@@ -133,6 +131,19 @@ def cured(program: Program, defect: Defect, remedy: Remedy, oracle: Oracle) -> P
         assert cure
         program = cure.applied(program, Scene(moment, node, answers))
     return program
+
+
+def _with_other_cured(program: Program, defect: Defect, remedy: Remedy, oracle: Oracle) -> Program:
+    """That is due for its own findings, and where the memory that it damages fails later ones."""
+    other, *later = program.actions
+    assert isinstance(other, RunOther)
+    alone = Program(other.graph, (Fuse(other.subgraph), Call()), program.environment)
+    found = Hazards([defect], oracle).at(alone.moments[-1])
+    damaging = tuple(match.scene.node.name for match in found if isinstance(match.effect, Corrupts))
+    nodes = remedy.nodes if remedy.is_for_other else damaging
+    alone = cured(alone, defect, replace(remedy, nodes=nodes, is_for_other=False), oracle)
+    actions = (replace(other, graph=alone.graph), *later)
+    return replace(program, actions=actions, environment=alone.environment)
 
 
 class Explainer:

@@ -49,7 +49,7 @@ def running_sum(terms: Array, dtype: str) -> Array:
 def of_pair(formula: Formula) -> Formula:
     """For a formula of the operands `a` and `b`, whatever the operator calls them.
 
-    It may also take `node`, `right`, `head`, `got`, and the `dtype` of the right result.
+    It may also take `scene`, `node`, `right`, `head`, `got`, and the `dtype` of the right result.
     """
 
     def by_name(
@@ -69,7 +69,8 @@ def of_pair(formula: Formula) -> Formula:
         is_swapped = node.operator.removeprefix("_npi").startswith("_r")
         a, b = np.broadcast_arrays(*pair[:: -1 if is_swapped else 1])
         names = {"a": a, "b": b, "node": node, "right": right, "head": head, "got": got}
-        return call_by_name(formula, {**names, "dtype": scene.dtype_of(Link(node.name))})
+        dtype = scene.dtype_of(Link(node.name))
+        return call_by_name(formula, {**names, "scene": scene, "dtype": dtype})
 
     return by_name
 

@@ -128,8 +128,7 @@ def _probed(run: Evaluation, inputs: Mapping[Source, Traced]) -> list[Traced]:
     errors = probing.spread(varied, operands, given, run.outputs, mixes)
     if run.is_rounded:
         longest = max((size for x in operands.values() for size in x.shape), default=1)
-        # LAPACK's error grows by 4 ulp for each row of a matrix.
-        terms = 8 * longest if run.accuracy == FACTORIZED else longest * mixes
+        terms = longest * (probing.TERMS_OF_A_ROW if run.accuracy == FACTORIZED else mixes)
         share = probing.relative_error(run.precision, terms)
         sizes = probing.magnitudes(varied, operands, run.outputs, mixes)
         errors = [

@@ -16,7 +16,7 @@ from opcfg.numerics.reference import evaluate, graph_outputs, no_gradient
 from opcfg.numerics.tracing import tape
 from opcfg.numerics.tracing.array import Origin, Traced, exact
 from opcfg.numerics.tracing.precision import precision_of
-from opcfg.spec.accuracy import EXACT
+from opcfg.spec.accuracy import EXACT, FACTORIZED, Accuracy
 from opcfg.spec.args import Link
 
 _MOST_PROBES = 64
@@ -142,8 +142,12 @@ class Derivatives:
         return Derivative(gradient, sums, is_partial and not taped, has_jumps and not taped)
 
     @cached_property
+    def _accuracies(self) -> list[Accuracy]:
+        return [node.facts.accuracy_for(node.attrs) for node in self._graph.nodes]
+
+    @cached_property
     def _is_exact(self) -> bool:
-        return all(node.facts.accuracy_for(node.attrs) == EXACT for node in self._graph.nodes)
+        return all(accuracy == EXACT for accuracy in self._accuracies)
 
     def _outputs(self, changes: dict[str, Array]) -> list[Array]:
         def held(source: Source, values: Array) -> Array:
@@ -189,6 +193,8 @@ class Derivatives:
         # What may cancel inside an unknown backward formula is about its largest result.
         floor = max((s.magnitude for s in singles.values()), default=0) + typical(head)
         terms = max(head.size / point.size, *point.shape, 1)
+        if FACTORIZED in self._accuracies:  # The gradient is made of the factors.
+            terms *= probing.TERMS_OF_A_ROW
         share = probing.relative_error(self._precision, terms)
 
         def allowed(slope: Slope) -> float:

@@ -20,6 +20,8 @@ _STEEP = 1000
 """A slope above this is taken for a jump or a pole, where there is no derivative."""
 _LEAST_TERMS = 17
 """Makes 8 ulp."""
+TERMS_OF_A_ROW = 8
+"""The error of LAPACK's factors grows by 4 ulp for each row of a matrix."""
 
 
 def relative_error(precision: Precision, terms: float) -> float:

@@ -46,7 +46,8 @@ def classic(reduce: Callable[..., Any]) -> Callable[..., Array]:
     ) -> Array:
         if exclude and axis is not None:
             axis = tuple(np.delete(np.arange(data.ndim), axis))
-        return at_least_1d(reduce(data, axis=axis, keepdims=keepdims))
+        reduced = reduce(data, axis=axis, keepdims=keepdims)
+        return reduced if keepdims else at_least_1d(reduced)
 
     return reference
 

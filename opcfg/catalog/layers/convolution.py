@@ -7,6 +7,7 @@ import numpy as np
 from opcfg.catalog.shared.templates import N, along, pinned
 from opcfg.catalog.shared.windows import Sizes, is_channels_last, or_default, padded, taps
 from opcfg.numerics.arrays import Array
+from opcfg.numerics.reference import require
 from opcfg.spec import ACCUMULATING, DROP, EXACT, Op, derived, each, normal, rows
 
 
@@ -58,6 +59,7 @@ def deconvolve(
     reach = step * (size - 1) + gap * (np.array(kernel) - 1) + 1
     if target_shape:
         margin, extra = (reach - target_shape + 1) // 2, (reach - target_shape) % 2
+    require(all(reach + extra > 2 * margin), "the padding that is cut off leaves a result")
     filters = weight.shape[1] * num_group
     grouped = data.reshape(len(data), num_group, len(weight) // num_group, size.prod())
     out = np.zeros((len(data), filters, *(reach + extra)), like=data)

@@ -76,9 +76,10 @@ def _remainder_of_doubles(node: Node, a: Array, b: Array) -> Array:
     return cast(np.where(b == 0, 0, remainder(a * 1.0, b * 1.0)), "int64")
 
 
-def _floor_of_quotient(a: Array, b: Array, dtype: str, right: Formula) -> Array:
+def _floor_of_quotient(scene: Scene, a: Array, b: Array, dtype: str, right: Formula) -> Array:
     if not is_float(dtype):
         return cast(np.floor(a / b), dtype)
+    dtype = "float16" if scene.dtype == "float16" else dtype  # even beside a wider divisor
     return np.ma.masked_where(np.ma.getmaskarray(right()), np.floor(widen(narrow(a / b, dtype))))
 
 

@@ -182,7 +182,10 @@ DEFECTS = [
         when=lambda data, global_pool, kernel: (
             global_pool and len(kernel) not in (0, data.ndim - 2)
         ),
-        effect=Raises("dimensions are invalid|Unsupported layout"),
+        effect=Raises(
+            "dimensions are invalid|Unsupported layout|Filter dimensions cannot be zero"
+            r"|must be in range|stride.ndim\(\) >="
+        ),
         cure=Rewrite(lambda node: same(node, kernel=DROP, stride=DROP, pad=DROP)),
         workaround="Leave `kernel` out.",
         script=runs("Pooling", "ramp(1, 1, 2, 2), kernel=(1,), global_pool=True"),

@@ -83,7 +83,7 @@ DEFECTS = [
         "A sample outside the image is the corner pixel times 0, which is NaN if that pixel is not "
         "finite.",
         severity=EDGE,
-        operators="_contrib_ROIAlign",
+        operators="_contrib_ROIAlign _contrib_RROIAlign",
         source="src/operator/contrib/roi_align.cc: pre_calc_for_bilinear_interpolate",
         when=lambda data: not np.isfinite(data[:, :, 0, 0]).all(),
         effect=OnlyAt(_spoilt_by_corner),

@@ -41,7 +41,7 @@ def _peak(total: Array, magnitude: Array) -> Array:
 
 def _restored(reduced: Any, like: Traced, axis: Any, keepdims: bool) -> Any:
     """A reduction's result, or its gradient, in the shape of what was reduced."""
-    kept = reduced if keepdims or axis is None else np.expand_dims(reduced, axis)
+    kept = reduced if keepdims or axis is None or not like.ndim else np.expand_dims(reduced, axis)
     return np.broadcast_to(kept, like.shape)
 
 
