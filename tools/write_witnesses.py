@@ -22,18 +22,17 @@ def met_by(result):
     return [*result.defects, *(PRIMITIVE + p for p in result.observed.get("primitives", ()))]
 
 
-def cost_of(case):
-    """In input elements, to which a check adds a fixed cost, and `state` as much as four checks."""
-    checks = checks_for(case)
+def cost_of(case, check):
+    """In input elements, to which a check adds a fixed cost. Two checks make many calls."""
     elements = sum(math.prod(tensor.shape or ()) for tensor in case.tensors())
-    return (len(checks) + 3 * ("state" in checks)) * (5000 + elements)
+    return {"state": 5, "ways": 40}.get(check, 1) * (5000 + elements)
 
 
-def plainest(report, checks, costs):
-    """For each thing met, the check with the fewest defects, and then the cheapest case."""
-    results = [r for r in report.results if r.status in ("passed", "known") and r.id in checks]
-    results = [r for r in results if r.check in checks[r.id]]
-    results.sort(key=lambda r: (len(r.defects), costs[r.id], len(r.id), r.id, r.check))
+def plainest(report, costs):
+    """For each thing met, the check with the fewest defects, and then the cheapest."""
+    results = [r for r in report.results if r.status in ("passed", "known")]
+    results = [r for r in results if (r.id, r.check) in costs]
+    results.sort(key=lambda r: (len(r.defects), costs[r.id, r.check], len(r.id), r.id, r.check))
     best = {name: result for result in reversed(results) for name in met_by(result)}
     return {(name, result.id, result.check) for name, result in best.items()}
 
@@ -45,13 +44,12 @@ if __name__ == "__main__":
     reports = list(map(opcfg.Report.load, sys.argv[1:]))
     telling = {result.id for report in reports for result in report.results if met_by(result)}
     cases = [case for case in registry.cases(full=True) if case.id in telling]
-    checks = {case.id: checks_for(case) for case in cases}
-    costs = {case.id: cost_of(case) for case in cases}
+    costs = {(case.id, check): cost_of(case, check) for case in cases for check in checks_for(case)}
     for entry in map(registry._entry, registry.names()):
-        costs |= {case.id: 0 for case in brief_cases(entry, ())}
+        costs |= {(c.id, check): 0 for c in brief_cases(entry, {}) for check in checks_for(c)}
     for report in reports:
-        rows |= plainest(report, checks, costs)
-        costs |= {case_id: 0 for _, case_id, _ in rows}
+        rows |= plainest(report, costs)
+        costs |= {(case_id, check): 0 for _, case_id, check in rows}
     met = {name for name, _, _ in rows}
     left = (row for row in witnesses() if row[0] not in met)
     rows |= {tuple(row) for row in left if row[0] in BY_NAME or row[0].startswith(PRIMITIVE)}

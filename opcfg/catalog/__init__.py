@@ -85,9 +85,9 @@ FAMILIES = (
 def builtin() -> Registry:
     """The built-in registry. Add entries of your own with its `extended` method."""
     registry = Registry(op for family in FAMILIES for op in family.ENTRIES)
-    kept = defaultdict(set)
-    for _, case_id, _ in witnesses():
-        kept[case_id.partition("/")[0]].add(case_id)
+    kept: dict[str, dict[str, set[str]]] = defaultdict(dict)
+    for _, case_id, check in witnesses():
+        kept[case_id.partition("/")[0]].setdefault(case_id, set()).add(check)
     registry._brief = {name: kept[name] for name in registry.names()}
     return registry
 

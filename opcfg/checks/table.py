@@ -122,5 +122,6 @@ def checks_for(case: Case, names: Sequence[str] = ()) -> list[str]:
         for name, check in CHECKS.items()
         if check.kind == kind
         and check.applies(case)
-        and (name in names if names else check.by_default(case))
+        and name in (names or case.sampled_for or CHECKS)
+        and (names or check.by_default(case))
     ]

@@ -138,6 +138,7 @@ class Case:
     changes: the names of the general inputs that made it from a declared case.
     is_near_miss: it was made blindly from a pattern, so it may not be a valid graph.
     twin: the id of the case whose data it gets, if not its own.
+    sampled_for: if it comes from the default run's brief sample, the checks that it gets there.
     known_failures: those that a config declares for it.
     places: "file:line" by argument, and under "" for the entry, if it comes from a config.
     """
@@ -158,6 +159,7 @@ class Case:
     changes: tuple[str, ...] = ()
     is_near_miss: bool = False
     twin: str = ""
+    sampled_for: frozenset[str] = field(default=frozenset(), compare=False)
     known_failures: tuple[KnownFailure, ...] = field(default=(), compare=False)
     places: Mapping[str, str] = field(default_factory=dict, compare=False)
 

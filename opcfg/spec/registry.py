@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
 from opcfg.spec import dtypes as dtype_names
-from opcfg.spec.brief import brief_cases
+from opcfg.spec.brief import Witnesses, brief_cases
 from opcfg.spec.case import Case
 from opcfg.spec.entry import Entry, inherit
 from opcfg.spec.errors import OpcfgError, SpecError, did_you_mean
@@ -30,8 +30,8 @@ class Registry:
         self._places: dict[Op | KnownFailure, Places] = {}
         self._ops: dict[str, Op] = {}
         self._entries: dict[Op, Entry] = {}
-        # The entries that are sampled briefly if nothing is selected, with the ids that they keep.
-        self._brief: Mapping[str, Collection[str]] = {}
+        # The entries that are sampled briefly if nothing is selected, with their witnesses.
+        self._brief: Mapping[str, Witnesses] = {}
         self._add(ops)
 
     def extended(self, *ops: Op | KnownFailure) -> "Registry":

@@ -1,6 +1,7 @@
 import opcfg
 from opcfg import Op, Registry, each, normal
 from opcfg.catalog import witnesses
+from opcfg.checks.table import checks_for
 from opcfg.spec.brief import brief_cases
 
 ENTRY = Op(
@@ -11,8 +12,8 @@ ENTRY = Op(
 )
 
 
-def brief(*kept):
-    return list(brief_cases(Registry([ENTRY])._entry("pool"), kept))
+def brief(**witnesses):
+    return list(brief_cases(Registry([ENTRY])._entry("pool"), witnesses))
 
 
 def test_one_declared_case_stands_for_each_enum_value():
@@ -24,10 +25,21 @@ def test_the_first_case_runs_on_both_kinds_of_kernel():
     assert (native.twin, native.native) == (first.id, True)
 
 
-def test_a_witness_is_kept_even_if_only_full_has_it():
+def test_only_the_first_case_is_checked_for_more_than_its_values():
+    first, *others = (set(checks_for(case)) for case in brief())
+    assert first == {"forward", "gradient", "inference", "schema", "state"}
+    assert set().union(*others) <= {"forward", "precision", "gradient", "errors", "int8"}
+
+
+def test_a_check_that_is_asked_for_by_name_is_not_left_out():
+    assert checks_for(brief()[1], ["state"]) == ["state"]
+
+
+def test_a_witness_is_kept_for_its_own_check_even_if_only_full_has_it():
     registry = Registry([ENTRY])
     rare = {c.id for c in registry.cases(full=True)} - {c.id for c in registry.cases()}
-    assert max(rare) in [case.id for case in brief(max(rare))]
+    checks = {case.id: checks_for(case) for case in brief(**{max(rare): ["forward"]})}
+    assert checks[max(rare)] == ["forward"]
 
 
 def test_only_the_catalog_is_thinned_and_only_if_nothing_is_selected():
