@@ -18,7 +18,7 @@ from opcfg.defects.cures import FRESH_PROCESS
 from opcfg.defects.effects import Corrupts, Crashes
 from opcfg.defects.register import BY_NAME, REGISTER
 from opcfg.op_cfg.builtin_table import ATTENTION, FUSED, PLAIN
-from opcfg.runner.jobs import in_shard, plan
+from opcfg.runner.jobs import Job, in_shard, plan
 from opcfg.runner.measure import audit
 from opcfg.runner.pool import run_tasks
 from opcfg.runner.verdicts import Judge
@@ -159,6 +159,22 @@ def is_the_defects_own_effect(planted):
     return planted.fault == "crash" and any(
         isinstance(effect, Crashes) and "SIGSEGV" in effect.signals for effect in effects
     )
+
+
+@pytest.mark.parametrize(
+    ("case_id", "check"),
+    [
+        ("_contrib_RROIAlign/spatial_scale=1.0/sampling_ratio=2/float64/values=inf", "forward"),
+        ("_contrib_SyncBatchNorm/statistics/values=offset", "forward"),
+        ("_npi_floor_divide/both/float16+float32", "precision"),
+        ("_npi_svd/square/D=16", "gradient"),
+        ("_npi_tensorsolve/matrix/out=larger", "errors"),
+    ],
+)
+def test_rare_data_gives_nothing_unexpected(worker, case_id, check):
+    job = Job(opcfg.builtin().case(case_id), check, seed=52)
+    (result,) = Judge(REGISTER).results(worker, [job])
+    assert not result.status.is_unexpected, result.message
 
 
 def test_both_kinds_of_kernel_really_run(worker):

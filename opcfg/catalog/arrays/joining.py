@@ -64,6 +64,7 @@ ENTRIES = [
         },
         variations={
             "flat": {"data,dim": ((pinned(normal(2, 3)), pinned(normal(4))), None)},
+            "flat-matrices": {"data,dim": ((pinned(normal(2, 3)), pinned(normal(3, 2))), None)},
             "rank7": {"data": (normal(2, 1, 3, 1, 2, 1, 2),) * 2},
         },
         illegal={"dim": {"dim": each(4, -5)}, "shapes": {"dim": 0}},

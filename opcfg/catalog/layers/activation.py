@@ -57,6 +57,7 @@ def leaky_relu(
     elif gamma is not None:
         require(gamma.ndim in (1, data.ndim), "gamma is a vector, or has the rank of the data")
         factor = along(gamma, min(1, data.ndim - 1), data.ndim) if gamma.ndim == 1 else gamma
+        factor = np.broadcast_to(factor, data.shape)  # The data is not broadcast to gamma.
     return np.where(data > 0, data, factor * data)
 
 

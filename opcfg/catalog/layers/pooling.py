@@ -69,6 +69,7 @@ def pool(
 
 
 def adaptive_average(data: Array, output_size: Sizes = (1,)) -> Array:
+    require(data.ndim == 4, "it pools images")
     for axis, count in zip((2, 3), np.broadcast_to(output_size, 2), strict=True):
         size = data.shape[axis]
         bins = [range(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]

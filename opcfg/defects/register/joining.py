@@ -1,6 +1,7 @@
 """Defects of the operators that join tensors or split them."""
 
 import math
+from typing import Any
 
 from opcfg.defects.conditions import has_dynamic_shapes, may_be_blocked
 from opcfg.defects.cures import Rewrite, Setting
@@ -52,6 +53,13 @@ _COUNTS_TWICE = (
     Raises("Shape inconsistent", at=(WriteInto,)),
     Raises("Shape inconsistent", when=has_dynamic_shapes),
 )
+
+_FLATTEN_FIRST: dict[str, Any] = {
+    "cure": Rewrite(
+        lambda data: op("Concat", *(op("Reshape", part, shape=(-1,)) for part in data), dim=0)
+    ),
+    "workaround": "Flatten the inputs first, and join them along axis 0.",
+}
 
 DEFECTS = [
     Defect(
@@ -201,6 +209,21 @@ DEFECTS = [
         """,
     ),
     Defect(
+        "flat-concat-of-matrices",
+        "`concatenate` with `axis=None` raises for matrices or images whose rows differ in shape. "
+        "oneDNN is asked to join them along the first axis.",
+        severity=EDGE,
+        operators="Concat",
+        dtypes="float32 bfloat16",
+        kernel="onednn",
+        when=lambda data, dim: dim is None and len({part.shape[1:] for part in data}) > 1,
+        effect=Raises("primitive descriptor for a concat"),
+        source="src/operator/nn/concat.cc: SupportDNNLConcat",
+        builds=(V2,),
+        **_FLATTEN_FIRST,
+        script='call("Concat", ramp(2, 3), ramp(3, 2), num_args=2, dim="None")',
+    ),
+    Defect(
         "flat-concat-rewrites-input-shapes",
         "In a graph, `concatenate` with `axis=None` hands its inputs' shapes back flat. Whatever "
         "else makes or uses those inputs then sees one axis, and raises or goes wrong.",
@@ -215,10 +238,7 @@ DEFECTS = [
         effect=(Corrupts(at=ANYWHERE), Raises("Incompatible attr in node", at=ANYWHERE)),
         source="src/operator/nn/concat.cc: ConcatShape",
         builds=(V2,),
-        cure=Rewrite(
-            lambda data: op("Concat", *(op("Reshape", part, shape=(-1,)) for part in data), dim=0)
-        ),
-        workaround="Flatten the inputs first, and join them along axis 0.",
+        **_FLATTEN_FIRST,
         script="""
             x = mx.sym.var("x")
             if "dim : int or None" in mx.sym.concat.__doc__:
