@@ -1,7 +1,7 @@
-"""SymbolBlocks that take every argument and auxiliary state as an input."""
+"""SymbolBlocks that take arguments and auxiliary states as inputs."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from typing import Any
 
@@ -56,14 +56,14 @@ def _block_class() -> Any:
     return OpBlock
 
 
-def make_block(symbol: Any, numpy_shapes: bool) -> Any:
-    """A `gluon.SymbolBlock` whose inputs are those of `input_names(symbol)`."""
+def make_block(symbol: Any, numpy_shapes: bool, parameters: Collection[str] = ()) -> Any:
+    """A `gluon.SymbolBlock` whose inputs are those of `input_names(symbol)`, but `parameters`."""
     sym, is_anchored = load_mxnet().sym, not symbol.list_inputs()
     if is_anchored:  # A block needs an input, which an operator that creates an array lacks.
         symbol = sym.Group([symbol, sym.identity(sym.var("anchor"))])
-    variables = [sym.var(name) for name in input_names(symbol)]
+    variables = [sym.var(name) for name in input_names(symbol) if name not in parameters]
     with shape_semantics(numpy_shapes), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Cannot decide type")  # of parameters; it has none
+        warnings.filterwarnings("ignore", "Cannot decide type")  # of parameters
         block = _block_class()(symbol, variables)
     block.numpy_shapes, block.is_anchored = numpy_shapes, is_anchored
     return block

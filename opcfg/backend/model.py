@@ -2,7 +2,7 @@
 
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,7 @@ class Caller(ABC):
 
 
 class Model(Caller):
-    """Through a Gluon block."""
+    """Through a Gluon block. Its `parameters` get their arrays with each call, as inputs do."""
 
     def __init__(
         self,
@@ -67,17 +67,28 @@ class Model(Caller):
         numpy_shapes: bool,
         storages: Mapping[str, str] | None = None,
         memory: str = "",
+        parameters: Collection[str] = (),
         **hybridize: bool,
     ) -> None:
         super().__init__(symbol, storages or {}, memory)
-        self.block = make_block(symbol, numpy_shapes)
+        self.block = make_block(symbol, numpy_shapes, parameters)
+        self._parameters = dict(self.block.params.items()) if parameters else {}
         if hybridize:
             self.block.hybridize(**hybridize)
 
     @classmethod
-    def of(cls, graph: Graph, symbol: Any, memory: str = "", **hybridize: bool) -> "Model":
+    def of(
+        cls,
+        graph: Graph,
+        symbol: Any,
+        memory: str = "",
+        parameters: Collection[str] = (),
+        **hybridize: bool,
+    ) -> "Model":
         """For `symbol`, which is the graph's own or what a backend made of it."""
-        model = cls(symbol, graph.needs_numpy_shapes, graph.storages, memory, **hybridize)
+        model = cls(
+            symbol, graph.needs_numpy_shapes, graph.storages, memory, parameters, **hybridize
+        )
         node, names = graph.nodes[0], model.names
         if node.facts.in_place:  # No graph can ask for that, so the block calls the operator.
             model.block.instead = lambda *inputs: invoke_in_place(
@@ -86,7 +97,9 @@ class Model(Caller):
         return model
 
     def _outputs(self, arrays: Mapping[str, Any]) -> list[Any]:
-        return as_list(self.block(*(arrays[name] for name in self.names)))
+        for name, parameter in self._parameters.items():
+            parameter._data = [arrays[name]]  # `set_data` would copy it, and drop its buffer.
+        return as_list(self.block(*(arrays[n] for n in self.names if n not in self._parameters)))
 
     def reloaded(self) -> "Model":
         """This block after `export`, read back from its file. It must have been called."""

@@ -35,6 +35,7 @@ MODES: dict[str, tuple[Action, ...]] = {
     "imperative": (CallThrough("imperative"),),
     "static_alloc": (Hybridize(static_alloc=True),),
     "static_shape": (Hybridize(static_alloc=True, static_shape=True),),
+    "parameters": (Hybridize(static_alloc=True, static_shape=True, has_parameters=True),),
     "executor": (CallThrough("executor"),),
     "reloaded": (Call(label="before export"), Reload(label="export and reload")),
 }
@@ -100,6 +101,7 @@ def every_way(graph: Graph) -> Iterator[Way]:
     for chosen in dict.fromkeys([tuple(operators), *((name,) for name in operators)]):
         yield Way(partitioned=chosen)
     yield Way("static_shape", fused=True, again="same data")  # as a server runs it
+    yield Way("parameters", training=True, request="write", again="new data")
     yield Way("reloaded", partitioned=tuple(operators))
 
 
@@ -148,6 +150,9 @@ def _is_offered(answers: Answers, way: Way) -> bool:
     has_bodies, is_rewritten = any(n.subgraphs for n in nodes), way.fused or way.partitioned
     if way.mode == "imperative" and (has_bodies or is_rewritten):
         return False
+    # Only backward treats parameters in a way of its own.
+    if way.mode == "parameters" and not (way.request and _may_hold_parameters(answers.graph)):
+        return False
     if is_rewritten and answers.graph.storages:  # The passes take every input for dense.
         return False
     if way.mode == "executor" and (way.again or (way.request and not way.training)):
@@ -157,6 +162,12 @@ def _is_offered(answers: Answers, way: Way) -> bool:
     # Dropout's result is random in training, and would blind what follows it.
     is_random = any(n.facts.has_training_mode and not n.facts.differentiable for n in nodes[:-1])
     return not (way.training and is_random) and (not way.request or _has_gradients(answers))
+
+
+def _may_hold_parameters(graph: Graph) -> bool:
+    """Its first variable stays an input, which a block must have."""
+    first, *others = [*graph.tensors] or [""]
+    return bool(others and graph.users(first)) and not graph.storages
 
 
 def _has_gradients(answers: Answers) -> bool:

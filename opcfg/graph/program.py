@@ -82,10 +82,14 @@ class Quantize(Action):
 
 @dataclass(frozen=True, eq=False)
 class Hybridize(Action):
-    """Later calls go to a new, hybridized block."""
+    """Later calls go to a new, hybridized block.
+
+    has_parameters: it holds all variables but the first as Gluon's parameters, and not as inputs.
+    """
 
     static_alloc: bool = False
     static_shape: bool = False
+    has_parameters: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -299,6 +303,7 @@ class Moment:
             self.interface: self.interface != "block",
             "static_alloc": self.block.static_alloc,
             "static_shape": self.block.static_shape,
+            "parameters": self.block.has_parameters,
             "reloaded": self.reloaded,
             "training": call.training,
             "callers": call.callers > 1,

@@ -246,7 +246,9 @@ def _call(moment: Moment, call: Call, finding: Finding | None) -> Iterator[str]:
         yield from _imperative(graph)
     elif moment.interface == "block" and all(c.rounds > 1 for c in moment.calls[:-1]):
         flags = (flag for flag in ("static_alloc", "static_shape") if getattr(moment.block, flag))
-        yield f"block = Block({', '.join(['net', *(f'{flag}=True' for flag in flags)])})"
+        parameters = [str(list(graph.tensors)[1:])] if moment.block.has_parameters else []
+        arguments = ["net", *parameters, *(f"{flag}=True" for flag in flags)]
+        yield f"block = Block({', '.join(arguments)})"
     if call.wanted or moment.interface == "executor":
         held = {name: np.full_like(data[name], HELD) for name in call.wanted}
         yield from _inputs(graph, held, moment.program.memory, "grads", call.storages)

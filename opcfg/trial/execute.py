@@ -164,11 +164,10 @@ class _Machine:
                 return Observation(quantized=quantized)
             case TapConversions(data):
                 return Observation(conversions=dict(self._conversions(data)))
-            case Hybridize(static_alloc, static_shape):
-                flags = {"static_alloc": static_alloc, "static_shape": static_shape}
-                self.model = Model.of(
-                    self.graph, self.symbol, self.program.memory, active=True, **flags
-                )
+            case Hybridize(static_alloc, static_shape, has_parameters):
+                flags = {"active": True, "static_alloc": static_alloc, "static_shape": static_shape}
+                held = list(self.graph.tensors)[1:] if has_parameters else []
+                self.model = Model.of(self.graph, self.symbol, self.program.memory, held, **flags)
             case CallThrough("imperative"):
                 self.model = Imperative(self.graph, self.symbol, self.program.memory)
             case CallThrough():

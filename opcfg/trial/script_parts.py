@@ -60,16 +60,19 @@ def partitioned(net, operators):
     return net.optimize_for("default")
 ''',
     "Block": '''
-def Block(net, **flags):
+def Block(net, parameters=(), **flags):
     """A function from the inputs by name to a list of outputs."""
     count = len(net)
     if not net.list_inputs():  # A block needs one.
         net = mx.sym.Group([net, mx.sym.identity(mx.sym.var("anchor"))])
-    block = mx.gluon.SymbolBlock(net, [mx.sym.var(name) for name in net.list_inputs()])
+    inputs = [name for name in net.list_inputs() if name not in parameters]
+    block = mx.gluon.SymbolBlock(net, [mx.sym.var(name) for name in inputs])
     block.hybridize(**flags)
     def run(x):
+        for name, parameter in block.params.items():
+            parameter._data = [x[name]]
         try:
-            y = block(*[x[name] if x else mx.nd.ones(1) for name in net.list_inputs()])
+            y = block(*[x[name] if x else mx.nd.ones(1) for name in inputs])
         except mx.MXNetError as error:  # MXNet 1 runs some operators only in an executor.
             if "non-differentiable" not in str(error):
                 raise

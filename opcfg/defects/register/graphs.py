@@ -14,7 +14,7 @@ from opcfg.defects.conditions import (
     is_split_by_gluon,
     operand,
 )
-from opcfg.defects.cures import Otherwise, Rewrite, Setting
+from opcfg.defects.cures import WITHOUT_STATIC_SHAPE, Otherwise, Rewrite, Setting
 from opcfg.defects.effects import (
     ANYWHERE,
     BACKWARD,
@@ -296,6 +296,7 @@ DEFECTS = [
         effect=(
             Garbage(at=BACKWARD, when=_is_not_inlined),
             Raises("storage_type_num_unknown_nodes", at=BACKWARD),
+            Raises(r"is_none\(\)", at=BACKWARD, when=lambda moment: moment.block.has_parameters),
         ),
         source="src/imperative/cached_op.cc: CachedOp::StaticBackward, DynamicBackward",
         cure=Rewrite(lambda node: same(node, **node.bind(times_one))),
@@ -449,6 +450,32 @@ DEFECTS = [
                 y = mx.nd.sqrt(mx.nd.relu(x))
             y.backward()
             close(x.grad, [0])
+        """,
+    ),
+    Defect(
+        "static-shape-keeps-gradient-buffers",
+        "A block with `static_shape` goes on writing into its parameters' first gradient buffers. "
+        "After `initialize(force_reinit=True)` their gradients stay 0, and it no longer learns.",
+        severity=SERIOUS,
+        operators=ANY_OPERATOR,
+        when=lambda moment: (
+            moment.block.has_parameters
+            and moment.block.static_shape
+            and any(call.wanted for call in moment.calls[:-1])
+        ),
+        effect=Garbage(at=BACKWARD),
+        source="src/imperative/cached_op.cc: CachedOp::StaticBackward",
+        cure=WITHOUT_STATIC_SHAPE,
+        workaround="Call `hybridize` again after anything that gives parameters new buffers.",
+        script="""
+            net = mx.gluon.nn.Dense(1, use_bias=False)
+            net.hybridize(static_alloc=True, static_shape=True)
+            for _ in range(2):
+                net.initialize(force_reinit=True)
+                with mx.autograd.record():
+                    y = net((mx.nd if mx.__version__ < "2" else mx.np).ones((1, 1)))
+                y.backward()
+            close(net.weight.grad(), [[1]])
         """,
     ),
     Defect(
