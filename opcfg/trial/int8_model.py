@@ -94,6 +94,8 @@ class IntegerModel:
         kernel = self._layout.kernels.get(producer.name) if producer else None
         if kernel and kernel.result and kernel.result.ends is None:  # by an uncalibrated requantize
             return not kernel.result.is_unsigned
+        if producer and kernel and kernel.keeps_scale:  # It keeps the type too, even a ReLU.
+            return self._is_signed(producer.sources[0], values)
         kind = producer and producer.attrs.get("act_type", producer.operator)
         return kind in _ALWAYS_SIGNED or bool((values < 0).any())
 
@@ -134,8 +136,7 @@ class IntegerModel:
         held = np.iinfo(dtype)
         self.limits[source] = (held.min * self._steps[source], held.max * self._steps[source])
         integers: Any = np.clip(_integers(x, 1 / step), held.min, held.max)
-        # Whole steps that are in doubt do not add up like independent roundings.
-        return (integers * step).changed(has_ties=bool(integers.error.any()))
+        return integers * step
 
     def _weight_scale(self, node: Node, kernel: Kernel, weight: Array) -> Array:
         """For each filter. A BatchNorm is folded into the weights before they are rounded."""
@@ -205,7 +206,9 @@ def _along_filters(node: Node, steps: Any, rank: int) -> Array:
 def _integers(x: Traced, scale: Any) -> Any:
     """The kernel rounds the range's end to float32, and then the scale: half an epsilon each."""
     steps = x * scale
-    return np.rint(steps.changed(error=steps.error + epsilon("float32") * steps.magnitude))
+    whole: Any = np.rint(steps.changed(error=steps.error + epsilon("float32") * steps.magnitude))
+    # Whole steps that are in doubt do not add up like independent roundings.
+    return whole.changed(has_ties=bool(whole.error.any()))
 
 
 def _finite(x: Traced) -> Any:

@@ -169,6 +169,8 @@ def is_the_defects_own_effect(planted):
         ("_npi_floor_divide/both/float16+float32", "precision"),
         ("_npi_svd/square/D=16", "gradient"),
         ("_npi_tensorsolve/matrix/out=larger", "errors"),
+        ("conv+copy/base/int8=uint8,u", "int8"),
+        ("fc+act+next/act.act_type=relu/near=fc.consumer-last/int8=auto", "int8"),
     ],
 )
 def test_rare_data_gives_nothing_unexpected(worker, case_id, check):
