@@ -150,16 +150,23 @@ class IntegerModel:
         scale = factor * STEPS["int8"] / (tops if kernel.is_calibrated_layer else tops.max())
         return scale.reshape(-1, *[1] * (weight.ndim - 1))
 
+    def _as_it_entered(self, source: Source) -> Source:
+        """Fused attention splits and turns its projection after that was rounded."""
+        producer = self._graph.producer(source)
+        is_moved = producer and producer.sources and source not in self._steps
+        return self._as_it_entered(producer.sources[0]) if producer and is_moved else source
+
     def _saturated(self, node: Node, taken: Known, value: Expected) -> Expected:
-        first, second = map(node.input, saturation.FACTORS[node.operator])
+        factors = [node.input(name) for name in saturation.FACTORS[node.operator]]
+        first, second = map(self._as_it_entered, factors)
         if not (node.name in self._layout.kernels and {first, second} <= self._steps.keys()):
             return value
-        data, step = taken[first].values, self._steps[first]
+        (data, other), step = (taken[factor].values for factor in factors), self._steps[first]
         is_signed = self._is_signed(first, data)
         if not (is_signed or first in self._layout.conversions):
             step = step / 2
-        other = taken[second].values / self._steps[second]
-        lost = np.nan_to_num(saturation.losses(node, data / step, other, is_signed))
+        steps = data / step, other / self._steps[second]
+        lost = np.nan_to_num(saturation.losses(node, *steps, is_signed))
         unit = step * _along_filters(node, self._steps[second], value.values.ndim)
         return _expected(saturation.with_losses(_traced(value), lost * unit), value)
 

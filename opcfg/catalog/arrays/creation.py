@@ -7,7 +7,7 @@ import numpy as np
 
 from opcfg.catalog.shared import storages
 from opcfg.catalog.shared.templates import WIDE, M, pinned
-from opcfg.numerics.arrays import Array
+from opcfg.numerics.arrays import Array, is_float
 from opcfg.numerics.reference import require
 from opcfg.spec import DROP, EXACT, UNIT_SCALE, Op, derived, dtypes, each, normal, rows
 
@@ -21,6 +21,7 @@ RANGES = rows(
     fractions=(0.5, 3.2, 0.25),
     to_start=(7, DROP, 1),
     long=(0, 4099, 1),
+    long_from_one=(1, 4099, 1),
 )
 
 
@@ -60,7 +61,10 @@ def creator(
     )
 
 
-def arange(start: float, step: float, stop: float | None = None, repeat: int = 1) -> Array:
+def arange(
+    start: float, step: float, stop: float | None = None, repeat: int = 1, dtype: str = "float32"
+) -> Array:
+    require(is_float(dtype) or not (start % 1 or step % 1), "integers are counted in whole steps")
     first, end = (0.0, start) if stop is None else (start, stop)
     return np.arange(first, end, step).repeat(repeat)
 

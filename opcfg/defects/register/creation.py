@@ -4,6 +4,7 @@ import numpy as np
 
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Computes, Formula, Shows
+from opcfg.defects.formulas import rounded
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V2, Defect
 from opcfg.defects.scripts import gives, refuses
 from opcfg.defects.templates import needs_first_output
@@ -31,7 +32,37 @@ def _from_whole_numbers(right: Formula, start: float, step: float, repeat: int =
     return int(start) + np.arange(right().size) // repeat * int(step)
 
 
+def _from_rounded_counts(
+    right: Formula,
+    start: float,
+    step: float,
+    dtype: str,
+    stop: float | None = None,
+    repeat: int = 1,
+) -> Array:
+    counts = np.arange(right().size) // repeat
+    first = 0 if stop is None else start
+    return rounded(rounded(first, dtype) + rounded(rounded(counts, dtype) * step, dtype), dtype)
+
+
 DEFECTS = [
+    Defect(
+        "arange-rounds-its-counter",
+        "In float16 the count of steps is rounded before `start` is added, so past 2,048 steps "
+        "an element can be a whole ulp off.",
+        severity=PRECISION,
+        operators="_arange _npi_arange",
+        dtypes="float16 bfloat16",
+        when=lambda start, step: not (start % 1 or step % 1),
+        effect=Computes(_from_rounded_counts),
+        source="src/operator/tensor/init_op.h: range_fwd",
+        workaround="Make the range in float32, and cast it.",
+        debatable="float16 cannot hold all of these numbers anyway.",
+        script="""
+            y = call("_arange", start=1, stop=2051, dtype="float16")
+            close(y.asnumpy()[-1], 2050)
+        """,
+    ),
     Defect(
         "arange-half-drops-fractions",
         "In float16 and bfloat16, `start` and `step` are cut to whole numbers, so "
