@@ -68,7 +68,7 @@ class Model(Caller):
         storages: Mapping[str, str] | None = None,
         memory: str = "",
         parameters: Collection[str] = (),
-        **hybridize: bool,
+        hybridize: Mapping[str, bool] | None = None,
     ) -> None:
         super().__init__(symbol, storages or {}, memory)
         self.block = make_block(symbol, numpy_shapes, parameters)
@@ -83,12 +83,10 @@ class Model(Caller):
         symbol: Any,
         memory: str = "",
         parameters: Collection[str] = (),
-        **hybridize: bool,
+        hybridize: Mapping[str, bool] | None = None,
     ) -> "Model":
         """For `symbol`, which is the graph's own or what a backend made of it."""
-        model = cls(
-            symbol, graph.needs_numpy_shapes, graph.storages, memory, parameters, **hybridize
-        )
+        model = cls(symbol, graph.needs_numpy_shapes, graph.storages, memory, parameters, hybridize)
         node, names = graph.nodes[0], model.names
         if node.facts.in_place:  # No graph can ask for that, so the block calls the operator.
             model.block.instead = lambda *inputs: invoke_in_place(

@@ -52,7 +52,7 @@ def evaluate(
     if as_files:
         call = _imported(study, store(study, symbol, params), recipe)
     else:
-        model = Model(symbol, study.network.needs_numpy_shapes, None, "", **recipe.flags)
+        model = Model(symbol, study.network.needs_numpy_shapes, hybridize=recipe.flags)
         stored = {name: to_mxnet(values) for name, values in params.items()}
         call = lambda fed: model.call({**stored, **fed})  # noqa: E731
 

@@ -126,7 +126,7 @@ def _run(study: Study, part: Window, tensors: Tensors, way: Way) -> list[Array]:
     if way.fused:
         symbol = subgraphs.fuse(symbol, FUSION, given)
     static = dict.fromkeys(["active", "static_alloc", "static_shape"] * (way.mode != "block"), True)
-    outputs = Model(symbol, study.network.needs_numpy_shapes, None, "", **static).run(given)
+    outputs = Model(symbol, study.network.needs_numpy_shapes, hybridize=static).run(given)
     return [part.signed(edge, y) for edge, y in zip(part.outputs, outputs, strict=True)]
 
 

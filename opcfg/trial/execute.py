@@ -167,7 +167,7 @@ class _Machine:
             case Hybridize(static_alloc, static_shape, has_parameters):
                 flags = {"active": True, "static_alloc": static_alloc, "static_shape": static_shape}
                 held = list(self.graph.tensors)[1:] if has_parameters else []
-                self.model = Model.of(self.graph, self.symbol, self.program.memory, held, **flags)
+                self.model = Model.of(self.graph, self.symbol, self.program.memory, held, flags)
             case CallThrough("imperative"):
                 self.model = Imperative(self.graph, self.symbol, self.program.memory)
             case CallThrough():

@@ -83,8 +83,8 @@ def _prepared(study: Study, text: str, way: Way, given: Mapping[str, Array]) -> 
     symbol = load_symbol(text)
     if way.is_fused:
         symbol = subgraphs.fuse(symbol, FUSION, given)
-    flags = {"static_alloc": way.is_static, "static_shape": way.is_static}
-    model = Model(symbol, study.network.needs_numpy_shapes, None, "", active=True, **flags)
+    flags = {"active": True, "static_alloc": way.is_static, "static_shape": way.is_static}
+    model = Model(symbol, study.network.needs_numpy_shapes, hybridize=flags)
     return model, model.arrays(given)
 
 

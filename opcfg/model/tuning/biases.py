@@ -78,7 +78,7 @@ def _mean_errors(study: Study, recipe: Recipe, chains: Sequence[tuple[Node, Node
             tops = {end.name: 2 * float(np.abs(values[Link(end.name)]).max()) for _, end in chains}
             ranges |= {f"{name}_output": (-top or -1, top or 1) for name, top in tops.items()}
             symbol, stored = cook(to_json(apart.cut(ends)), params, Recipe(recipe.setting, ranges))
-            rounded = Model(symbol, network.needs_numpy_shapes, None, "", **recipe.flags)
+            rounded = Model(symbol, network.needs_numpy_shapes, hybridize=recipe.flags)
         fed = {variable: values[edge] for variable, edge in zip(variables, inputs, strict=True)}
         pairs = zip(chains, ends, rounded.run({**stored, **fed}), strict=True)
         sums.append([_by_channel(got - values[edge], layer) for (layer, _), edge, got in pairs])

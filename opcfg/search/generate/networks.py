@@ -202,8 +202,8 @@ class Network:
         unit, is_in_a_row = growing.graph.nodes[before:], self._chance(0.4)
         z = y if is_in_a_row else self._layer("_mul_scalar", data=x, scalar=-4.0)
         for node in unit:
-            own = {name: growing.graph.tensors.get(s) for name, s in node.inputs.items()}
-            own = {name: tensor for name, tensor in own.items() if tensor and self._chance(0.25)}
+            declared = node.bind(lambda source: growing.graph.tensors.get(str(source)))
+            own = {name: t for name, t in declared.items() if t and self._chance(0.25)}
             args = {**node.attrs, **node.bind(growing.edge), **own, "data": z}
             z = self._layer(growing.entries[node.name], **args)
         return z if is_in_a_row else self._binary("_npi_add", "elemwise_add", y, z)
