@@ -73,12 +73,19 @@ def sort(data: Array, axis: int | None = -1, is_ascend: bool = True) -> Array:
     return np.asanyarray(top(data, axis, 0, "value", is_ascend))
 
 
-def untied(data: Array, head: Array, k: int = 0, ret_typ: str = "value", **how: Any) -> Array:
+def untied(
+    data: Array,
+    head: Array,
+    is_ascend: bool,
+    axis: int | None = -1,
+    k: int = 0,
+    ret_typ: str = "value",
+) -> Array:
     """Tied elements may take each other's gradients in any order."""
     if ret_typ in ("indices", "mask"):
         return 0 * data
-    data, axis = (data.ravel(), 0) if how["axis"] is None else (data, how["axis"])
-    order = _order(data, axis, how["is_ascend"])
+    data, axis = (data.ravel(), 0) if axis is None else (data, axis)
+    order = _order(data, axis, is_ascend)
     ranked = np.take_along_axis(data, order, axis)
     weights = np.zeros(data.shape)
     np.moveaxis(weights, axis, 0)[: k or None] = np.moveaxis(head, axis, 0)
