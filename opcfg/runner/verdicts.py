@@ -150,12 +150,11 @@ class Judge:
         It is "" if nothing is, and None if the defect does not show.
         """
         attempt = Attempt(job, self._defects.naming(job))
-        inquiry = Inquiry(partial(self._are_present, worker), worker, attempt)
-        first = worker.call(replace(attempt, hazards=[defect]), attempt.environment)
-        if isinstance(first, Deferred):
-            hearing = hear(worker, attempt, suspects=first.corrupting)
-        else:
-            hearing = hear(worker, attempt, first)
+        hazards = [defect, *self._hazards_of(worker, job)]  # Another's damage is not this one's.
+        first = worker.call(replace(attempt, hazards=hazards), attempt.environment)
+        suspects, first = (first.corrupting, None) if isinstance(first, Deferred) else ((), first)
+        inquiry = Inquiry(partial(self._are_present, worker), worker, attempt, suspects)
+        hearing = hear(worker, attempt, first, suspects)
         spoiled = [f for f in inquiry.result(hearing).findings if defect.name in f.defects]
         # What shows only under another defect's cure cannot be tried alone.
         spoiled = [
