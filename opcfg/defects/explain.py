@@ -138,9 +138,10 @@ def _with_other_cured(program: Program, defect: Defect, remedy: Remedy, oracle: 
     other, *later = program.actions
     assert isinstance(other, RunOther)
     alone = Program(other.graph, (Fuse(other.subgraph), Call()), program.environment)
-    found = Hazards([defect], oracle).at(alone.moments[-1])
-    damaging = tuple(match.scene.node.name for match in found if isinstance(match.effect, Corrupts))
-    nodes = remedy.nodes if remedy.is_for_other else damaging
+    nodes = remedy.nodes
+    if not remedy.is_for_other:
+        found = Hazards([defect], oracle).at(alone.moments[-1])
+        nodes = tuple(m.scene.node.name for m in found if isinstance(m.effect, Corrupts))
     alone = cured(alone, defect, replace(remedy, nodes=nodes, is_for_other=False), oracle)
     actions = (replace(other, graph=alone.graph), *later)
     return replace(program, actions=actions, environment=alone.environment)

@@ -91,6 +91,9 @@ class Hybridize(Action):
     static_shape: bool = False
     has_parameters: bool = False
 
+    def parameters_of(self, graph: Graph) -> list[str]:
+        return list(graph.tensors)[1:] if self.has_parameters else []
+
 
 @dataclass(frozen=True, eq=False)
 class CallThrough(Action):

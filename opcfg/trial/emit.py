@@ -246,7 +246,7 @@ def _call(moment: Moment, call: Call, finding: Finding | None) -> Iterator[str]:
         yield from _imperative(graph)
     elif moment.interface == "block" and all(c.rounds > 1 for c in moment.calls[:-1]):
         flags = (flag for flag in ("static_alloc", "static_shape") if getattr(moment.block, flag))
-        parameters = [str(list(graph.tensors)[1:])] if moment.block.has_parameters else []
+        parameters = [str(moment.block.parameters_of(graph))] * moment.block.has_parameters
         arguments = ["net", *parameters, *(f"{flag}=True" for flag in flags)]
         yield f"block = Block({', '.join(arguments)})"
     if call.wanted or moment.interface == "executor":

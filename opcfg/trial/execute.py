@@ -164,9 +164,9 @@ class _Machine:
                 return Observation(quantized=quantized)
             case TapConversions(data):
                 return Observation(conversions=dict(self._conversions(data)))
-            case Hybridize(static_alloc, static_shape, has_parameters):
+            case Hybridize(static_alloc, static_shape):
                 flags = {"active": True, "static_alloc": static_alloc, "static_shape": static_shape}
-                held = list(self.graph.tensors)[1:] if has_parameters else []
+                held = action.parameters_of(self.graph)
                 self.model = Model.of(self.graph, self.symbol, self.program.memory, held, flags)
             case CallThrough("imperative"):
                 self.model = Imperative(self.graph, self.symbol, self.program.memory)
