@@ -157,5 +157,11 @@ class _Hearer:
         remedies = {step.place: self._explainers[step].remedies for step in wrong}
         if errors := sorted({error for step in wrong for error in self._explainers[step].errors}):
             result = replace(result, observed={**result.observed, "register_errors": errors})
-        done = (s for s in trial.steps if not (s.scope.seen.failure or s.scope.seen.skipped))
-        return Hearing(result, tuple(excuses), frozenset(step.place for step in done), remedies)
+        done = frozenset(step.place for step in trial.steps if _is_done(step))
+        return Hearing(result, tuple(excuses), done, remedies)
+
+
+def _is_done(step: Step) -> bool:
+    """For illegal input, a refusal is the result that is due."""
+    seen = step.scope.seen
+    return "raised" in step.assessment.observed or not (seen.failure or seen.skipped)

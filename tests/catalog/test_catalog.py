@@ -169,6 +169,7 @@ def is_the_defects_own_effect(planted):
         ("_npi_floor_divide/both/float16+float32", "precision"),
         ("_npi_svd/square/D=16", "gradient"),
         ("_npi_tensorsolve/matrix/out=larger", "errors"),
+        ("_npi_tensorsolve/matrix/out=other-dtype", "errors"),
         ("_sg_onednn_selfatt_qk_split/base/near=dot.left/int8=auto", "int8"),
         ("conv+copy/base/int8=uint8,u", "int8"),
         ("fc+act+next/act.act_type=relu/near=fc.consumer-last/int8=auto", "int8"),
