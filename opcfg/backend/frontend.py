@@ -43,6 +43,7 @@ _UNTRACEABLE = re.compile(
     r"|value='\[(True|False)\]'"
     r"|is non-differentiable because|Incompatible attr in node front|Cannot find argument 'copy'"
     r"|must be associated with a symbolic variable|HybridBlock output must be"
+    r"|arrays have to be used in the loop body|inputs of the subgraph don't have unique names"
 )
 _UNKNOWN_KEYWORD = re.compile(r"^TypeError: .* unexpected keyword argument '(\w+)'")
 

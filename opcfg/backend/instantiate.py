@@ -17,7 +17,7 @@ from opcfg.graph.terms import body_graph
 from opcfg.numerics import fills
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.expected import expect_everywhere
-from opcfg.spec.args import DROP, Body, Derived, Link, is_input, parameters
+from opcfg.spec.args import DROP, Body, Derived, Link, is_input, members, parameters
 from opcfg.spec.case import SINGLE, Case, CaseNode
 from opcfg.spec.errors import OpcfgError, SpecError
 from opcfg.spec.tensor import MAX_ELEMENTS, Shape, Tensor
@@ -70,7 +70,8 @@ class _Maker:
         self.data: dict[str, Array] = {}
 
     def graph(self, nodes: list[Node], outputs: tuple[Link, ...] = ()) -> Graph:
-        return Graph(tuple(nodes), outputs, self.tensors, self.data)
+        sources = [source for link in outputs for source in members(self._linked(link))]
+        return Graph(tuple(nodes), tuple(sources), self.tensors, self.data)
 
     def add(self, declared: CaseNode) -> None:
         if declared.facts.setup:
@@ -113,12 +114,16 @@ class _Maker:
 
     def _source(self, name: str, value: Tensor | Link) -> Source | tuple[Source, ...]:
         if isinstance(value, Link):
-            earlier = next(node for node in self.nodes if node.name == value.node)
-            return earlier.inputs[value.port] if isinstance(value.port, str) else value
+            return self._linked(value)
         self.tensors[name] = value
         if value.shape is not None and name not in self.data:
             self._draw(name, value.shape, value.dtype or self.case.dtype)
         return name
+
+    def _linked(self, link: Link) -> Source | tuple[Source, ...]:
+        """A port that is a name stands for that input of the node."""
+        earlier = next(node for node in self.nodes if node.name == link.node)
+        return earlier.inputs[link.port] if isinstance(link.port, str) else link
 
     def _is_drawn(self, source: Source) -> bool:
         return isinstance(source, Link) or source in self.data

@@ -85,6 +85,8 @@ REQUEST_REFUSALS = re.compile(
 _GRADIENT_REFUSALS = re.compile(
     r"is non-differentiable|it is not in a computational graph|There are no inputs in computation"
     r"|Backward for \w+ not implemented"
+    # A function that falls back to NumPy refuses to be recorded, and fails to word that.
+    r"|'ValueError' object has no attribute 'format'"
 )
 _STORAGE_REFUSALS = re.compile(
     r"not implemented: .+ storage types|temp\.IsDefaultData|Cannot use sparse_grad = "

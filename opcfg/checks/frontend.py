@@ -1,4 +1,4 @@
-"""`frontend`: a call of MXNet's Python functions, arrays or blocks against its reference."""
+"""`frontend` and `autograd`: a call of MXNet's Python front end, and its gradients."""
 
 from collections.abc import Iterator
 
@@ -7,10 +7,12 @@ import numpy as np
 from opcfg.backend.build import installed
 from opcfg.backend.frontend import resolve
 from opcfg.backend.signatures import Unsupported
+from opcfg.checks import gradient
 from opcfg.checks.subject import Subject
 from opcfg.graph.program import (
     MARK,
     Action,
+    Backward,
     Call,
     CallThrough,
     Hybridize,
@@ -21,6 +23,8 @@ from opcfg.graph.program import (
 from opcfg.numerics.arrays import narrow
 from opcfg.numerics.front_dtypes import in_numpy
 from opcfg.numerics.reference import ReferenceFailed
+from opcfg.spec.case import Case
+from opcfg.spec.front import Front
 
 
 def programs(subject: Subject) -> Iterator[Program]:
@@ -36,11 +40,35 @@ def programs(subject: Subject) -> Iterator[Program]:
         right = subject.expected()[0]
         mark = narrow(np.full(right.values.shape, MARK), right.dtype)
         actions += [WriteInto((mark,), label="out=")] * (bool(graph.data) or right.values.ndim > 0)
-    # The blocks of MXNet 2 take no classic arrays.
-    has_block = case.front.arrays != "nd" or installed().release == 1
-    if case.front.hybridizes and has_block and not case.changes:
+    if _has_block(case.front) and not case.changes:
         actions += [Hybridize(), *_calls(modes, "hybridized"), Reload(), Call(label="exported")]
     yield subject.program(*actions)
+
+
+def has_gradient(case: Case) -> bool:
+    """A reference that is asked for a narrow `dtype` rounds, which leaves no slope to probe."""
+    is_plain = not case.changes and case.args.get("dtype", "float64") == "float64"
+    return bool(case.front and case.front.records) and is_plain and gradient.applies(case)
+
+
+def gradient_programs(subject: Subject) -> Iterator[Program]:
+    front, graph = subject.case.front, subject.graph
+    assert front
+    resolve(front.target)
+    names, heads = gradient.variables(graph), gradient.head_gradients(subject)
+    if not (names and heads):
+        raise Unsupported(gradient.NONE_DUE)
+
+    def both_ways(label: str) -> tuple[Call, Backward]:
+        return Call(training=True, wanted=names, label=label), Backward(heads, label=label)
+
+    hybridized = [Hybridize(), *both_ways("hybridized")] if _has_block(front) else []
+    yield subject.program(CallThrough("imperative"), *both_ways("recorded"), *hybridized)
+
+
+def _has_block(front: Front) -> bool:
+    """The blocks of MXNet 2 take no classic arrays."""
+    return front.hybridizes and (front.arrays != "nd" or installed().release == 1)
 
 
 def _calls(modes: list[bool], label: str, watches_inputs: bool = False) -> Iterator[Call]:

@@ -20,6 +20,7 @@ from opcfg.trial.storage import is_sparse
 
 VALUES = ("", "ties", "zeros", "negative", "edges", "positive")
 """Values of a size at which no backward formula overflows or cancels."""
+NONE_DUE = "no float result depends on a float input, so there is no gradient"
 _ALONE = 3
 _TRIED = 2
 """So many cases of an entry show whether MXNet refuses its gradient."""
@@ -90,7 +91,7 @@ def programs(subject: Subject) -> Iterator[Program]:
     names, heads = variables(graph, sparse_too=True), head_gradients(subject)
     if is_tried(case):
         if not (names and heads):
-            raise Unsupported("no float result depends on a float input, so there is no gradient")
+            raise Unsupported(NONE_DUE)
         # MXNet 1 has no block for an operator without a gradient.
         yield subject.program(CallThrough("imperative"), *_both_ways(names, heads))
         return

@@ -103,6 +103,7 @@ CHECKS = {
     "fusion": Check(fusion.programs, lambda case: case.subgraph is not None),
     "int8": Check(int8.programs, lambda case: True, kind="int8"),
     "frontend": Check(frontend.programs, lambda case: True, kind="frontend"),
+    "autograd": Check(frontend.gradient_programs, frontend.has_gradient, kind="frontend"),
 }
 
 

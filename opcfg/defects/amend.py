@@ -114,7 +114,7 @@ def _computing(graph: Graph, effect: Computes, scene: Scene) -> Graph:
         changes["reference"] = _in_place_of(facts.reference, effect.output, node, scene)
     if effect.objective:
         right = facts.objective or facts.reference
-        headed = replace(node, attrs={**node.attrs, **scene.heads})
+        headed = replace(node, attrs={**node.attrs, **scene.heads}) if facts.objective else node
         changes["objective"] = _in_place_of(right, effect.objective, headed, scene)
     if effect.updates:
         updates = {

@@ -86,7 +86,7 @@ class Derivatives:
         for name, x in self._data.items():
             values[name] = exact(x, precision, may_be_whole=True)
             values[name].origin = Origin(x.shape) if graph.tensors[name].role != "index" else None
-        plain: dict[Source, Array] = {}
+        plain = dict[Source, Array](self._data.items())
         untraced: set[str] = set()
         for node in graph.nodes:
             run, _ = evaluation(graph, node, node.facts.reference, self._known, self._training)

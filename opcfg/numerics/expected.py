@@ -180,9 +180,8 @@ def _overflow(graph: Graph, run: bounds.Evaluation, port: int) -> Array | float:
     if run.accuracy == EXACT or dtype not in ("int32", "int64", "uint64"):
         return 0.0
     real = run.on({s: x * 1.0 for s, x in run.inputs.items() if not _is_index(graph, s)})[port]
-    return np.where(
-        np.abs(filled(real)) >= np.iinfo(dtype.removeprefix("u")).max + 1.0, np.inf, 0.0
-    )
+    fits = np.abs(filled(real)) < np.iinfo(dtype.removeprefix("u")).max + 1.0  # NaN does not.
+    return np.where(fits, 0.0, np.inf)
 
 
 def _is_index(graph: Graph, source: Source) -> bool:

@@ -42,7 +42,7 @@ def _of_first(case: Case) -> frozenset[str]:
     """How an operator is called hardly depends on its arguments, so one case shows that."""
     has_cache = case.subgraph or any(map(has_onednn_kernel, case.ops))
     state = ["state"] if has_cache or _is_drawn(case, _STATE_ONE_IN) else []
-    return _OF_VALUES.union(["inference", "schema"], state)
+    return _OF_VALUES.union(["inference", "schema", "autograd"], state)
 
 
 def _is_drawn(case: Case, one_in: int) -> bool:

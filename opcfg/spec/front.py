@@ -12,6 +12,7 @@ class Front:
     target: the function or class, as a path under `mx`. A build without it is not asked.
     gives_block: `front` returns a block and its inputs, and not results.
     hybridizes: the call also works inside a hybridized block.
+    records: autograd is to follow the call, or else to refuse it.
     takes_out: `front` passes `out=` on.
     """
 
@@ -22,3 +23,4 @@ class Front:
     gives_block: bool = False
     hybridizes: bool = False
     takes_out: bool = False
+    records: bool = False

@@ -137,8 +137,10 @@ def _front_end(moment: Moment) -> Iterator[str]:
     yield "mx.npx.set_np()" if module == "np" else 'mx.npx.set_np(mx.__version__ > "2", False)'
     yield from front_source.definitions(graph.nodes[0])
     yield from ("x = {", *(f"    {name!r}: {array(x)}," for name, x in graph.data.items()), "}")
-    yield from [f"out = {array(action.marks[0])}"] if isinstance(action, WriteInto) else ()
+    if given := front_source.given_arrays(action):
+        yield f"given = [{', '.join(map(array, given))}]"
     yield from front_source.statements(moment)
+    yield from front_source.backward(moment) if isinstance(action, Backward) else ()
 
 
 def _built(graph: Graph, name: str = "net") -> Iterator[str]:
@@ -164,7 +166,8 @@ def _built(graph: Graph, name: str = "net") -> Iterator[str]:
 
 def _action(moment: Moment, quantized: Quantized | None, finding: Finding | None) -> Iterator[str]:
     if moment.program.graph.front:
-        yield from _front_end(moment) if isinstance(moment.action, Call | WriteInto) else ()
+        is_call = isinstance(moment.action, Call | Backward | WriteInto)
+        yield from _front_end(moment) if is_call else ()
         return
     action, graph, memory = moment.action, moment.program.graph, moment.program.memory
     match action:

@@ -46,7 +46,7 @@ from opcfg.numerics.second_order import head_name
 from opcfg.spec.errors import OpcfgError
 from opcfg.spec.tensor import Shape
 from opcfg.trial import front_machine, progress
-from opcfg.trial.finding import Failure, Part, Value, raised
+from opcfg.trial.finding import MISFITTING_HEADS, Failure, Part, Value, raised
 from opcfg.trial.quantized import Quantized, quantize_graph
 
 DRAWS = 32
@@ -254,7 +254,7 @@ class _Machine:
     def _backward(self, action: Backward) -> Observation:
         outputs = list(map(to_numpy, self.outputs[: len(action.heads)]))
         if [y.shape for y in outputs] != [head.shape for head in action.heads]:
-            return Observation(skipped="the outputs do not have the shapes of the head gradients")
+            return Observation(skipped=MISFITTING_HEADS)
         heads = [
             laid_out(narrow(widen(head), y.dtype.name), self.program.memory)
             for head, y in zip(action.heads, outputs, strict=True)

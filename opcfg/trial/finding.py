@@ -8,6 +8,8 @@ from opcfg.numerics.compare import Evidence, Extent
 from opcfg.numerics.symptoms import Symptom
 from opcfg.trial.progress import PREPARING, Place
 
+MISFITTING_HEADS = "the head gradients do not fit the outputs"
+
 
 class Part(str, enum.Enum):
     OUTPUT = "output"

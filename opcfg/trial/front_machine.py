@@ -8,12 +8,13 @@ import numpy as np
 
 from opcfg.backend import frontend
 from opcfg.backend.arrays import to_numpy
-from opcfg.backend.limits import error_text
+from opcfg.backend.limits import error_text, refuses_gradient
 from opcfg.backend.loader import load_mxnet, seed_mxnet
 from opcfg.backend.signatures import Unsupported
-from opcfg.graph.program import Action, Call, Moment, Program, WriteInto
+from opcfg.graph.program import Action, Backward, Call, Moment, Program, WriteInto
 from opcfg.numerics.arrays import Array
 from opcfg.trial import front_source
+from opcfg.trial.finding import MISFITTING_HEADS
 
 
 @cache
@@ -30,7 +31,7 @@ def _compiled(*lines: str) -> Any:
 
 def perform(program: Program, action: Action) -> dict[str, Any]:
     """The fields of the action's observation. Only the plain call is unsupported if declined."""
-    if not isinstance(action, Call | WriteInto):
+    if not isinstance(action, Call | Backward | WriteInto):
         return {}
     moment = next(moment for moment in program.moments if moment.action is action)
     front = program.graph.front
@@ -42,7 +43,9 @@ def perform(program: Program, action: Action) -> dict[str, Any]:
             return _run(moment)
     except Exception as error:
         text = error_text(error)
-        is_plain = isinstance(action, Call) and moment.interface != "block"
+        is_plain = not isinstance(action, WriteInto) and moment.interface != "block"
+        if is_plain and moment.call.wanted and refuses_gradient(text):
+            raise Unsupported(f"MXNet refuses to differentiate it ({text})") from error
         if is_plain and (frontend.declines(front, text) or frontend.lacks_option(text)):
             raise Unsupported(text) from error
         if not is_plain and (frontend.declines(front, text) or frontend.cannot_trace(text)):
@@ -59,12 +62,13 @@ def _run(moment: Moment) -> dict[str, Any]:
         return frontend.front_array(node.facts.front, values)
 
     names = {**_helpers(), "x": {name: array(x) for name, x in program.graph.data.items()}}
-    if isinstance(action, WriteInto):
-        names["out"] = array(action.marks[0])
+    names["given"] = list(map(array, front_source.given_arrays(action)))
     if program.seed is not None:
         seed_mxnet(program.seed)
     for part in (front_source.definitions(node), front_source.statements(moment)):
         exec(_compiled(*part), names)
+    if isinstance(action, Backward):
+        return _gradients(moment, names)
     watched = names["x"] if moment.call.watches_inputs else {}
     # The statements read bfloat16 as float32, since a script's NumPy has no such dtype.
     outputs = [
@@ -72,3 +76,13 @@ def _run(moment: Moment) -> dict[str, Any]:
         for result, y in zip(names["results"], names["outputs"], strict=True)
     ]
     return {"outputs": outputs, "inputs": {name: to_numpy(x) for name, x in watched.items()}}
+
+
+def _gradients(moment: Moment, names: dict[str, Any]) -> dict[str, Any]:
+    pairs = list(zip(names["results"], names["given"], strict=False))
+    if not all(isinstance(y, load_mxnet().nd.NDArray) for y, _ in pairs):
+        raise Unsupported("the result is no array of MXNet's, so it has no gradient")
+    if any(y.shape != head.shape or np.dtype(y.dtype).kind in "biu" for y, head in pairs):
+        return {"skipped": MISFITTING_HEADS}
+    exec(_compiled(*front_source.backward(moment)), names)
+    return {"gradients": {name: to_numpy(x) for name, x in names["grads"].items()}}

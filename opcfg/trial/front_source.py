@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from opcfg.backend.frontend import has_numpy_arrays
-from opcfg.graph.graph import Node
-from opcfg.graph.program import Call, Moment, WriteInto
+from opcfg.graph.graph import Array, Node
+from opcfg.graph.program import Action, Backward, Moment, WriteInto
 
 HELPERS = {
     "values": """
@@ -58,6 +58,23 @@ def holding(block, **parameters):
             getattr(block, name).set_data(array)
     return block
 ''',
+    "back_propagate": '''
+def back_propagate(results, heads):
+    """The heads are variables too, so a result that has left the graph gives 0, as in a model."""
+    heads = [x if x.dtype == y.dtype else x.astype(y.dtype) for x, y in zip(heads, results)]
+    for head in heads:
+        head.attach_grad()
+    with mx.autograd.record():
+        products = [y * head for head, y in zip(heads, results)]
+    mx.autograd.backward(products)
+''',
+    "gradient_of": '''
+def gradient_of(array, parameter):
+    """A block holds a copy of each of its parameters, and may give it no gradient buffer."""
+    if not isinstance(parameter, mx.gluon.Parameter):
+        return array.grad
+    return parameter.grad() if parameter.grad_req != "null" else parameter.data() * 0
+''',
 }
 
 
@@ -74,15 +91,18 @@ def array_module(node: Node) -> str:
 
 
 def statements(moment: Moment) -> Iterator[str]:
-    """They take the variables from `x`, and any array for `out=` from `out`, and set `outputs`."""
+    """They take the variables from `x`, and any array for `out=` from `given`, and set `outputs`.
+
+    A backward pass makes its call anew.
+    """
     action, node = moment.action, moment.program.graph.nodes[0]
     assert node.facts.front
     bound = ", ".join(f"{k}={v}" for k, v in node.bind(lambda name: _Text(f"x[{name!r}]")).items())
     yield f"arrays = dict({bound})"
     is_hybridized, result = moment.interface == "block", "block(*inputs)"
     if isinstance(action, WriteInto):
-        yield "front(mx, **arrays, **attrs, out=out)"
-        result = "out"
+        yield "front(mx, **arrays, **attrs, out=given[0])"
+        result = "given[0]"
     elif node.facts.front.gives_block:
         yield "block, inputs = front(mx, **arrays, **attrs)"
     elif is_hybridized:
@@ -90,12 +110,15 @@ def statements(moment: Moment) -> Iterator[str]:
         result += "[:-1]" * (not node.inputs)
     else:
         result = "front(mx, **arrays, **attrs)"
-    if is_hybridized and isinstance(action, Call):
+    if is_hybridized and not isinstance(action, WriteInto):
         yield "block.hybridize()"
     if moment.reloaded:
         yield from ("block(*inputs)", "inputs = [y for y in inputs if y is not None]")
         yield "block = reloaded(block, len(inputs))"
-    if moment.call.training and node.facts.front.gives_block:
+    if moment.call.wanted:
+        yield f"for name in {list(moment.call.wanted)}:\n    x[name].attach_grad()"
+        yield f"with mx.autograd.record():\n    results = leaves({result})"
+    elif moment.call.training and node.facts.front.gives_block:
         # Some kernels move their running statistics only in the backward pass.
         yield "inputs[0].attach_grad()"
         yield f"with mx.autograd.record():\n    results = leaves({result})\nresults[0].backward()"
@@ -105,6 +128,22 @@ def statements(moment: Moment) -> Iterator[str]:
     yield "outputs = [values(y) for y in results]"
     if moment.call.watches_inputs and node.facts.front.gives_block:
         yield from (f"x[{name!r}] = block.{name}.data()" for name in node.facts.updates)
+
+
+def backward(moment: Moment) -> Iterator[str]:
+    """They follow those of the call, take the head gradients from `given`, and set `grads`."""
+    assert moment.graph.front
+    is_block = moment.graph.front.gives_block
+    gradient = "gradient_of(x[n], getattr(block, n, None))" if is_block else "x[n].grad"
+    yield "back_propagate(results, given)"
+    yield f"grads = {{n: {gradient} for n in {list(moment.call.wanted)}}}"
+
+
+def given_arrays(action: Action) -> tuple[Array, ...]:
+    """What `out=` holds beforehand, or the head gradients."""
+    if isinstance(action, WriteInto):
+        return action.marks
+    return action.heads if isinstance(action, Backward) else ()
 
 
 class _Text(str):

@@ -9,6 +9,9 @@ from opcfg.runner.measure import audit
 from opcfg.runner.verdicts import Judge
 
 RIGHT = "mx.np.cumsum(matrix, **keywords)"
+STOPPED = (
+    "mx.BlockGrad(y.as_nd_ndarray()).as_np_ndarray()" if IS_MXNET1 else "mx.npx.stop_gradient(y)"
+)
 IN_BLOCK = (
     "mx.__name__.endswith('symbol')" if IS_MXNET1 else "mx._deferred_compute.is_deferred_compute()"
 )
@@ -16,7 +19,7 @@ IN_BLOCK = (
 
 def planted(body):
     """A front end of `np.cumsum` that runs `body`."""
-    front = {"target": "np.cumsum", "hybridizes": True}
+    front = {"target": "np.cumsum", "hybridizes": True, "records": True}
     return entry("planted", "matrix axis!; out", body, like=RIGHT, front=front, axis=1)
 
 
@@ -40,6 +43,36 @@ def test_a_wrong_front_end_fails(worker, body, told):
     result = verdict(worker, planted(body), "frontend")
     assert result.status == "failed"
     assert told in result.message
+
+
+def test_a_right_gradient_passes(worker):
+    assert verdict(worker, planted(RIGHT), "autograd").status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("body", "told"),
+    [
+        (f"{RIGHT}.detach()", "recorded: gradient of matrix"),
+        (f"y = {RIGHT}\ny * 2 - y.detach()", "recorded: gradient of matrix"),
+        (f"y = {RIGHT}\n{STOPPED} if {IN_BLOCK} else y", "hybridized: gradient"),
+    ],
+    ids=["left-the-graph", "doubled", "block"],
+)
+def test_a_wrong_gradient_fails_though_the_result_is_right(worker, body, told):
+    result = verdict(worker, planted(body), "autograd")
+    assert result.status == "failed"
+    assert told in result.message
+
+
+def test_a_function_that_falls_back_to_numpy_has_no_gradient(worker):
+    assert verdict(worker, "np.vander/base", "autograd").status == "unsupported"
+
+
+def test_a_loop_that_loses_its_gradient_is_right_once_its_variables_are_shared(worker):
+    assert verdict(worker, "nd.contrib.foreach/base", "autograd").status == "passed"
+    result = verdict(worker, "npx.foreach/base", "autograd", known=True)
+    assert list(result.defects) == ["npx-body-duplicates-inputs"] * (not IS_MXNET1)
+    assert result.status == ("unsupported" if IS_MXNET1 else "known")
 
 
 @pytest.mark.parametrize(
@@ -67,8 +100,8 @@ def test_real_defects_are_found_on_their_builds(worker, case, in_mxnet1, in_mxne
     ],
 )
 def test_rounding_that_cancellation_magnifies_is_no_alarm(worker, case, seed):
-    (result,) = Judge(REGISTER).results(worker, plan(opcfg.builtin().cases(case), seed=seed))
-    assert not result.status.is_unexpected, result.message
+    results = list(Judge(REGISTER).results(worker, plan(opcfg.builtin().cases(case), seed=seed)))
+    assert results and [r.message for r in results if r.status.is_unexpected] == []
 
 
 def test_the_audit_catches_faults_in_a_passed_and_a_known_call():

@@ -128,6 +128,7 @@ ENTRIES = [
         root=("sqrt", {"data": link("relu")}),
     ),
     *chain("graph.output-twice", "last", "last", last=negative(fixed(3))),
+    *chain("graph.input-returned", link("last", "data"), "last", last=negative(fixed(3))),
     *chain(
         "graph.compared",
         joined=("Concat", {"data": (fixed(2, 3), fixed(2, 3)), "dim": 1}),

@@ -2,6 +2,7 @@
 
 from opcfg.catalog.frontend import (
     arrays,
+    control,
     exchange,
     extensions,
     functions,
@@ -21,7 +22,7 @@ from opcfg.catalog.frontend import (
 )
 
 _PARTS = (
-    *(functions, linalg, samplers, extensions, arrays, indexing, exchange),
+    *(functions, linalg, samplers, extensions, arrays, indexing, exchange, control),
     *(layers, recurrent, losses, transforms, probability, mixed_precision),
     *(initializers, optimizers, training, metrics),
 )

@@ -20,6 +20,8 @@ DTYPES = {"np": (*NUMBERS, "float16", "int64", "bool"), "nd": (*NUMBERS, "float1
 LARGE = 2**53 + 1
 """The first whole number that float64 does not hold."""
 
+_UNRECORDED: dict[str, Any] = {"hybridizes": False, "records": False}
+"""For an update in place, or an operand that is NumPy's."""
 _SIGNED = {"x": normal(3, 4), "y": normal(4), "numbers": NUMBER}
 _DIVIDED = {"x": normal(3, 4, divisor=True), "y": above_one(4), "numbers": each(2.5, 2, -3, 0.5)}
 _COMPARED = {"x": ties(3, 4), "y": ties(4), "numbers": each(1, 0.5, -1.5)}
@@ -40,6 +42,7 @@ def member(kind: str, name: str, signature: str, body: str, **stated: Any) -> Op
     """`name` may go on after a dot, for another way to reach the same method."""
     method = f"{CLASSES[kind]}.{name.partition('.')[0]}"
     front = {"arrays": kind, "target": method, "hybridizes": stated.pop("hybridizes", True)}
+    front["records"] = stated.pop("records", True)
     return entry(f"{CLASSES[kind]}.{name}", signature, body, front=front, operator=method, **stated)
 
 
@@ -63,11 +66,9 @@ def _binary(kind: str, name: str, sign: str, operands: Any, **facts: Any) -> Ite
         )
         # The second result tells whether the array itself has changed.
         body = f"x = same = x.copy()\nx {sign}= y\nx, same"
-        yield member(
-            kind, f"__i{name}__", "x y", body, variations=variations, hybridizes=False, **own
-        )
+        yield member(kind, f"__i{name}__", "x y", body, variations=variations, **_UNRECORDED, **own)
     if kind == "np":
-        plain = {"x": x, "y": y, "like": f"x {sign} y", "hybridizes": False, **facts}
+        plain = {"x": x, "y": y, "like": f"x {sign} y", **_UNRECORDED, **facts}
         plain["dtypes"] = facts["dtypes"][:1]
         for way, body in (("numpy-left", "x.asnumpy() {} y"), ("numpy-right", "x {} y.asnumpy()")):
             yield member(kind, f"__{name}__.{way}", "x y", body.format(sign), **plain)
@@ -100,7 +101,8 @@ def _operators(kind: str) -> Iterator[Op]:
         yield member(kind, "__pos__", "a", "+a", accuracy=EXACT)
         square = {"x": normal(3, 3), "y": normal(3, 3), "dtypes": FLOATS}
         yield member(kind, "__matmul__", "x y", "x @ y", **square)
-        yield member(kind, "__imatmul__", "x y", "x = x.copy()\nx @= y\nx", like="x @ y", **square)
+        body = "x = x.copy()\nx @= y\nx"
+        yield member(kind, "__imatmul__", "x y", body, like="x @ y", records=False, **square)
         yield member(kind, "__rmatmul__", "x y", "x.__rmatmul__(y)", like="y @ x", **square)
         for name in ("float", "int"):
             yield member(kind, f"__{name}__", "x", f"{name}(x)", x=constant(-2.75), **eager)
@@ -199,7 +201,9 @@ NUMPY_METHODS = [
     member("np", "mT", "a", "a.mT", like="a.swapaxes(-1, -2)", **_EXACT),
     *[member(kind, "shape", "a", "a.shape, a.ndim, a.size", **_EAGER) for kind in CLASSES],
     *[
-        member(kind, "copyto", "a b", "b = b.copy()\na.copyto(b)\nb", like="a", **_EAGER)
+        member(
+            kind, "copyto", "a b", "b = b.copy()\na.copyto(b)\nb", like="a", records=False, **_EAGER
+        )
         for kind in CLASSES
     ],
 ]

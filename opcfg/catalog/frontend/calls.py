@@ -28,7 +28,7 @@ class InNumpy:
     source: str
 
     def __call__(self, **args: Any) -> Any:
-        results = _leaves(_function(self.source)(NUMPY_AS_MXNET, **args))
+        results = leaves(_function(self.source)(NUMPY_AS_MXNET, **args))
         return results if len(results) > 1 else results[0]
 
     @property
@@ -43,10 +43,10 @@ def _function(source: str) -> Callable[..., Any]:
     return names["front"]
 
 
-def _leaves(nested: Any) -> list[Any]:
+def leaves(nested: Any) -> list[Any]:
     if not isinstance(nested, tuple | list):
         return [nested]
-    return [leaf for item in nested for leaf in _leaves(item)]
+    return [leaf for item in nested for leaf in leaves(item)]
 
 
 def _source(named: str, body: str) -> str:
@@ -123,7 +123,7 @@ def functions(
             f"{module}.{name}",
             signature,
             f"mx.{module}.{name}({', '.join([*arguments, '**keywords'])})",
-            front={"target": f"{module}.{name}", "hybridizes": hybridizes},
+            front={"target": f"{module}.{name}", "hybridizes": hybridizes, "records": True},
             **stated,
         )
         for name in names.split()

@@ -33,7 +33,8 @@ def _svd(a: Array) -> tuple[Array, ...]:
 
 
 def _cholesky(a: Array, upper: bool = False) -> Array:
-    lower = np.linalg.cholesky(a)
+    """The matrix is symmetric, so its two triangles share the gradient."""
+    lower = np.linalg.cholesky((a + a.swapaxes(-1, -2)) / 2)
     return lower.swapaxes(-1, -2) if upper else lower
 
 

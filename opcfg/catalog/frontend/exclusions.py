@@ -14,7 +14,7 @@ NOT_CALLED = {
     "npx.random.categorical npx.random.multinomial": (
         "it is generated from its operator, which has an entry of its own"
     ),
-    "npx.cond npx.foreach npx.while_loop npx.dropout": "only its operator's own entry checks it",
+    "npx.dropout": "only its operator's own entry checks it",
     "gluon.*.Block gluon.*.HybridBlock gluon.nn.SymbolBlock gluon.loss.Loss": "a base for others",
     "gluon.nn.*DeformableConvolution": "only its operator's own entry checks it",
 }

@@ -32,7 +32,8 @@ def _extension(name: str) -> Op:
     inputs = [*_POSITIONAL.get(name, "").split(), "**keywords"]
     source = f"def front(mx, {', '.join(inputs)}):\n    return mx.npx.{name}({', '.join(inputs)})\n"
     operator = canonical(f"_npx_{name}")
-    front = Front(source, target=f"npx.{name}", hybridizes=name in _WRITTEN_OUT.split())
+    is_written_out = name in _WRITTEN_OUT.split()
+    front = Front(source, target=f"npx.{name}", hybridizes=is_written_out, records=True)
     return Op(f"npx.{name}", based_on=operator, operator=operator, front=front, dtypes=["float32"])
 
 

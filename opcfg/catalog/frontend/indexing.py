@@ -156,7 +156,7 @@ def _entries(kind: str) -> list[Op]:
             **facts,
         )
     ]
-    facts |= {"hybridizes": False}
+    facts |= {"hybridizes": False, "records": False}
     entries.append(
         member(
             kind,

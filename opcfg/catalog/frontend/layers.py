@@ -28,6 +28,7 @@ def block(name: str, signature: str, body: str, reference: Any, **stated: Any) -
     target = ".".join(["gluon", *name.split(".")[:2]])
     front = {"arrays": "gluon", "target": target, "gives_block": True}
     front["hybridizes"] = target.rpartition(".")[2] not in ("Lambda", "Sequential", "Concatenate")
+    front["records"] = name != "nn.Dropout"  # Its draws are left to the operator's entry.
     facts = {"dtypes": ["float32"], "table": OPTIONS, "operator": target, **stated}
     return entry(f"gluon.{name}", signature, body, front=front, reference=reference, **facts)
 

@@ -28,7 +28,7 @@ def _lopsided(rng: Any, size: tuple[int, ...]) -> Array:
 def _up_to_signs(name: str, signature: str, result: str, **stated: Any) -> Op:
     """`result` makes of the factors `y` something that does not depend on their signs or order."""
     body = f"y = mx.np.linalg.{name}(x, **keywords)\n{result}"
-    front = {"target": f"np.linalg.{name}", "hybridizes": "sort" not in result}
+    front = {"target": f"np.linalg.{name}", "hybridizes": "sort" not in result, "records": True}
     stated |= {"dtypes": FLOATS, "accuracy": FACTORIZED}
     return entry(f"np.linalg.{name}", signature, body, front=front, **stated)
 

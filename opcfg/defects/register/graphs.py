@@ -30,7 +30,7 @@ from opcfg.defects.rewrites import times_one
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.passes import MANY_USES
 from opcfg.graph.program import Call, Moment
-from opcfg.graph.terms import Term, op, rerouted, same
+from opcfg.graph.terms import Term, op, rerouted, same, with_outputs
 from opcfg.numerics.symptoms import Symptom
 from opcfg.spec.args import Link
 from opcfg.spec.layouts import BLOCKED_VIEW
@@ -111,8 +111,8 @@ def _is_bound_as_block(moment: Moment, node: Node) -> bool:
     return moment.interface == "executor" and node.release == 2
 
 
-def _takes_variable(node: Node) -> bool:
-    return any(isinstance(source, str) for source in node.sources)
+def _variables_of(node: Node) -> list[str]:
+    return [source for source in node.sources if isinstance(source, str)]
 
 
 def _has_bare_head(graph: Graph, node: Node) -> bool:
@@ -291,7 +291,7 @@ DEFECTS = [
         when=lambda moment, graph, node: (
             (_is_not_inlined(moment, graph) or _is_bound_as_block(moment, node))
             and _has_bare_head(graph, node)
-            and _takes_variable(node)
+            and _variables_of(node)
         ),
         effect=(
             Garbage(at=BACKWARD, when=_is_not_inlined),
@@ -521,6 +521,30 @@ DEFECTS = [
                 for k in range(1, 8):
                     y = mx.nd.elemwise_add(y, x * k)
             y.backward()
+        """,
+    ),
+    Defect(
+        "returned-input-loses-gradient",
+        "If a small hybridized block returns one of its inputs as it is, as `[x, f(x)]` or "
+        "`nn.Identity` does, that input's gradient is 0, with no error. Backward from it raises.",
+        severity=SERIOUS,
+        operators=ANY_OPERATOR,
+        when=lambda moment, graph, node: (
+            (moment.interface == "block" or _is_bound_as_block(moment, node))
+            and any(y in graph.outputs for y in _variables_of(node))
+        ),
+        effect=(Garbage(at=BACKWARD), Raises("not in a computational graph", at=BACKWARD)),
+        source="src/imperative/cached_op.h: CollectInputOutputNDRefs",
+        cure=Rewrite(lambda graph: with_outputs(graph, map(times_one, graph.outputs))),
+        workaround="Multiply it by 1, or hybridize with `inline_limit=0`.",
+        script="""
+            v, x = mx.sym.var("v"), array([1])
+            x.attach_grad()
+            with mx.autograd.record():
+                same, doubled = mx.nd.CachedOp(mx.sym.Group([v, v * 2]))(x)
+                y = same + doubled + x
+            y.backward()
+            close(x.grad, [4])
         """,
     ),
 ]

@@ -113,6 +113,7 @@ DEFECTS = [
         effect=Raises("Invalid Parameter format for axis", at=ANYWHERE),
         cure=Rewrite(lambda node: same(node, axis=-1)),
         workaround="Pass `axis=-1`.",
+        aliases=("classic-sort-in-block",),
         script='gradients("sort", [2, 1])',
     ),
     Defect(

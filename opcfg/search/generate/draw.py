@@ -102,13 +102,20 @@ def _grow(growing: Growing, kind: str, seed: int, turn: int, rng: Random) -> lis
 
 
 def _outputs(growing: Growing, inner: list[Source], rng: Random) -> list[Source]:
-    """Each node that nothing takes gives some of its results. One may come twice."""
+    """Each node that nothing takes gives some of its results. One may come twice.
+
+    An input may be an output too, as when a block passes its state on.
+    """
     graph, outputs = growing.graph, list(inner)
     for node in (node for node in graph.nodes if not graph.users(node)):
         own = [e.source for e in growing.edges if graph.producer(e.source) is node]
         outputs += rng.sample(own, rng.randint(1, len(own)))
     outputs = list(dict.fromkeys(outputs))
     outputs += outputs[-1:] * (rng.random() < 0.03)
+    inputs = [
+        x for node in graph.nodes if (x := node.inputs.get("data")) in gradient.variables(graph)
+    ]
+    outputs += [rng.choice(inputs)] if inputs and rng.random() < 0.05 else []
     return rng.sample(outputs, len(outputs))
 
 

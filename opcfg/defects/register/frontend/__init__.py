@@ -2,16 +2,18 @@
 
 from opcfg.defects.register.frontend import (
     arrays,
+    control,
     exchange,
     exporting,
     functions,
     gluon,
+    gradients,
     kernels,
     probability,
     samplers,
     training,
 )
 
-_PARTS = (functions, samplers, arrays, exchange, exporting, gluon, training, probability)
+_PARTS = (functions, samplers, arrays, control, exchange, exporting, gluon, training, probability)
 DEFECTS = [defect for part in _PARTS for defect in part.DEFECTS]
-THROUGH = kernels.THROUGH
+THROUGH = kernels.THROUGH | gradients.THROUGH

@@ -160,18 +160,6 @@ DEFECTS = [
         script=in_numpy_mode("mnp.ones(2).sort()"),
     ),
     Defect(
-        "classic-sort-in-block",
-        "In a hybridized block, `x.sort()` raises unless it is given an `axis`.",
-        severity=EDGE,
-        source="src/operator/tensor/ordering_op.cc: sort's FGradient",
-        operators="nd.NDArray.sort",
-        builds=(V1,),
-        when=lambda moment, axis=None: is_in_block(moment) and axis is None,
-        effect=Raises("Invalid Parameter format for axis"),
-        workaround="Give `axis=-1`.",
-        script="hybridized(lambda F, x: x.sort(), mx.nd.ones(2)) if mx.__version__ < '2' else None",
-    ),
-    Defect(
         "reshape-method-refuses-list",
         "`x.reshape([2, -1])` raises, though `mx.np.reshape` takes a list.",
         severity=EDGE,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opcfg.defects.effects import Computes, Crashes, Raises, Within
+from opcfg.defects.effects import BACKWARD, Buffer, Computes, Crashes, Raises, Within
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.register.frontend.shared import (
     LEAVES_OUT,
@@ -384,7 +384,7 @@ DEFECTS = [
         when=lambda node: (
             node.facts.front and "bias" in node.inputs and "no_bias" not in node.attrs
         ),
-        effect=Computes(given=lambda bias: {"bias": 0 * bias}),
+        effect=(Computes(given=lambda bias: {"bias": 0 * bias}), Buffer(of="bias", new=0)),
         workaround="Give `no_bias=False`.",
         script=in_numpy_mode(
             "x = mnp.ones((1, 1))\n"
@@ -461,5 +461,24 @@ DEFECTS = [
         script=in_numpy_mode(
             "hybridized(lambda F, x: x + F.np.indices((2,)).astype('float32'), mnp.ones(2))"
         ),
+    ),
+    Defect(
+        "average-weight-sum-gradient",
+        "With `returned`, the sum of the weights passes no gradient on to them, with no error.",
+        severity=EDGE,
+        source="src/operator/numpy/np_broadcast_reduce_op.h: NumpyWeightedAverageBackward",
+        operators="np.average",
+        when=lambda returned, weights: returned,
+        effect=Computes(objective=lambda right, head: head * right()[0], at=BACKWARD),
+        workaround="Sum the weights yourself.",
+        script=in_numpy_mode("""
+            w = mnp.ones(2)
+            w.attach_grad()
+            with mx.autograd.record():
+                mean, total = mnp.average(mnp.ones(2), weights=w, returned=True)
+                y = mean + total
+            y.backward()
+            close(w.grad, [1, 1])
+        """),
     ),
 ]

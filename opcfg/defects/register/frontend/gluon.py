@@ -7,7 +7,7 @@ import numpy as np
 
 from opcfg.defects.effects import Computes, OnlyAt, Raises
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
-from opcfg.defects.register.frontend.shared import in_gluon_mode, under
+from opcfg.defects.register.frontend.shared import in_gluon_mode, is_in_block, under
 from opcfg.graph.graph import Node
 from opcfg.numerics.reference import Between
 from opcfg.spec.args import DROP
@@ -195,5 +195,23 @@ DEFECTS = [
                 net.initialize(), net.hybridize(), net(mx.np.ones((1, 4)))
                 amp.convert_hybrid_block(net, target_dtype="bfloat16", device=mx.cpu())
         """,
+    ),
+    Defect(
+        "poisson-loss-cannot-train",
+        "`PoissonNLLLoss(compute_full=True)` raises under `autograd.record` unless it is "
+        "hybridized: it adds the Stirling term in place.",
+        severity=SERIOUS,
+        source=f"{_LOSSES}: PoissonNLLLoss.hybrid_forward",
+        operators="gluon.loss.PoissonNLLLoss",
+        builds=(V1,),
+        when=lambda moment, compute_full: moment.call.wanted and not is_in_block(moment),
+        effect=Raises("already in a computational graph"),
+        workaround="Leave `compute_full` off. The term has no gradient.",
+        script=in_gluon_mode("""
+            x = A([[1]])
+            x.attach_grad()
+            with mx.autograd.record():
+                mx.gluon.loss.PoissonNLLLoss(compute_full=True)(x, A([[2]]))
+        """),
     ),
 ]

@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 
 from opcfg.defects.cures import WITH_POOL, Rewrite
-from opcfg.defects.effects import Computes, Corrupts, Raises, Within
+from opcfg.defects.effects import (
+    ANYWHERE,
+    BACKWARD,
+    Computes,
+    Corrupts,
+    GradientWithin,
+    Raises,
+    Within,
+)
 from opcfg.defects.formulas import gelu_by_tanh, scaled_then_shifted
 from opcfg.defects.register.frontend.arrays import READING, from_the_front, has_negative_place
 from opcfg.defects.register.frontend.shared import is_in_block, under
@@ -24,7 +32,16 @@ def _layer_scaled_first(
     return scaled_then_shifted(data, gamma, shift, running_mean, running_var, eps, fix_gamma)
 
 
+def _loss_error(weight: float = 1, sample_weight: Any = 1) -> float:
+    """Each loss adds up at most four log-probabilities, whose factors are at most 2."""
+    return float(8 * _LOG_ERROR * weight * np.max(sample_weight))
+
+
 THROUGH: dict[str, dict[str, Any]] = {
+    "sort-needs-axis": {
+        "operators": "nd.NDArray.sort",
+        "when": lambda node: "axis" not in node.attrs,
+    },
     "pi-in-float32": {
         "operators": under("np", "deg2rad degrees rad2deg radians"),
         "dtypes": "float64",
@@ -33,9 +50,10 @@ THROUGH: dict[str, dict[str, Any]] = {
     "copysign-scalar-in-block": {
         "operators": "np.copysign",
         "when": lambda node, release, moment: (
-            is_in_block(moment) and ("x2" in node.attrs or (release == 1 and "x1" in node.attrs))
+            (is_in_block(moment) or moment.call.wanted)
+            and ("x2" in node.attrs or (release == 1 and "x1" in node.attrs))
         ),
-        "effect": Raises("Number of inputs to operator _backward_npi_"),
+        "effect": Raises("Number of inputs to operator _backward_npi_", at=ANYWHERE),
     },
     "shift-scalar-in-block": {
         "operators": "np.bitwise_left_shift np.bitwise_right_shift np.ndarray.__lshift__ "
@@ -70,10 +88,11 @@ THROUGH: dict[str, dict[str, Any]] = {
     },
     "gather-negative-index-gradient": {
         "operators": READING,
-        "when": lambda node, key: (
-            "backward" in node.facts.front.source and has_negative_place(node, key)
+        "when": has_negative_place,
+        "effect": (
+            Corrupts(at=BACKWARD),
+            Corrupts(when=lambda node: "backward" in node.facts.front.source),
         ),
-        "effect": Corrupts(),
         "cure": Rewrite(from_the_front),
     },
     "tensorsolve-pivots-overrun": {
@@ -119,9 +138,6 @@ THROUGH: dict[str, dict[str, Any]] = {
             "gluon.loss", "SoftmaxCrossEntropyLoss SoftmaxCELoss KLDivLoss SDMLLoss"
         ),
         "kernel": "onednn",
-        # Each loss adds up at most four log-probabilities, whose factors are at most 2.
-        "effect": Within(
-            lambda weight=1, sample_weight=1: 8 * _LOG_ERROR * weight * np.max(sample_weight)
-        ),
+        "effect": (Within(_loss_error), GradientWithin(_loss_error)),
     },
 }
