@@ -3,6 +3,7 @@
 from opcfg.catalog.frontend import (
     arrays,
     control,
+    divergences,
     exchange,
     extensions,
     functions,
@@ -13,6 +14,7 @@ from opcfg.catalog.frontend import (
     losses,
     metrics,
     mixed_precision,
+    multivariate,
     optimizers,
     probability,
     recurrent,
@@ -23,7 +25,8 @@ from opcfg.catalog.frontend import (
 
 _PARTS = (
     *(functions, linalg, samplers, extensions, arrays, indexing, exchange, control),
-    *(layers, recurrent, losses, transforms, probability, mixed_precision),
+    *(layers, recurrent, losses, transforms, mixed_precision),
+    *(probability, multivariate, divergences),
     *(initializers, optimizers, training, metrics),
 )
 ENTRIES = [entry for part in _PARTS for entry in part.ENTRIES]

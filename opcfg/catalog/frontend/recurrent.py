@@ -33,8 +33,8 @@ def _entry(name: str, signature: str, body: str, reference: Any, **stated: Any) 
         f"gluon.rnn.{name}",
         signature,
         body,
-        front={"arrays": "gluon", "target": target},
-        operator=target,
+        front={"arrays": "gluon", "target": target, "records": stated.pop("records", False)},
+        operator=stated.pop("operator", None) or target,
         reference=reference,
         dtypes=["float32"],
         hybridized=True,
@@ -132,18 +132,28 @@ _UNROLLED = f"""
 rnn = mx.gluon.rnn
 def cell(name, sign=1):
     made = getattr(rnn, name + "Cell")({_SIZE}, input_size={_SIZE})
-    return holding(made, **dict(zip({_KINDS}, (sign * w for w in weights))))
+    made.initialize()
+    for kind, w in zip({_KINDS}, weights):
+        getattr(made, kind)._data = [sign * w]  # `set_data` would cut its gradient off.
+    return made
 def stacked(stack, *cells):
     for one in cells:
         stack.add(one)
     return stack
 net = {{}}
 net.hybridize(bool(hybridized))
-y, states = net.unroll({_STEPS}, data, **keywords)
-if isinstance(y, list):
-    y = np.stack([step.asnumpy() for step in y], keywords.get("layout", "NTC").index("T"))
+{{}}
 y, states
 """
+_STEP_BY_STEP = f"""\
+y, states = net.unroll({_STEPS}, data, **keywords)
+if isinstance(y, list):
+    axis = keywords.get("layout", "NTC").index("T")
+    y = mx.nd.stack(*y, axis=axis) if mx.__version__ < "2" else mx.np.stack(y, axis)"""
+_IN_A_LOOP = f"""\
+module = mx.gluon.contrib.rnn.rnn_cell if mx.__version__ < "2" else rnn.rnn_cell
+first = net.begin_state(batch_size={_BATCH})
+y, states = module.dynamic_unroll(net, data, first, **{{"layout": "NTC", **keywords}})"""
 Sequence = tuple[Array, list[Array]]
 """The outputs for one sample, as (steps, 1, width), and the last states."""
 
@@ -172,7 +182,9 @@ def _residual(name: str, data: Array, weights: tuple[Array, ...]) -> Sequence:
     return out + data, states
 
 
-def _unrolled(name: str, base: str, made: str, run: Callable[..., Sequence] = _cell) -> Op:
+def _unrolled(
+    name: str, base: str, made: str, run: Callable[..., Sequence] = _cell, in_a_loop: bool = False
+) -> Op:
     def reference(
         data: Array, weights: tuple[Array, ...], layout: str = "NTC", valid_length: Any = None
     ) -> tuple[Array, ...]:
@@ -188,9 +200,14 @@ def _unrolled(name: str, base: str, made: str, run: Callable[..., Sequence] = _c
     rows = GATES[_MODES[base]] * _SIZE
     return _entry(
         name,
-        "data weights; hybridized? layout merge_outputs valid_length",
-        _UNROLLED.format(made.format(f"cell({base!r})", f"cell({base!r}, -1)")),
+        f"data weights; hybridized? layout {'merge_outputs' * (not in_a_loop)} valid_length",
+        _UNROLLED.format(
+            made.format(f"cell({base!r})", f"cell({base!r}, -1)"),
+            _IN_A_LOOP if in_a_loop else _STEP_BY_STEP,
+        ),
         reference,
+        operator="gluon.rnn.dynamic_unroll" * in_a_loop,
+        records="0.5" not in made,  # In training, dropout and zoneout are random.
         returns=lambda: "float32",
         data=_data("NTC"),
         weights=(*[normal(rows, _SIZE, scale=0.4)] * 2, *[normal(rows)] * 2),
@@ -205,6 +222,10 @@ ENTRIES = [
     *map(_layer, _MODES),
     *map(_initialized, _MODES),
     *(_unrolled(f"{name}Cell", name, "{}") for name in _MODES),
+    *(
+        _unrolled(f"{name}Cell.dynamic_unroll", name, "{}", in_a_loop=True)
+        for name in ("LSTM", "GRU")
+    ),
     _unrolled("SequentialRNNCell", "LSTM", "stacked(rnn.SequentialRNNCell(), {}, {})", _stack),
     _unrolled(
         "HybridSequentialRNNCell", "GRU", "stacked(rnn.HybridSequentialRNNCell(), {}, {})", _stack

@@ -58,11 +58,11 @@ DEFECTS = [
     Defect(
         "npx-body-duplicates-inputs",
         "If two results of a body use one input, as a recurrent cell's output and new state do, "
-        "`npx.foreach` passes only one's gradient back through time, with no error. `npx.cond` "
-        "loses one too, and `npx.while_loop` raises.",
+        "`npx.foreach` and `dynamic_unroll` pass only one's gradient back through time, with no "
+        "error. `npx.cond` loses one too, and `npx.while_loop` raises.",
         severity=SERIOUS,
         source=f"{_PYTHON}: each result's symbol is a separate copy, variables included",
-        operators=_ALL,
+        operators=f"{_ALL} gluon.rnn.dynamic_unroll",
         builds=(V2,),
         effect=(
             Garbage(at=BACKWARD),
@@ -234,5 +234,21 @@ DEFECTS = [
             body = lambda x, s: (flow.cond(x, lambda: x * 2, lambda: -x), s)
             mx.nd.CachedOp(flow.foreach(body, v, [])[0])(array([[1], [0]])).asnumpy()
         """,
+    ),
+    Defect(
+        "dynamic-unroll-needs-lengths",
+        "`dynamic_unroll` raises without `valid_length`: it gives `npx.foreach` None as a state.",
+        severity=SERIOUS,
+        source="python/mxnet/gluon/rnn/rnn_cell.py: dynamic_unroll",
+        operators="gluon.rnn.dynamic_unroll",
+        builds=(V2,),
+        when=lambda valid_length=None: valid_length is None,
+        effect=Raises("init_states should be"),
+        workaround="Use the cell's `unroll`.",
+        script=in_numpy_mode("""
+            cell = mx.gluon.rnn.RNNCell(1, input_size=1)
+            cell.initialize()
+            mx.gluon.rnn.rnn_cell.dynamic_unroll(cell, mnp.ones((2, 1, 1)), [mnp.ones((1, 1))])
+        """),
     ),
 ]
