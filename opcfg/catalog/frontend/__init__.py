@@ -2,6 +2,7 @@
 
 from opcfg.catalog.frontend import (
     arrays,
+    classic,
     control,
     divergences,
     exchange,
@@ -19,6 +20,7 @@ from opcfg.catalog.frontend import (
     probability,
     recurrent,
     samplers,
+    sparse,
     training,
     transforms,
 )
@@ -26,6 +28,7 @@ from opcfg.catalog.frontend import (
 _PARTS = (
     *(functions, linalg, samplers, extensions, arrays, indexing, exchange, control),
     *(layers, recurrent, losses, transforms, mixed_precision),
+    *(classic, sparse),
     *(probability, multivariate, divergences),
     *(initializers, optimizers, training, metrics),
 )

@@ -11,9 +11,21 @@ from opcfg.defects.register.frontend import (
     kernels,
     probability,
     samplers,
+    sparse,
     training,
 )
 
-_PARTS = (functions, samplers, arrays, control, exchange, exporting, gluon, training, probability)
+_PARTS = (
+    functions,
+    samplers,
+    arrays,
+    sparse,
+    control,
+    exchange,
+    exporting,
+    gluon,
+    training,
+    probability,
+)
 DEFECTS = [defect for part in _PARTS for defect in part.DEFECTS]
 THROUGH = kernels.THROUGH | gradients.THROUGH

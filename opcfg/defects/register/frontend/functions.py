@@ -481,4 +481,15 @@ DEFECTS = [
             close(w.grad, [1, 1])
         """),
     ),
+    Defect(
+        "classic-concatenate-last-axis",
+        "`mx.nd.concatenate` raises for `axis=-1`: it takes the axes after that one to be all.",
+        severity=EDGE,
+        source="python/mxnet/ndarray/ndarray.py: concatenate",
+        operators="nd.concatenate",
+        when=lambda axis: axis == -1,
+        effect=Raises("Shape inconsistent"),
+        workaround="Use `mx.nd.concat`.",
+        script="mx.nd.concatenate([array([[1]])] * 2, axis=-1).asnumpy()",
+    ),
 ]
