@@ -9,6 +9,8 @@ from opcfg.backend.frontend import resolve
 from opcfg.backend.signatures import Unsupported
 from opcfg.checks import gradient
 from opcfg.checks.subject import Subject
+from opcfg.checks.validity import is_valid
+from opcfg.checks.ways import later_data
 from opcfg.graph.program import (
     MARK,
     Action,
@@ -25,6 +27,7 @@ from opcfg.numerics.front_dtypes import in_numpy
 from opcfg.numerics.reference import ReferenceFailed
 from opcfg.spec.case import Case
 from opcfg.spec.front import Front
+from opcfg.spec.operators import canonical_names
 
 
 def programs(subject: Subject) -> Iterator[Program]:
@@ -41,7 +44,8 @@ def programs(subject: Subject) -> Iterator[Program]:
         mark = narrow(np.full(right.values.shape, MARK), right.dtype)
         actions += [WriteInto((mark,), label="out=")] * (bool(graph.data) or right.values.ndim > 0)
     if _has_block(case.front) and not case.changes:
-        actions += [Hybridize(), *_calls(modes, "hybridized"), Reload(), Call(label="exported")]
+        actions += [Hybridize(), *_calls(modes, "hybridized"), *_on_larger_batch(subject)]
+        actions += [Reload(), Call(label="exported")]
     yield subject.program(*actions)
 
 
@@ -64,6 +68,24 @@ def gradient_programs(subject: Subject) -> Iterator[Program]:
 
     hybridized = [Hybridize(), *both_ways("hybridized")] if _has_block(front) else []
     yield subject.program(CallThrough("imperative"), *both_ways("recorded"), *hybridized)
+
+
+def _on_larger_batch(subject: Subject) -> list[Call]:
+    """A block must not keep the sizes of the call that it traced."""
+    graph = subject.graph
+    data = later_data(graph, True, (subject.seed, subject.case.data_id))
+    sizes = {len(graph.data[name]) for name, x in data.items() if x.shape != graph.data[name].shape}
+    indices = (x for name, x in graph.data.items() if graph.tensors[name].role == "index")
+    # Labels and lengths would have to grow with the batch.
+    if not sizes or any(sizes & {*x.shape} for x in indices):
+        return []
+    answers = subject.oracle.answers(graph, data)
+    try:
+        answers.outputs()
+    except ReferenceFailed:  # Its arguments fit only the first sizes.
+        return []
+    is_legal = graph.nodes[0].operator not in canonical_names() or is_valid(answers)
+    return [Call(data, label="hybridized, then called on a larger batch")] * is_legal
 
 
 def _has_block(front: Front) -> bool:

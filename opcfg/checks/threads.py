@@ -18,8 +18,8 @@ from opcfg.spec.variants import LONG, axes_of, resize
 
 SAMPLED = (
     "Activation BatchNorm Convolution Deconvolution Embedding FullyConnected LayerNorm Pooling RNN "
-    "batch_dot broadcast_add conv+bn+act dot graph.loop-amid-arithmetic softmax sum take topk "
-    "transpose"
+    "batch_dot broadcast_add conv+bn+act dot graph.copied graph.loop-amid-arithmetic softmax sum "
+    "take topk transpose"
 )
 """The entries that a run on one thread also tries on two: the kernels of most models."""
 _SIZES = (LONG, 1025, 257, 65, 33, 17, 9)

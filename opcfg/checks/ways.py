@@ -121,7 +121,7 @@ def actions(answers: Answers, way: Way, identity: tuple[object, ...]) -> list[Ac
         is_stateful = any(way.training or not facts.has_training_mode for facts in updating)
         calls.append((replace(calls[0][0], reuses_arrays=not is_stateful), answers))
     elif way.again:
-        data = _later_data(graph, way.again == "new shapes", identity)
+        data = later_data(graph, way.again == "new shapes", identity)
         later = Answers(graph.with_data(data))
         if not (data and is_valid(later) and _body_shapes(later) == _body_shapes(answers)):
             return []
@@ -195,7 +195,7 @@ def _body_shapes(answers: Answers) -> list[int]:
     return [len({answers.value(s).values.shape for s in node.sources}) for node in nodes]
 
 
-def _later_data(graph: Graph, is_larger: bool, identity: tuple[object, ...]) -> Data:
+def later_data(graph: Graph, is_larger: bool, identity: tuple[object, ...]) -> Data:
     """Another batch, which may have one more sample. Parameters stay as they are."""
     names = [name for name in batch_names(graph) if graph.tensors[name].role == "data"]
     data = {}

@@ -136,8 +136,9 @@ def _front_end(moment: Moment) -> Iterator[str]:
 
     yield "mx.npx.set_np()" if module == "np" else 'mx.npx.set_np(mx.__version__ > "2", False)'
     yield from front_source.definitions(graph.nodes[0])
-    yield from ("x = {", *(f"    {name!r}: {array(x)}," for name, x in graph.data.items()), "}")
-    if given := front_source.given_arrays(action):
+    variables = front_source.variables(moment).items()
+    yield from ("x = {", *(f"    {name!r}: {array(x)}," for name, x in variables), "}")
+    if given := front_source.given_arrays(moment):
         yield f"given = [{', '.join(map(array, given))}]"
     yield from front_source.statements(moment)
     yield from front_source.backward(moment) if isinstance(action, Backward) else ()

@@ -61,8 +61,11 @@ def _run(moment: Moment) -> dict[str, Any]:
         assert node.facts.front
         return frontend.front_array(node.facts.front, values)
 
-    names = {**_helpers(), "x": {name: array(x) for name, x in program.graph.data.items()}}
-    names["given"] = list(map(array, front_source.given_arrays(action)))
+    names = {
+        **_helpers(),
+        "x": {name: array(x) for name, x in front_source.variables(moment).items()},
+    }
+    names["given"] = list(map(array, front_source.given_arrays(moment)))
     if program.seed is not None:
         seed_mxnet(program.seed)
     for part in (front_source.definitions(node), front_source.statements(moment)):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from opcfg.backend.frontend import has_numpy_arrays
 from opcfg.graph.graph import Array, Node
-from opcfg.graph.program import Action, Backward, Moment, WriteInto
+from opcfg.graph.program import Backward, Data, Moment, WriteInto
 
 HELPERS = {
     "values": """
@@ -91,7 +91,7 @@ def array_module(node: Node) -> str:
 
 
 def statements(moment: Moment) -> Iterator[str]:
-    """They take the variables from `x`, and any array for `out=` from `given`, and set `outputs`.
+    """They take the variables from `x`, and other arrays from `given`, and set `outputs`.
 
     A backward pass makes its call anew.
     """
@@ -112,6 +112,9 @@ def statements(moment: Moment) -> Iterator[str]:
         result = "front(mx, **arrays, **attrs)"
     if is_hybridized and not isinstance(action, WriteInto):
         yield "block.hybridize()"
+    if moment.data:
+        yield "first = dict(zip(map(id, x.values()), given))"
+        yield "block(*(first.get(id(y), y) for y in inputs))"
     if moment.reloaded:
         yield from ("block(*inputs)", "inputs = [y for y in inputs if y is not None]")
         yield "block = reloaded(block, len(inputs))"
@@ -139,11 +142,18 @@ def backward(moment: Moment) -> Iterator[str]:
     yield f"grads = {{n: {gradient} for n in {list(moment.call.wanted)}}}"
 
 
-def given_arrays(action: Action) -> tuple[Array, ...]:
-    """What `out=` holds beforehand, or the head gradients."""
-    if isinstance(action, WriteInto):
-        return action.marks
-    return action.heads if isinstance(action, Backward) else ()
+def variables(moment: Moment) -> Data:
+    return {**moment.program.graph.data, **(moment.data or {})}
+
+
+def given_arrays(moment: Moment) -> tuple[Array, ...]:
+    """What `out=` holds beforehand, the head gradients, or the variables of the block's trace."""
+    match moment.action:
+        case WriteInto(marks):
+            return marks
+        case Backward(heads):
+            return heads
+    return tuple(moment.program.graph.data.values()) if moment.data else ()
 
 
 class _Text(str):

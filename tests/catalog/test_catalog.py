@@ -106,7 +106,7 @@ def plainest(report, jobs):
     by_key = {(job.case.id, job.check): job for job in jobs}
     results = sorted(
         report.results,
-        key=lambda r: (r.check == "frontend", len(r.defects), len(r.id)),
+        key=lambda r: (r.check in ("frontend", "autograd"), len(r.defects), len(r.id)),
         reverse=True,
     )
     return {name: by_key[r.id, r.check] for r in results for name in r.defects}
@@ -162,21 +162,22 @@ def is_the_defects_own_effect(planted):
 
 
 @pytest.mark.parametrize(
-    ("case_id", "check"),
+    ("case_id", "check", "seed"),
     [
-        ("_contrib_RROIAlign/spatial_scale=1.0/sampling_ratio=2/float64/values=inf", "forward"),
-        ("_contrib_SyncBatchNorm/statistics/values=offset", "forward"),
-        ("_npi_floor_divide/both/float16+float32", "precision"),
-        ("_npi_svd/square/D=16", "gradient"),
-        ("_npi_tensorsolve/matrix/out=larger", "errors"),
-        ("_npi_tensorsolve/matrix/out=other-dtype", "errors"),
-        ("_sg_onednn_selfatt_qk_split/base/near=dot.left/int8=auto", "int8"),
-        ("conv+copy/base/int8=uint8,u", "int8"),
-        ("fc+act+next/act.act_type=relu/near=fc.consumer-last/int8=auto", "int8"),
+        ("_contrib_RROIAlign/spatial_scale=1.0/sampling_ratio=2/float64/values=inf", "forward", 52),
+        ("_contrib_SyncBatchNorm/statistics/values=offset", "forward", 52),
+        ("_npi_floor_divide/both/float16+float32", "precision", 52),
+        ("_npi_svd/square/D=16", "gradient", 52),
+        ("_npi_tensorsolve/matrix/out=larger", "errors", 52),
+        ("_npi_tensorsolve/matrix/out=other-dtype", "errors", 52),
+        ("_sg_onednn_selfatt_qk_split/base/near=dot.left/int8=auto", "int8", 52),
+        ("conv+copy/base/int8=uint8,u", "int8", 52),
+        ("fc+act+next/act.act_type=relu/near=fc.consumer-last/int8=auto", "int8", 52),
+        ("Pooling/window/pad=1x1/pooling_convention=valid/bfloat16/values=nan", "precision", 63),
     ],
 )
-def test_rare_data_gives_nothing_unexpected(worker, case_id, check):
-    job = Job(opcfg.builtin().case(case_id), check, seed=52)
+def test_rare_data_gives_nothing_unexpected(worker, case_id, check, seed):
+    job = Job(opcfg.builtin().case(case_id), check, seed=seed)
     (result,) = Judge(REGISTER).results(worker, [job])
     assert not result.status.is_unexpected, result.message
 

@@ -35,9 +35,10 @@ def test_a_right_front_end_passes(worker):
         (f"keywords.pop('out', None)\n{RIGHT}", "out="),
         (f"y = {RIGHT}\nmatrix[0] = 9\ny", "matrix"),
         (f"{RIGHT} * (2 if {IN_BLOCK} else 1)", "hybridized"),
+        (f"{RIGHT}[:3]", "larger batch"),
         ("mx.np.cumsum(matrix, axis=7)", "Error"),
     ],
-    ids=["keyword", "dtype", "out", "input", "block", "raises"],
+    ids=["keyword", "dtype", "out", "input", "block", "batch", "raises"],
 )
 def test_a_wrong_front_end_fails(worker, body, told):
     result = verdict(worker, planted(body), "frontend")

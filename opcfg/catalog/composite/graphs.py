@@ -130,6 +130,12 @@ ENTRIES = [
     *chain("graph.output-twice", "last", "last", last=negative(fixed(3))),
     *chain("graph.input-returned", link("last", "data"), "last", last=negative(fixed(3))),
     *chain(
+        "graph.copied",
+        first=("tanh", {"data": fixed(N, 32)}),
+        copy=("_copyto", {"data": link("first")}),
+        last=negative("copy"),
+    ),
+    *chain(
         "graph.compared",
         joined=("Concat", {"data": (fixed(2, 3), fixed(2, 3)), "dim": 1}),
         turned=negative("joined"),

@@ -2,6 +2,7 @@
 
 from opcfg.catalog.frontend import (
     arrays,
+    blocks,
     classic,
     control,
     divergences,
@@ -28,7 +29,7 @@ from opcfg.catalog.frontend import (
 _PARTS = (
     *(functions, linalg, samplers, extensions, arrays, indexing, exchange, control),
     *(layers, recurrent, losses, transforms, mixed_precision),
-    *(classic, sparse),
+    *(classic, sparse, blocks),
     *(probability, multivariate, divergences),
     *(initializers, optimizers, training, metrics),
 )

@@ -8,7 +8,7 @@ import numpy as np
 from opcfg.catalog.shared.templates import single
 from opcfg.catalog.shared.windows import Sizes, is_channels_last, or_default, padded
 from opcfg.defects.cures import Rewrite, Setting
-from opcfg.defects.effects import ANYWHERE, BACKWARD, INFERENCE, Computes, Garbage, Raises
+from opcfg.defects.effects import ANYWHERE, BACKWARD, INFERENCE, Computes, Garbage, OnlyAt, Raises
 from opcfg.defects.formulas import running_sum
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import in_float32
@@ -138,8 +138,17 @@ DEFECTS = [
         operators="Pooling",
         dtypes=_FLOATS,
         when=lambda data, pool_type="max": pool_type == "max" and np.isnan(data).any(),
-        effect=Computes(
-            lambda scene, right, data: right(data=np.where(np.isnan(data), _lowest(scene), data))
+        effect=(
+            Computes(
+                lambda scene, right, data: right(
+                    data=np.where(np.isnan(data), _lowest(scene), data)
+                )
+            ),
+            # oneDNN starts from the lowest float32, which rounds to -inf in bfloat16.
+            OnlyAt(
+                lambda scene, got, expected: np.isneginf(got) & (expected == _lowest(scene)),
+                when=lambda scene: scene.dtype == "bfloat16",
+            ),
         ),
         script='close(call("Pooling", [[[1, np.nan]]], kernel=(2,)), [[[np.nan]]])',
     ),

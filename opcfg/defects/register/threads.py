@@ -4,10 +4,20 @@ import re
 
 import numpy as np
 
-from opcfg.defects.cures import WITHOUT_STATIC_SHAPE, Otherwise
-from opcfg.defects.effects import BACKWARD, Computes, Corrupts, Hangs, OnlyAt, Shows
-from opcfg.defects.record import ANY_OPERATOR, EDGE, SERIOUS, Defect
+from opcfg.defects.cures import WITHOUT_STATIC_SHAPE, Otherwise, Rewrite
+from opcfg.defects.effects import (
+    ANYWHERE,
+    BACKWARD,
+    Computes,
+    Corrupts,
+    Garbage,
+    Hangs,
+    OnlyAt,
+    Shows,
+)
+from opcfg.defects.record import ANY_OPERATOR, EDGE, SERIOUS, V2, Defect
 from opcfg.graph.program import Call
+from opcfg.graph.terms import op
 from opcfg.graph.threads import Threading
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.symptoms import Symptom
@@ -183,6 +193,27 @@ DEFECTS = [
                 # Backward must wait for this head gradient, and the read should wait for backward.
                 y.backward(x * mx.nd.dot(large, large).mean())
                 close(mean, [2])
+        """,
+    ),
+    Defect(
+        "static-shape-reads-before-copy",
+        "With `static_shape` on the default engine, what follows `x.copy()` or `mx.np.array(x)` in "
+        "a block may run before the copy is made. It then gets zeros, or an earlier call's values.",
+        severity=SERIOUS,
+        operators="_copyto",
+        builds=(V2,),
+        threading=Threading(engine="threaded"),
+        when=lambda moment: moment.block.static_shape,
+        effect=Garbage(at=ANYWHERE),
+        source="src/ndarray/ndarray.cc: CopyFromToSimple queues the copy from inside an operation",
+        cure=Rewrite(lambda data: op("_copy", data)),
+        workaround="Use `mx.np.copy(x)`.",
+        script="""
+            v = mx.sym.var("v")
+            net = -mx.sym._internal._copyto(mx.sym.dot(v, v))
+            block = mx.nd.CachedOp(net, [("static_alloc", True), ("static_shape", True)])
+            for k in range(1, 9):
+                close(block(mx.nd.full((512, 512), k))[0, 0], [-512 * k * k])
         """,
     ),
 ]

@@ -2,6 +2,7 @@
 
 from opcfg.defects.register.frontend import (
     arrays,
+    blocks,
     control,
     exchange,
     exporting,
@@ -21,6 +22,7 @@ _PARTS = (
     arrays,
     sparse,
     control,
+    blocks,
     exchange,
     exporting,
     gluon,

@@ -100,6 +100,11 @@ THROUGH: dict[str, dict[str, Any]] = {
         "effect": Corrupts(),
         "cure": WITH_POOL,
     },
+    "percentile-nearest-rounds-up": {
+        "operators": "np.percentile np.quantile",
+        "when": lambda interpolation: interpolation == "nearest",
+        "effect": Computes(lambda right, q: right(q=q + 1e-9)),
+    },
     "gelu-by-tanh": {
         "operators": "gluon.nn.GELU",
         "effect": Computes(gelu_by_tanh),
