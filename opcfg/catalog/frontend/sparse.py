@@ -10,6 +10,12 @@ from opcfg.catalog.frontend.values import LONG, above_one
 from opcfg.spec import EXACT, POINTWISE, Op, Tensor, each
 
 CLASSES = {"csr": "CSRNDArray", "row_sparse": "RowSparseNDArray"}
+_OPERATORS = {
+    "add": ("add", "+"),
+    "subtract": ("sub", "-"),
+    "multiply": ("mul", "*"),
+    "divide": ("truediv", "/"),
+}
 _STORED = np.array([[0, 0, 0], [1, 0, 1], [0, 0, 0], [0, 1, 1], [1, 1, 0]])
 _HOLLOW = Tensor(_STORED.shape, lambda rng, size: rng.uniform(1, 2, size) * _STORED)
 
@@ -36,9 +42,7 @@ def _arithmetic(storage: str) -> Iterator[Op]:
         "y": each(array=above_one(5, 3), row=above_one(1, 3), number=2.5),
         "accuracy": POINTWISE,
     }
-    signs = {"add": "add+", "subtract": "sub-", "multiply": "mul*", "divide": "truediv/"}
-    for name, (*letters, sign) in signs.items():
-        method = "".join(letters)
+    for name, (method, sign) in _OPERATORS.items():
         for side, left, right in (("", "x", "y"), (".reflected", "y", "x")):
             due = f"{left} {sign} {right}"
             call = f"{stored}mx.nd.sparse.{name}({left}, {right})"
