@@ -2,6 +2,7 @@
 
 from opcfg.catalog.frontend import (
     arrays,
+    autograd,
     blocks,
     classic,
     control,
@@ -29,7 +30,7 @@ from opcfg.catalog.frontend import (
 _PARTS = (
     *(functions, linalg, samplers, extensions, arrays, indexing, exchange, control),
     *(layers, recurrent, losses, transforms, mixed_precision),
-    *(classic, sparse, blocks),
+    *(classic, sparse, blocks, autograd),
     *(probability, multivariate, divergences),
     *(initializers, optimizers, training, metrics),
 )

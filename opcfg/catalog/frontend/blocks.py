@@ -85,6 +85,13 @@ def product(x):
     return doubled * x
 slope(calling(product))
 """
+_ZEROED = """\
+first, second = dense(v), dense(w)
+second.cast("float64")
+net = chain(first, nn.HybridLambda(lambda *given: given[-1].astype("float64")), second)
+slope(net)
+(net if hasattr(net, "zero_grad") else net.collect_params()).zero_grad()
+first.weight.grad(), second.weight.grad().astype("float32")"""
 _MOVED = """\
 net.weight.set_data(w)
 (net if hasattr(net, "reset_ctx") else net.collect_params()).reset_ctx(mx.cpu())"""
@@ -119,6 +126,7 @@ ENTRIES = [
         lambda x, v, w: (v - x.sum() * w / 2, w - x.sum() * v / 2),
         _BY_STRUCTURE,
     ),
+    scenario("zero_grad", _ZEROED, lambda v, w: (0 * v, 0 * w)),
     scenario("function", _FUNCTION, lambda x: 0 * x + 3),
     scenario("pause", _PAUSED, lambda x: 2 * x),
     scenario("detach", "slope(calling(lambda x: x.detach() * x))", lambda x: x),

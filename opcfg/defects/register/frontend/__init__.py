@@ -2,6 +2,7 @@
 
 from opcfg.defects.register.frontend import (
     arrays,
+    autograd,
     blocks,
     control,
     exchange,
@@ -22,6 +23,7 @@ _PARTS = (
     arrays,
     sparse,
     control,
+    autograd,
     blocks,
     exchange,
     exporting,
