@@ -6,7 +6,7 @@ import numpy as np
 
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import Computes, Corrupts, Raises
-from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
+from opcfg.defects.record import EDGE, SERIOUS, V2, Defect
 from opcfg.defects.register.frontend.shared import calls, in_gluon_mode, in_numpy_mode, under
 from opcfg.graph.terms import same
 from opcfg.numerics.arrays import Array
@@ -177,23 +177,6 @@ net = dense(2)
 net.hybridize()
 net(A([[1]]))
 net.reset_ctx(mx.cpu()) if is_numpy else None
-"""),
-    ),
-    Defect(
-        "zero-grad-needs-one-dtype",
-        "`zero_grad` raises if the parameters differ in dtype, as those of a float16 network with "
-        "BatchNorm do.",
-        severity=SERIOUS,
-        source="src/operator/contrib/reset_arrays.cc: ResetArraysType",
-        operators="gluon.HybridBlock.zero_grad",
-        builds=(V1,),
-        effect=Raises("Incompatible attr"),
-        workaround="Call each parameter's own `zero_grad`.",
-        script=in_gluon_mode(f"""{_DENSE}
-net = mx.gluon.nn.HybridSequential()
-net.add(dense(1), dense(1))
-net[1].cast("float64")
-(net if is_numpy else net.collect_params()).zero_grad()
 """),
     ),
 ]
