@@ -114,6 +114,10 @@ def programs(subject: Subject) -> Iterator[Program]:
     for name in singled_out:
         call, backward = _both_ways(names, heads, "add", note=f", but write for {name}")
         yield subject.program(replace(call, written=(name,)), backward)
+    # An operator that refuses to add to one gradient may still offer it for another.
+    for name in singled_out if len(names) > 2 else ():
+        call, backward = _both_ways(names, heads, "add", note=f" for {name} alone")
+        yield subject.program(replace(call, written=tuple(n for n in names if n != name)), backward)
     if is_sparse(graph) or (_is_first(case) and case.nodes[0].facts.sparse):
         yield from _sparse(subject, names, heads)
     if case.relatives and len(graph.nodes) <= 2 and not any(node.subgraphs for node in graph.nodes):

@@ -272,7 +272,9 @@ class _Machine:
 
     def _backward_twice(self, heads: list[Any], weights: Data) -> Observation:
         autograd, variables = load_mxnet().autograd, [self.arrays[name] for name in weights]
-        of_heads = {head_name(port): head.zeros_like() for port, head in enumerate(heads)}
+        of_heads = {
+            head_name(port): to_mxnet(0 * to_numpy(head)) for port, head in enumerate(heads)
+        }
         autograd.mark_variables(heads, [*of_heads.values()])
         for buffer in self.buffers.values():
             buffer[:] = 0

@@ -174,6 +174,8 @@ def is_the_defects_own_effect(planted):
         ("conv+copy/base/int8=uint8,u", "int8", 52),
         ("fc+act+next/act.act_type=relu/near=fc.consumer-last/int8=auto", "int8", 52),
         ("Pooling/window/pad=1x1/pooling_convention=valid/bfloat16/values=nan", "precision", 63),
+        ("softmax_cross_entropy/base/float16/values=large", "precision", 66),
+        ("signum_update/base/M=4099", "forward", 66),
     ],
 )
 def test_rare_data_gives_nothing_unexpected(worker, case_id, check, seed):

@@ -94,6 +94,7 @@ ENTRIES = [
         variations={
             "squeeze": {"squeeze_axis": True, "axis,sections": rows((1, 6), (-1, 4))},
             "first": {"data": normal(4, WIDE), "axis": 0, "sections": 2},
+            "elements": {"data": normal(3), "axis": 0, "sections": 3, "squeeze_axis": True},
         },
         illegal={"axis": {"axis": 3}, "squeeze": {"squeeze_axis": True}},
         reference=split,

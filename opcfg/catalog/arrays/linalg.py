@@ -132,6 +132,8 @@ def solve(A: Array, B: Array) -> Array:
 
 def norm(data: Array, flag: int, ord: Any = 2, axis: Any = None, keepdims: bool = False) -> Array:
     require(-2 <= flag <= 2, "no norm has this code")
+    is_of_vectors = flag == -1 and len(axis or ()) == 1
+    require(not (is_of_vectors and np.isinf(ord)), "the front end takes a vector's extremes itself")
     order: Any = {0: None, 1: "fro", 2: "nuc"}.get(flag, ord)
     return np.linalg.norm(data, order, axis[0] if axis and len(axis) == 1 else axis, keepdims)
 

@@ -32,8 +32,9 @@ def convolve(
         or_default(dilate, rank, 1),
         or_default(pad, rank, 0),
     )
-    data = padded(data, margin, margin)
+    is_empty, data = not data.size, padded(data, margin, margin)
     size = (np.array(data.shape[2:]) - gap * (np.array(kernel) - 1) - 1) // step + 1
+    require(is_empty or all(size > 0), "the kernel fits into the padded input")
     out = np.zeros((len(data), num_group, filters // num_group, size.prod()), like=data)
     for tap, window in taps(kernel, step, gap, size):
         patch = data[window].reshape(len(data), num_group, weight.shape[1], size.prod())

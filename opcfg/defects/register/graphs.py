@@ -283,6 +283,30 @@ DEFECTS = [
         """,
     ),
     Defect(
+        "static-sum-with-frozen-parameter",
+        "With `static_shape`, if `b` in `f(x) + b` is a frozen parameter, all that comes before "
+        "the sum gets its gradient from uninitialised memory.",
+        severity=SERIOUS,
+        operators="elemwise_add",
+        when=lambda scene, moment: (
+            moment.block.static_shape and moment.block.has_parameters and is_frozen(scene, "rhs")
+        ),
+        effect=Garbage(at=BACKWARD),
+        source="src/imperative/cached_op.cc: CachedOp::StaticBackward",
+        cure=Rewrite(lambda node: same(node, **node.bind(times_one))),
+        workaround="Multiply each operand by 1.",
+        script="""
+            net = -mx.sym.elemwise_add(-mx.sym.var("x"), mx.sym.var("b"))
+            flags = dict(static_alloc=True, static_shape=True, data_indices=[0], param_indices=[1])
+            x = array([1])
+            x.attach_grad()
+            with mx.autograd.record():
+                y = mx.nd.CachedOp(net, list(flags.items()))(x, array([1]))
+            y.backward(array([3]))
+            close(x.grad, [3])
+        """,
+    ),
+    Defect(
         "last-sum-loses-gradient",
         "If a hybridized block's result is `a + b` or `round_ste(a)`, and `a` is a parameter, its "
         "gradient buffer is not written. With `static_alloc`, backward raises if `a` has none.",

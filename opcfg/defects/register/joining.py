@@ -245,4 +245,16 @@ DEFECTS = [
                 assert mx.sym.concat(x, x, dim="None").infer_shape(x=(2, 3))[0] == [(2, 3)]
         """,
     ),
+    Defect(
+        "split-into-elements",
+        "Splitting a vector with `squeeze_axis` gives 0-d arrays, for which oneDNN raises.",
+        severity=EDGE,
+        operators="_split_v2",
+        builds=(V2,),
+        when=lambda data, squeeze_axis: squeeze_axis and data.ndim == 1,
+        effect=Raises("doesn't support 0 dimensions"),
+        source="src/operator/tensor/matrix_op.cc: SplitForwardEx",
+        workaround="Leave `squeeze_axis` off.",
+        script=runs("_split_v2", "[1, 2], axis=0, sections=2, indices=(), squeeze_axis=True"),
+    ),
 ]

@@ -30,7 +30,7 @@ from opcfg.defects.scripts import adds, gives, has_gradient, runs_backward
 from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.program import Moment
 from opcfg.graph.terms import Term, op, same
-from opcfg.numerics.arrays import Array, epsilon
+from opcfg.numerics.arrays import Array, epsilon, float_info
 from opcfg.spec.args import Link
 
 REGRESSIONS = "LinearRegressionOutput MAERegressionOutput LogisticRegressionOutput"
@@ -63,8 +63,10 @@ def _losses(data: Array, label: Array) -> Array:
 
 
 def _saturated(scene: Scene, data: Array, label: Array) -> Array:
-    """Each probability is rounded to the dtype. So is the floor, which is 0 in float16."""
-    probabilities = np.maximum(np.exp(-_losses(data, label)), LEAST_PROBABILITY)
+    """Each step is rounded to the dtype. So is the floor, which is 0 in float16."""
+    gaps = (data - data.max(-1, keepdims=True)).astype(scene.dtype).astype(float)
+    powers = np.exp(gaps).astype(scene.dtype).astype(float)
+    probabilities = np.maximum(pick(powers, label) / powers.sum(-1), LEAST_PROBABILITY)
     return -np.log(probabilities.astype(scene.dtype).astype(float)).sum(keepdims=True)
 
 
@@ -283,7 +285,9 @@ DEFECTS = [
         severity=EDGE,
         operators="softmax_cross_entropy",
         source="src/operator/loss_binary_op-inl.h: SoftmaxCrossEntropyForward",
-        when=lambda data, label: (_losses(data, label) > -np.log(LEAST_PROBABILITY)).any(),
+        when=lambda scene, data, label: (
+            np.exp(-_losses(data, label)) < max(LEAST_PROBABILITY, float_info(scene.dtype).tiny)
+        ).any(),
         effect=Computes(_saturated),
         cure=Rewrite(_from_log_softmax),
         workaround="Use `-sum(pick(log_softmax(data), label))`.",

@@ -65,8 +65,8 @@ def _late_momentum(
     return right() - lr * wd * step
 
 
-def _with_negated_state(right: Formula, mom: Array) -> Array:
-    return np.asanyarray(right(mom=-mom))
+def _with_negated_state(right: Formula, mom: Array) -> Any:
+    return right(mom=-mom)
 
 
 def _outside_the_root(

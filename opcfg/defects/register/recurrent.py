@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.layers.recurrent import GATES, unpacked
-from opcfg.defects.conditions import head_may_be_blocked, is_frozen, may_be_blocked
+from opcfg.defects.conditions import head_may_be_blocked, is_adding, is_frozen, may_be_blocked
 from opcfg.defects.cures import OUT_OF_PLACE, WITHOUT_STATIC_SHAPE, Rewrite, Setting
 from opcfg.defects.effects import (
     ANYWHERE,
@@ -26,7 +26,7 @@ from opcfg.defects.effects import (
     Shows,
 )
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, V1_7, V2, Defect
-from opcfg.defects.rewrites import PLAIN_COPY, among_plain_copies
+from opcfg.defects.rewrites import COPY_FIRST, PLAIN_COPY, among_plain_copies, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import gives, has_gradient
 from opcfg.defects.templates import spoils_head
@@ -564,6 +564,28 @@ DEFECTS = [
             *_, cell = call("RNN", state, np.ones(16, "f"), state, state, mode="lstm", state_size=1,
                             num_layers=1, state_outputs=True, **limits)
             close(cell, [[[0.5]]])
+        """,
+    ),
+    Defect(
+        "rnn-doubles-added-gradient",
+        "Under `grad_req='add'`, the native kernel doubles the weights' gradient buffer at each "
+        "time step, so even a buffer of zeros ends up wrong by a factor of up to 2^steps.",
+        severity=SERIOUS,
+        operators="RNN",
+        source="src/operator/rnn_impl.h: LstmBackwardSingleLayer, GruBackwardSingleLayer and "
+        "VanillaRNNBackwardSingleLayer",
+        when=lambda scene, moment: "native" in scene.kernels and is_adding(moment),
+        effect=Garbage(at=BACKWARD),
+        cure=through_copies("parameters"),
+        workaround=COPY_FIRST,
+        script="""
+            weights = mx.nd.zeros(4, dtype="float64")
+            x, state = (mx.nd.ones((steps, 1, 1), dtype="float64") for steps in (3, 1))
+            weights.attach_grad("add")
+            with mx.autograd.record():
+                y = mx.nd.RNN(x, weights, state, mode="rnn_tanh", state_size=1, num_layers=1)
+            y.backward()
+            close(weights.grad[0], [3])
         """,
     ),
 ]
