@@ -27,7 +27,7 @@ _MOVED = {
 
 _DECLINES = re.compile(
     r"^NotImplemented(Error|ForSymbol)"
-    r"|(?i:not (yet |currently )?(support|implemented)|only support|only allow serializing)"
+    r"|(?i:not (yet |currently )?(support|implemented)|only support)"
     r"|^(Value|Type)Error: (unsupported|only .* supported|order must be|`pad_width` must be)"
     r"|Incompatible attr in node +at 1-th input: expected (float|int|bool)"
 )

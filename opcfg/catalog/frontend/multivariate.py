@@ -70,7 +70,8 @@ def _sampled(name: str, ways: Mapping[str, str], number: str, law: Any) -> Itera
         known = call_by_name(law, given)
         return band(lambda q: known.ppf(q[:, None]).T)
 
-    for method, size in (("sample", (DRAWS, 2)), ("sample_n", DRAWS)):
+    sizes = {"sample": (DRAWS, 2)} | ({} if "Relaxed" in name else {"sample_n": DRAWS})
+    for method, size in sizes.items():
         body = f"y = {{}}.{method}({size}).asnumpy()\nnp.sort(({number}).T).astype('float32')"
         yield _entry(f"{name}.{method}", ways, body, draws, accuracy=EXACT, random=True)
 

@@ -64,7 +64,8 @@ def _methods(storage: str) -> Iterator[Op]:
     yield method("astype", "x dtype", "x.astype(dtype)", "x.astype(dtype)", dtype=dtypes)
     yield method("copy", "x", "x.copy()", "x")
     yield method("__neg__", "x", "-x", "-x")
-    yield method("__reduce__", "x", "import pickle\npickle.loads(pickle.dumps(x))", "x")
+    pickled = "import pickle\nwith mx.np_shape(False):\n    x = pickle.loads(pickle.dumps(x))\nx"
+    yield method("__reduce__", "x", pickled, "x")
     for way, value in {
         "dense": "y",
         "sparse": f"y.tostype({storage!r})",
