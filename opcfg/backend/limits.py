@@ -146,6 +146,11 @@ def refuses_gradient(message: str) -> bool:
     return _GRADIENT_REFUSALS.search(message) is not None
 
 
+def refuses_index(message: str) -> bool:
+    """Whether backward insists that an input gets no gradient."""
+    return re.search(r"Check failed: .*req\[.* == .*kNullOp", message) is not None
+
+
 def refuses_storage(message: str) -> bool:
     """Whether backward has no kernel for these storage types, or none that adds to them."""
     return _STORAGE_REFUSALS.search(message) is not None

@@ -118,10 +118,21 @@ def programs(subject: Subject) -> Iterator[Program]:
     for name in singled_out if len(names) > 2 else ():
         call, backward = _both_ways(names, heads, "add", note=f" for {name} alone")
         yield subject.program(replace(call, written=tuple(n for n in names if n != name)), backward)
+    # What computes a label or a length would get a gradient from a buffer that is not written.
+    for request in ("write", "add") if case.relatives and _float_indices(graph) else ():
+        wanted = (*names, *_float_indices(graph))
+        yield subject.program(*_both_ways(wanted, heads, request, note=", for indices too"))
     if is_sparse(graph) or (_is_first(case) and case.nodes[0].facts.sparse):
         yield from _sparse(subject, names, heads)
     if case.relatives and len(graph.nodes) <= 2 and not any(node.subgraphs for node in graph.nodes):
         yield from _beyond_one_pass(subject, names, heads)
+
+
+def _float_indices(graph: Graph) -> list[str]:
+    """Those of a single operator. In a graph, the role may only be there to fix the values."""
+    is_single = len(graph.nodes) == 1 and not (graph.nodes[0].subgraphs or graph.storages)
+    indices = (name for name, tensor in graph.tensors.items() if tensor.role == "index")
+    return [name for name in indices if is_single and is_float(graph.data[name].dtype.name)]
 
 
 def _is_first(case: Case) -> bool:

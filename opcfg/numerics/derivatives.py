@@ -120,6 +120,8 @@ class Derivatives:
         }
 
     def _derivative(self, name: str) -> Derivative:
+        if self._graph.tensors[name].role == "index":
+            return Derivative(exact(np.zeros(self._data[name].shape), self._precision), {})
         point, taped, gradient = self._data[name], name in self._taped, self.taped(name)
         is_open = ~np.isfinite(gradient.value + gradient.error)
         values = np.where(is_open, 0.0, gradient.value)

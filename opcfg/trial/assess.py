@@ -83,6 +83,9 @@ def _failure(scope: Scope, failure: Failure, found: Assessment) -> None:
     ):
         found.observed["refuses_add"] = True
         return
+    elif isinstance(action, Backward) and _wants_index(scope) and limits.refuses_index(text):
+        found.observed["refuses_index_gradient"] = True
+        return
     elif isinstance(action, BackwardTwice) and limits.refuses_gradient(text):
         found.observed["second_order"] = "refused"
         return
@@ -93,6 +96,10 @@ def _failure(scope: Scope, failure: Failure, found: Assessment) -> None:
         raise Unsupported(reason)
     note = "; legal input raises that too" * (moment.program.illegal and not failure.is_fatal)
     found.note(ACTION, Comparison(failure.symptom, failure.message + note))
+
+
+def _wants_index(scope: Scope) -> bool:
+    return any(scope.moment.graph.tensors[n].role == "index" for n in scope.moment.call.wanted)
 
 
 def _has_sparse(scope: Scope) -> bool:

@@ -34,6 +34,27 @@ def test_inputs_get_different_requests(worker):
     assert mixed == {"but write for p": "overwritten", "but write for x": "unwritten"}
 
 
+def test_one_input_alone_is_added_to(worker):
+    """The native RNN refuses to add to the data's gradient, which hides its other faults."""
+    findings = verdict(worker, "RNN.lstm/base", "gradient").findings
+    assert any(f.stage.endswith("add for parameters alone") for f in findings)
+
+
+@pytest.mark.parametrize(
+    ("case", "wrong", "is_refused"),
+    [
+        ("SequenceMask/features/floats", {"sequence_length"}, False),
+        ("pick/last/mode=clip", set(), False),
+        ("Embedding/base", set(), True),
+    ],
+)
+def test_an_index_gets_a_gradient_of_zero_or_a_refusal(worker, case, wrong, is_refused):
+    result = verdict(worker, case, "gradient")
+    unwritten = (f for f in result.findings if f.symptom == "unwritten" and "indices" in f.stage)
+    assert {f.value.name for f in unwritten} == wrong
+    assert result.observed.get("refuses_index_gradient", False) == is_refused
+
+
 def test_a_probed_slope_may_be_ill_conditioned():
     """With this seed the cubes of one window nearly cancel, next to a window that gives NaN."""
     case = opcfg.builtin().case("Pooling.lp/volume/p_value=3/memory=blocked-volume")

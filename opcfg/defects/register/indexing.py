@@ -603,4 +603,27 @@ DEFECTS = [
             mx.sym.contrib.SparseEmbedding(mx.sym.var("x"), input_dim=1, output_dim=1, dtype="int8")
         """,
     ),
+    Defect(
+        "index-gradient-unwritten",
+        "Backward never writes the gradient of a label, a length or a mask. If that is computed, "
+        "as a teacher's output is, what computes it gets a gradient from uninitialised memory.",
+        severity=EDGE,
+        operators="_contrib_boolean_mask _contrib_index_copy SequenceLast SequenceMask "
+        "SequenceReverse CTCLoss SoftmaxOutput SVMOutput LinearRegressionOutput "
+        "MAERegressionOutput LogisticRegressionOutput",
+        effect=Buffer(
+            of="index index_vector sequence_length label data_lengths label_lengths", held=1, new=0
+        ),
+        source="src/operator/sequence_mask-inl.h: SequenceMaskOp::Backward, and its like",
+        workaround="Pass that input through `stop_gradient`.",
+        script="""
+            x, length = array([[1], [1]]), array([1])
+            length.attach_grad()
+            length.grad[:] = 5
+            with mx.autograd.record():
+                y = mx.nd.SequenceMask(x, length, use_sequence_length=True)
+            y.backward()
+            close(length.grad, [0])
+        """,
+    ),
 ]

@@ -210,4 +210,22 @@ DEFECTS = [
             close(x.grad, first)
         """,
     ),
+    Defect(
+        "resize-like-clears-gradient",
+        "Under `grad_req='add'`, the gradient buffer of the array that gives the size is set to 0.",
+        severity=EDGE,
+        operators="_contrib_BilinearResize2D",
+        effect=Buffer(of="like", held=0),
+        source="src/operator/contrib/bilinear_resize.cc: SpatialUpSamplingBilinearUpdateGradInput",
+        workaround="Pass that array through `stop_gradient`.",
+        script="""
+            x, like = mx.nd.ones((1, 1, 1, 1)), mx.nd.ones((1, 1, 1, 2))
+            like.attach_grad("add")
+            like.grad[:] = 5
+            with mx.autograd.record():
+                y = mx.nd.contrib.BilinearResize2D(x, like, mode="like")
+            y.backward()
+            close(like.grad, [[[[5, 5]]]])
+        """,
+    ),
 ]
