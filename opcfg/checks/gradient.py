@@ -119,8 +119,9 @@ def programs(subject: Subject) -> Iterator[Program]:
         call, backward = _both_ways(names, heads, "add", note=f" for {name} alone")
         yield subject.program(replace(call, written=tuple(n for n in names if n != name)), backward)
     # What computes a label or a length would get a gradient from a buffer that is not written.
-    for request in ("write", "add") if case.relatives and _float_indices(graph) else ():
-        wanted = (*names, *_float_indices(graph))
+    indices = _float_indices(graph) if case.relatives else []
+    for request in ("write", "add") if indices else ():
+        wanted = (*names, *indices)
         yield subject.program(*_both_ways(wanted, heads, request, note=", for indices too"))
     if is_sparse(graph) or (_is_first(case) and case.nodes[0].facts.sparse):
         yield from _sparse(subject, names, heads)

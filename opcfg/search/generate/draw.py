@@ -112,9 +112,8 @@ def _outputs(growing: Growing, inner: list[Source], rng: Random) -> list[Source]
         outputs += rng.sample(own, rng.randint(1, len(own)))
     outputs = list(dict.fromkeys(outputs))
     outputs += outputs[-1:] * (rng.random() < 0.03)
-    inputs = [
-        x for node in graph.nodes if (x := node.inputs.get("data")) in gradient.variables(graph)
-    ]
+    variables = gradient.variables(graph)
+    inputs = [x for node in graph.nodes if (x := node.inputs.get("data")) in variables]
     outputs += [rng.choice(inputs)] if inputs and rng.random() < 0.05 else []
     return rng.sample(outputs, len(outputs))
 
