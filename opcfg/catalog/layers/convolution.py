@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from opcfg.catalog.shared.templates import N, along, pinned
-from opcfg.catalog.shared.windows import Sizes, is_channels_last, or_default, padded, taps
+from opcfg.catalog.shared.windows import Sizes, cells, is_channels_last, or_default, padded, taps
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import require
 from opcfg.spec import ACCUMULATING, DROP, EXACT, Op, derived, each, normal, rows
@@ -82,7 +82,7 @@ def im2col(
     )
     data = padded(data, margin, margin)
     size = (np.array(data.shape[2:]) - gap * (np.array(kernel) - 1) - 1) // step + 1
-    patches = np.stack([data[window] for _, window in taps(kernel, step, gap, size)], 2)
+    patches = cells(data, kernel, step, gap, size)
     return patches.reshape(len(data), data.shape[1] * patches.shape[2], size.prod())
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from opcfg.catalog.shared.templates import N, pinned
-from opcfg.catalog.shared.windows import Sizes, is_channels_last, or_default, padded, taps
+from opcfg.catalog.shared.windows import Sizes, cells, is_channels_last, or_default, padded
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.reference import require, undefined_where
 from opcfg.spec import (
@@ -43,24 +43,23 @@ def pool(
     count = counts[pooling_convention]
 
     def windows(values: Array, before: Array, filler: float) -> Array:
-        """Each window's cells along a new first axis. The last may hang over the end."""
+        """Each window's cells along a new axis 2. The last may hang over the end."""
         if global_pool:
-            cells = values.reshape(*values.shape[:2], *count, size.prod())
-            return np.moveaxis(cells, -1, 0)
+            return values.reshape(*values.shape[:2], size.prod(), *count)
         values = padded(values, before, before + np.add(kernel, step), filler)
-        return np.stack([values[cell] for _, cell in taps(kernel, step, np.ones_like(step), count)])
+        return cells(values, kernel, step, np.ones_like(step), count)
 
     ones = np.ones((1, 1, *size))
-    inside = windows(ones, margin, 0).sum(axis=0)
+    inside = windows(ones, margin, 0).sum(axis=2)
     if pool_type == "max":
-        out = windows(data, margin, -np.inf).max(axis=0)
+        out = windows(data, margin, -np.inf).max(axis=2)
     elif pool_type == "lp":
         root: np.ufunc = (np.positive, np.sqrt, np.cbrt)[p_value - 1]
-        out = root(windows(data**p_value, margin, 0).sum(axis=0))
+        out = root(windows(data**p_value, margin, 0).sum(axis=2))
     else:
-        out = windows(data, margin, 0).sum(axis=0)
+        out = windows(data, margin, 0).sum(axis=2)
     if pool_type == "avg":
-        with_padding = windows(padded(ones, margin, margin, 1), 0 * margin, 0).sum(axis=0)
+        with_padding = windows(padded(ones, margin, margin, 1), 0 * margin, 0).sum(axis=2)
         out = out / (with_padding if count_include_pad else inside)
     # A window that holds no data has no mean, and a cube root of 0 no gradient.
     undefined = ((inside == 0) & (pool_type == "avg")) | ((out == 0) & (p_value == 3))
@@ -73,7 +72,7 @@ def adaptive_average(data: Array, output_size: Sizes = (1,)) -> Array:
     for axis, count in zip((2, 3), np.broadcast_to(output_size, 2), strict=True):
         size = data.shape[axis]
         bins = [range(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]
-        data = np.stack([data.take(cells, axis).mean(axis) for cells in bins], axis)
+        data = np.stack([data.take(span, axis).mean(axis) for span in bins], axis)
     return data
 
 

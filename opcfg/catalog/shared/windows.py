@@ -1,5 +1,6 @@
 """Sliding windows, for convolution and pooling."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -22,6 +23,13 @@ def taps(
         starts = np.multiply(tap, dilate)
         spans = (slice(a, a + n * s, s) for a, n, s in zip(starts, count, stride, strict=True))
         yield tap, (slice(None), slice(None), *spans)
+
+
+def cells(data: Array, kernel: Sizes, stride: Array, dilate: Array, count: Array) -> Array:
+    """N, C, ... becomes N, C, taps, *count. One gather is far quicker to trace than its slices."""
+    numbers = np.arange(math.prod(data.shape[2:])).reshape(1, 1, *data.shape[2:])
+    places = np.array([numbers[window][0, 0] for _, window in taps(kernel, stride, dilate, count)])
+    return data.reshape(*data.shape[:2], numbers.size).take(places, 2)
 
 
 def padded(data: Array, before: Array, after: Array, value: float = 0) -> Array:
