@@ -153,7 +153,7 @@ def _by_category(found: Between) -> Between:
 
 
 drawing = Op("drawing", abstract=True, random=True, dtypes=["float32"])
-_EACH = 2**8
+_EACH = 2**10
 
 
 def reparameterized(name: str, distribution: str, key: str, *settings: Numbers, **facts: Any) -> Op:
@@ -192,7 +192,7 @@ def reparameterized(name: str, distribution: str, key: str, *settings: Numbers, 
         args=args,
         variations=variations,
         reference=reference,
-        draws=Draws(recover, laws.uniforms, calls=2**4),
+        draws=Draws(recover, laws.uniforms, calls=2**2),
         **facts,
     )
 
@@ -485,7 +485,7 @@ ENTRIES = [
         operator="_sample_categorical",
         args={"data": constant(MASSES), "shape,get_prob,dtype": ((_EACH,), True, "float32")},
         reference=categorical,
-        draws=Draws(first_output, by_rows, calls=2**5),
+        draws=Draws(first_output, by_rows, calls=2**3),
     ),
     Op(
         "_sample_unique_zipfian.drawn",

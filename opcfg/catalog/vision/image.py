@@ -27,7 +27,8 @@ LIGHTS = np.array(
 
 
 def pixels(*shape: int) -> Tensor:
-    return Tensor(shape, lambda rng, size: rng.integers(0, 256, size), "pixels", role="fixed")
+    """Floats have fractions, which a kernel that goes through uint8 would lose."""
+    return Tensor(shape, lambda rng, size: rng.uniform(0, 255, size), "pixels", role="fixed")
 
 
 def as_pixels(function: Callable[..., Array]) -> Callable[..., Any]:
