@@ -27,8 +27,10 @@ LIGHTS = np.array(
 
 
 def pixels(*shape: int) -> Tensor:
-    """Floats have fractions, which a kernel that goes through uint8 would lose."""
-    return Tensor(shape, lambda rng, size: rng.uniform(0, 255, size), "pixels", role="fixed")
+    """Floats have fractions, which a kernel that goes through uint8 would lose. Both ends occur."""
+    return Tensor(
+        shape, lambda rng, size: rng.uniform(-1, 256, size).clip(0, 255), "pixels", role="fixed"
+    )
 
 
 def as_pixels(function: Callable[..., Array]) -> Callable[..., Any]:

@@ -22,7 +22,7 @@ from opcfg.defects.effects import (
     OnlyAt,
     Within,
 )
-from opcfg.defects.formulas import LAST_ROUNDINGS, ULP32, running_sum
+from opcfg.defects.formulas import ULP32, running_sum
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, Defect
 from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
 from opcfg.defects.scene import Scene
@@ -302,8 +302,7 @@ DEFECTS = [
         source="src/operator/loss_binary_op-inl.h: SoftmaxCrossEntropyForward",
         dtypes="float16",
         effect=Computes(
-            lambda data, label: running_sum(_losses(data, label), "float16").reshape(1),
-            accuracy=LAST_ROUNDINGS,
+            lambda data, label: np.cumsum(_losses(data, label).astype("float16"))[-1:].astype(float)
         ),
         cure=Rewrite(_summed_in_float32),
         workaround="Compute the loss in float32.",
