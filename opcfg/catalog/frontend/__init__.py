@@ -2,8 +2,10 @@
 
 from opcfg.catalog.frontend import (
     arrays,
+    augmenters,
     autograd,
     blocks,
+    cells,
     classic,
     control,
     divergences,
@@ -12,11 +14,14 @@ from opcfg.catalog.frontend import (
     functions,
     indexing,
     initializers,
+    iterators,
     layers,
     linalg,
+    loaders,
     losses,
     metrics,
     mixed_precision,
+    modules,
     multivariate,
     optimizers,
     probability,
@@ -29,9 +34,10 @@ from opcfg.catalog.frontend import (
 
 _PARTS = (
     *(functions, linalg, samplers, extensions, arrays, indexing, exchange, control),
-    *(layers, recurrent, losses, transforms, mixed_precision),
+    *(layers, recurrent, cells, losses, mixed_precision),
+    *(loaders, iterators, transforms, augmenters),
     *(classic, sparse, blocks, autograd),
     *(probability, multivariate, divergences),
-    *(initializers, optimizers, training, metrics),
+    *(initializers, optimizers, training, metrics, modules),
 )
 ENTRIES = [entry for part in _PARTS for entry in part.ENTRIES]

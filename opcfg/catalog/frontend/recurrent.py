@@ -13,8 +13,8 @@ from opcfg.spec import EXACT, Op, constant, derived, each, normal
 
 _SIZE, _STEPS, _BATCH = 4, 3, 2
 """Inputs are as wide as states, so that cells can be stacked and their inputs added."""
-_MODES = {"RNN": "rnn_tanh", "LSTM": "lstm", "GRU": "gru"}
-_KINDS = ("i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias")
+MODES = {"RNN": "rnn_tanh", "LSTM": "lstm", "GRU": "gru"}
+KINDS = ("i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias")
 
 
 def _count(mode: str, num_layers: int = 1, ways: int = 1) -> int:
@@ -48,7 +48,7 @@ net = mx.gluon.rnn.{{}}({_SIZE}, **keywords)
 net.initialize(mx.init.Constant(2))
 net(data)
 places = [way + str(n) for n in range(net._num_layers) for way in "lr"[: net._dir]]
-groups = {(_KINDS[:2], _KINDS[2:])}
+groups = {(KINDS[:2], KINDS[2:])}
 names = [place + "_" + kind for kinds in groups for place in places for kind in kinds]
 held = [getattr(net, name) for name in (names if mx.__version__ < "2" else ["rnn_param"])]
 """
@@ -72,7 +72,7 @@ def _layer(name: str) -> Op:
         bidirectional: bool = False,
         activation: str = "relu",
     ) -> tuple[Array, ...]:
-        mode = f"rnn_{activation}" if name == "RNN" else _MODES[name]
+        mode = f"rnn_{activation}" if name == "RNN" else MODES[name]
         zeros = np.zeros((num_layers * (1 + bidirectional), _BATCH, _SIZE), like=data)
         state, *cell = (x.copy() for x in states or (zeros, zeros))
         axis = layout.index("T")
@@ -87,7 +87,7 @@ def _layer(name: str) -> Op:
         return (state,) * (1 + (name == "LSTM"))
 
     def parameters(num_layers: int = 1, bidirectional: bool = False) -> Any:
-        return normal(_count(_MODES[name], num_layers, 1 + bidirectional), scale=0.4)
+        return normal(_count(MODES[name], num_layers, 1 + bidirectional), scale=0.4)
 
     own = "activation" * (name == "RNN")
     return _entry(
@@ -110,12 +110,12 @@ def _layer(name: str) -> Op:
 def _initialized(name: str) -> Op:
     def reference(**given: Any) -> tuple[Array, ...]:
         """The network's own initializer, which gives 2, is for weights alone."""
-        rows = GATES[_MODES[name]] * _SIZE
+        rows = GATES[MODES[name]] * _SIZE
         usual = {"weight": np.full(rows * _SIZE, 2.0), "bias": np.zeros(rows)}
-        parts = [(usual[kind[4:]], f"{kind}_initializer" in given) for kind in _KINDS]
+        parts = [(usual[kind[4:]], f"{kind}_initializer" in given) for kind in KINDS]
         return (np.concatenate([np.ones_like(x) if is_given else x for x, is_given in parts]),)
 
-    keywords = [f"{kind}_initializer" for kind in _KINDS]
+    keywords = [f"{kind}_initializer" for kind in KINDS]
     return _entry(
         f"{name}.initialized",
         f"data; {' '.join(keywords)}",
@@ -128,12 +128,40 @@ def _initialized(name: str) -> Op:
     )
 
 
+_RELOADED = f"""
+import tempfile
+first, second = (mx.gluon.rnn.{{}}({_SIZE}, input_size={_SIZE}, **keywords) for _ in range(2))
+first.initialize(mx.init.Normal(1))
+if not unused:
+    first(data)
+with tempfile.NamedTemporaryFile() as file:
+    first.save_parameters(file.name)
+    second.load_parameters(file.name)
+second(data) - first(data)
+"""
+
+
+def _reloaded(name: str) -> Op:
+    """A layer that loads another's parameters differs from it by nothing."""
+    return _entry(
+        f"{name}.reloaded",
+        "data; num_layers unused?",
+        _RELOADED.format(name),
+        lambda data: 0 * data,
+        accuracy=EXACT,
+        data=_data("TNC"),
+        num_layers=11,
+        unused=True,
+        pairs=False,
+    )
+
+
 _UNROLLED = f"""
 rnn = mx.gluon.rnn
 def cell(name, sign=1):
     made = getattr(rnn, name + "Cell")({_SIZE}, input_size={_SIZE})
     made.initialize()
-    for kind, w in zip({_KINDS}, weights):
+    for kind, w in zip({KINDS}, weights):
         getattr(made, kind)._data = [sign * w]  # `set_data` would cut its gradient off.
     return made
 def stacked(stack, *cells):
@@ -161,7 +189,7 @@ Sequence = tuple[Array, list[Array]]
 def _cell(name: str, data: Array, weights: tuple[Array, ...], sign: int = 1) -> Sequence:
     flat = sign * np.concatenate([w.ravel() for w in weights])
     state, cell = (np.zeros((1, 1, _SIZE), like=data) for _ in range(2))
-    out, *states = recur(data, flat, state, _MODES[name], _SIZE, 1, cell, state_outputs=True)
+    out, *states = recur(data, flat, state, MODES[name], _SIZE, 1, cell, state_outputs=True)
     # Nothing is undefined without dropout, and a masked array takes no matrix product.
     return filled(out) if np.ma.isMaskedArray(out) else out, [state[0] for state in states]
 
@@ -197,7 +225,7 @@ def _unrolled(
         states = zip(*(states for _, states in runs), strict=True)
         return np.concatenate(padded, 1).swapaxes(0, axis), *map(np.concatenate, states)
 
-    rows = GATES[_MODES[base]] * _SIZE
+    rows = GATES[MODES[base]] * _SIZE
     return _entry(
         name,
         f"data weights; hybridized? layout {'merge_outputs' * (not in_a_loop)} valid_length",
@@ -219,9 +247,10 @@ def _unrolled(
 
 # Outside training, dropout and zoneout change nothing.
 ENTRIES = [
-    *map(_layer, _MODES),
-    *map(_initialized, _MODES),
-    *(_unrolled(f"{name}Cell", name, "{}") for name in _MODES),
+    *map(_layer, MODES),
+    *map(_initialized, MODES),
+    *map(_reloaded, MODES),
+    *(_unrolled(f"{name}Cell", name, "{}") for name in MODES),
     *(
         _unrolled(f"{name}Cell.dynamic_unroll", name, "{}", in_a_loop=True)
         for name in ("LSTM", "GRU")
@@ -233,6 +262,12 @@ ENTRIES = [
     _unrolled("BidirectionalCell", "LSTM", "rnn.BidirectionalCell({}, {})", _both_ways),
     _unrolled("ResidualCell", "GRU", "rnn.ResidualCell({})", _residual),
     _unrolled("ZoneoutCell", "LSTM", "rnn.ZoneoutCell({}, 0.5, 0.5)"),
+    _unrolled(
+        "ZoneoutCell.stacked",
+        "GRU",
+        "rnn.ZoneoutCell(stacked(rnn.SequentialRNNCell(), {}, {}), 0.5, 0.5)",
+        _stack,
+    ),
     _unrolled("VariationalDropoutCell", "GRU", "rnn.VariationalDropoutCell({}, 0.5, 0, 0.5)"),
     _unrolled("DropoutCell", "RNN", "stacked(rnn.SequentialRNNCell(), rnn.DropoutCell(0.5), {})"),
 ]

@@ -1,4 +1,4 @@
-"""What surrounds an optimizer: schedules of its learning rate, and Gluon's helpers for a step."""
+"""What surrounds an optimizer: schedules of its rate, the key-value store, and Gluon's helpers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +15,19 @@ rate = keywords.pop("learning_rate", keywords.get("base_lr", 0.01))
 schedule = mx.lr_scheduler.{{}}(**keywords)
 mx.optimizer.SGD(learning_rate=rate, lr_scheduler=schedule)
 np.float32([schedule(update) for update in range({_UPDATES})])
+"""
+_PUSHED = """
+store = mx.kv.create(kind or "local")
+store.init("key", mx.nd.zeros_like(arrays[0]))
+for count in counts:
+    pushed = [x.copyto(mx.cpu(device)) for device, x in enumerate(arrays[:count])]
+    store.push("key", pushed)
+if cleared:
+    for x in pushed:
+        x[:] = 0
+total = mx.nd.zeros_like(arrays[0])
+store.pull("key", total)
+total
 """
 
 
@@ -121,5 +134,18 @@ ENTRIES = [
         data=normal(6, 5),
         num_slice=each(2, 4, 1),
         batch_axis=each(1, -1),
+    ),
+    entry(
+        "kv.KVStore.push",
+        "arrays counts; kind? cleared?",
+        _PUSHED,
+        front={"arrays": "nd", "target": "kv.KVStore"},
+        reference=lambda arrays, counts: sum(arrays[: counts[-1]]),
+        dtypes=["float32", "float64", "int32"],
+        arrays=(normal(3, 4),) * 6,
+        counts=each(two=(2,), one=(1,), six=(6,), fewer=(6, 3), more=(2, 6)),
+        kind="device",
+        cleared=True,
+        variations={"one-cleared": {"counts": (1,), "cleared": True}},
     ),
 ]

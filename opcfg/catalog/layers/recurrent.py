@@ -21,14 +21,14 @@ def _relu(values: Array) -> Array:
     return np.maximum(values, 0)
 
 
-def _step(
+def step(
     mode: str,
     fed: Array,
     kept: Array,
     hidden: Array,
     cell: Array,
-    relu: Callable[[Array], Array],
-    limits: tuple[float, float] | None,
+    relu: Callable[[Array], Array] = _relu,
+    limits: tuple[float, float] | None = None,
 ) -> tuple[Array, Array]:
     """The new hidden and cell states, from the input's and the old state's share of the gates."""
     sigmoid = scipy.special.expit
@@ -102,7 +102,7 @@ def recur(
             fed = data @ feed.T + feed_bias
             for time in range(len(data))[:: -1 if way else 1]:
                 kept = fed_back(state[n]) @ keep.T + keep_bias
-                hidden, memory[n] = _step(mode, fed[time], kept, state[n], memory[n], relu, limits)
+                hidden, memory[n] = step(mode, fed[time], kept, state[n], memory[n], relu, limits)
                 state[n] = hidden @ projection[0].T if projection else hidden
                 out[time, :, way] = state[n]
         data = out.reshape(*data.shape[:2], ways * size)

@@ -1,28 +1,12 @@
-"""Defects of Gluon's layers, losses and transforms, and of AMP's conversion."""
-
-from collections.abc import Callable
-from typing import Any
+"""Defects of Gluon's layers and losses, and of AMP's conversion."""
 
 import numpy as np
 
 from opcfg.defects.effects import Computes, OnlyAt, Raises
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.register.frontend.shared import in_gluon_mode, is_in_block, under
-from opcfg.graph.graph import Node
-from opcfg.numerics.reference import Between
-from opcfg.spec.args import DROP
 
 _LOSSES = "python/mxnet/gluon/loss.py"
-
-_TRANSFORMS = "gluon.data.vision.transforms"
-
-
-def _initializer_lost(right: Callable[..., Any], node: Node) -> Between:
-    """A weight that has an initializer gets the usual uniform draws, and a bias zeros."""
-    dropped = {key: DROP for key in node.attrs if key.endswith("bias_initializer")}
-    (values,) = right(**dropped)
-    return Between(np.where(values == 1, -0.07, values), np.where(values == 1, 0.07, values))
-
 
 DEFECTS = [
     Defect(
@@ -59,69 +43,6 @@ DEFECTS = [
         effect=Raises("input num_filter must divide group size"),
         workaround="Give `in_channels`.",
         script="mx.gluon.nn.Conv2DTranspose(4, 2, groups=2)",
-    ),
-    Defect(
-        "recurrent-initializers-lost",
-        "`RNN`, `LSTM` and `GRU` ignore `i2h_weight_initializer` and its like. A weight that is "
-        "given one is drawn from -0.07 to 0.07, and a bias is 0.",
-        severity=SERIOUS,
-        source="python/mxnet/initializer.py: RNNFused.set_initializer",
-        operators=under("gluon.rnn", "RNN LSTM GRU"),
-        builds=(V2,),
-        when=lambda node: any(key.endswith("_initializer") for key in node.attrs),
-        effect=Computes(_initializer_lost),
-        workaround="Pass the initializer to `initialize`, or set `rnn_param` yourself.",
-        script=in_gluon_mode("""
-            net = mx.gluon.rnn.RNN(1, i2h_weight_initializer="ones")
-            net.initialize()
-            close(net(A([[[5]]])), [[[5]]])
-        """),
-    ),
-    Defect(
-        "bidirectional-lengths-mix-samples",
-        "With `valid_length` and the defaults of `layout` and `merge_outputs`, "
-        "`BidirectionalCell.unroll` swaps batch and time in the backward outputs. It raises, or "
-        "mixes the samples if there are as many as steps.",
-        severity=SERIOUS,
-        source="python/mxnet/gluon/rnn/rnn_cell.py: BidirectionalCell.unroll",
-        operators="gluon.rnn.BidirectionalCell",
-        when=lambda valid_length, layout="NTC", merge_outputs=None: (
-            layout == "NTC" and merge_outputs is None
-        ),
-        effect=Raises("Incompatible input shape"),
-        workaround="Give `merge_outputs=True`.",
-        script=in_gluon_mode("""
-            cells = [mx.gluon.rnn.RNNCell(1, input_size=1) for _ in range(2)]
-            net = mx.gluon.rnn.BidirectionalCell(*cells)
-            net.initialize(mx.init.One())
-            x, lengths = A([[[0], [0]], [[1], [1]]]), A([2, 2])
-            close(net.unroll(2, x, valid_length=lengths)[0][0], np.zeros((2, 2)))
-        """),
-    ),
-    Defect(
-        "random-gray-is-not-gray",
-        "`RandomGray` gives a green image: its matrix is transposed, so each channel becomes its "
-        "own weight times the sum of the three.",
-        severity=SERIOUS,
-        source="python/mxnet/gluon/data/vision/transforms/image.py: RandomGray.forward",
-        operators=f"{_TRANSFORMS}.RandomGray",
-        builds=(V2,),
-        when=lambda p: p,
-        effect=Computes(lambda data: data.sum(-1, keepdims=True) * [0.2989, 0.587, 0.114]),
-        script=in_gluon_mode(
-            f"close(mx.{_TRANSFORMS}.RandomGray(1)(A([[[1, 1, 1]]])), [[[1, 1, 1]]], 1e-3)"
-        ),
-    ),
-    Defect(
-        "hybrid-random-apply-raises",
-        "`HybridRandomApply` raises for any input: it gives `npx.cond` its arguments wrongly.",
-        severity=SERIOUS,
-        source="python/mxnet/gluon/data/vision/transforms/__init__.py: HybridRandomApply.forward",
-        operators=f"{_TRANSFORMS}.HybridRandomApply",
-        builds=(V2,),
-        effect=Raises("loop_vars must be"),
-        workaround="Use `RandomApply`.",
-        script=in_gluon_mode(f"mx.{_TRANSFORMS}.HybridRandomApply(mx.gluon.nn.Flatten())(A([1]))"),
     ),
     Defect(
         "poisson-loss-nan-for-zero",

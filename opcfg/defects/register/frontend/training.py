@@ -1,4 +1,4 @@
-"""Defects of the optimizers, the schedules of their learning rate, and the metrics."""
+"""Defects of the optimizers, the schedules of their rate, the key-value store and the metrics."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from opcfg.catalog.frontend.metrics import BATCHES
-from opcfg.defects.effects import Computes, Raises
+from opcfg.defects.cures import Rewrite
+from opcfg.defects.effects import Computes, Corrupts, Raises
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.register.frontend.shared import in_gluon_mode, under
+from opcfg.graph.terms import same
 from opcfg.numerics.arrays import Array
 
 _OPTIMIZERS_1 = "python/mxnet/optimizer/optimizer.py"
@@ -232,5 +234,42 @@ DEFECTS = [
             f"{_METRICS}metric.Perplexity(ignore_label=None)"
             ".update([A([[0, 0]] * 2)], [A([[[1]] * 2] * 2)])"
         ),
+    ),
+    Defect(
+        "kvstore-overrun-by-more-devices",
+        "A `KVStore` sizes its buffers for the first list of arrays that is pushed to a key. A "
+        "longer list is copied past their end, which crashes.",
+        severity=EDGE,
+        source="src/kvstore/comm.h: CommCPU::Reduce",
+        operators="kv.KVStore.push",
+        when=lambda counts: counts[-1] > counts[0] > 1,
+        effect=Corrupts(),
+        cure=Rewrite(lambda node, counts: same(node, counts=(counts[-1],))),
+        workaround="Always push as many arrays, or add them up first.",
+        script="""
+            store = mx.kv.create()
+            store.init(0, mx.nd.zeros(1))
+            for count in (2, 64):
+                store.push(0, [mx.nd.ones(1)] * count)
+        """,
+    ),
+    Defect(
+        "kvstore-keeps-pushed-array",
+        "Without an optimizer, a `KVStore` keeps a single pushed array itself and no copy. What "
+        "is written there later changes the stored value.",
+        severity=EDGE,
+        source="src/kvstore/kvstore_local.h: KVStoreLocal::PushImpl",
+        operators="kv.KVStore.push",
+        when=lambda counts, cleared: cleared and counts[-1] == 1,
+        effect=Computes(lambda right: 0 * right()),
+        workaround="Push a copy.",
+        script="""
+            store, x, pulled = mx.kv.create(), mx.nd.ones(1), mx.nd.zeros(1)
+            store.init(0, pulled)
+            store.push(0, x)
+            x[:] = 5
+            store.pull(0, pulled)
+            close(pulled, [1])
+        """,
     ),
 ]
