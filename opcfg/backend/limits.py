@@ -76,6 +76,7 @@ _NEEDS_ONEDNN = re.compile(
     r"|quantized_pooling: Input data should be 4D|(Unsupported type|Unknown type enum) 12"
     r"|container is empty requested=\w+QuantizeElemwiseAddParam"  # Only oneDNN's code parses it.
 )
+_NEEDS_OPENCV = re.compile(r"(Build|Compile) with (USE_)?(?i:OpenCV)|need opencv|Opencv is needed")
 _NO_KERNEL = re.compile(
     r"not implemented for CPU|only (implemented in|available for) GPU|built without"
 )
@@ -179,6 +180,8 @@ def why_unsupported(moment: Moment, message: str, edges: Iterable[str] = ()) -> 
         return f"operands must have one dtype ({message})"
     if "bfloat16" in used and "primitive descriptor" in message and not cpu_has_bfloat16():
         return "oneDNN has no bfloat16 kernels for this CPU"
+    if _NEEDS_OPENCV.search(message):
+        return f"this build has no OpenCV ({message})"
     for node in graph.find(*_FEATURE_REFUSALS):
         if re.search(_FEATURE_REFUSALS[node.operator], message):
             return message

@@ -35,13 +35,14 @@ def narrow(values: npt.ArrayLike, name: str) -> Array:
     array = np.asarray(values)
     with np.errstate(all="ignore"):
         if array.dtype.kind == "f" and name in dtypes.INTEGERS:
-            array = array.astype(np.int64)
+            is_in_top_half = (array >= 2.0**63) & (name == "uint64")
+            array = np.where(is_in_top_half, array - np.float64(2**64), array).astype(np.int64)
         return array.astype(numpy_dtype(name))
 
 
 def widen(array: Array) -> Array:
-    """The same values as references take them: float64, int64 or bool."""
-    if array.dtype.kind == "b":
+    """The same values as references take them: float64, int64, uint64 or bool."""
+    if array.dtype in (np.bool_, np.uint64):
         return array.copy()
     return array.astype(np.int64 if array.dtype.kind in "iu" else np.float64)
 

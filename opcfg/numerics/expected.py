@@ -172,15 +172,12 @@ def _latitude(stated: Array | Between, dtype: str) -> Array:
 
 
 def _overflow(graph: Graph, run: bounds.Evaluation, port: int) -> Array | float:
-    """C leaves signed overflow undefined. Narrow integers are computed as `int`, so they wrap.
-
-    uint64 is judged as far as int64 goes, in which references compute.
-    """
+    """C leaves signed overflow undefined. Narrow integers are computed as `int`, so they wrap."""
     dtype = run.dtypes[port]
     if run.accuracy == EXACT or dtype not in ("int32", "int64", "uint64"):
         return 0.0
     real = run.on({s: x * 1.0 for s, x in run.inputs.items() if not _is_index(graph, s)})[port]
-    fits = np.abs(filled(real)) < np.iinfo(dtype.removeprefix("u")).max + 1.0  # NaN does not.
+    fits = np.abs(filled(real)) < np.iinfo(dtype).max + 1.0  # NaN does not.
     return np.where(fits, 0.0, np.inf)
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -76,10 +76,9 @@ def _extremes(draw: _Draw) -> Array:
         tiniest = info.smallest_subnormal if draw.dtype == "float16" else 2 * info.smallest_normal
         ends = np.array([info.max, info.smallest_normal, tiniest], np.float64)
         return draw.sprinkled(np.concatenate([ends, -ends]), 0.4)
-    # References compute in int64, which holds only the lower half of uint64.
     limits = np.iinfo(numpy_dtype(draw.dtype))
-    top = min(limits.max, np.iinfo(np.int64).max)
-    return draw.sprinkled(np.array([limits.min, limits.min + 1, top - 1, top]), 0.4)
+    ends = np.array([limits.min, limits.min + 1, limits.max - 1, limits.max], limits.dtype)
+    return replace(draw, values=draw.values.astype(ends.dtype)).sprinkled(ends, 0.4)
 
 
 _SPECIAL: dict[str, Callable[[_Draw], Array]] = {
@@ -158,9 +157,10 @@ def _whole(values: Array) -> Array:
 
 
 def _legal_integers(values: Array, tensor: Tensor, dtype: str) -> Array:
+    # NumPy takes a 0-d uint64 beside a Python number for a float.
+    shape, values, (low, high) = np.shape(values), np.atleast_1d(values), tensor.domain
     if dtype.startswith("uint"):
-        values = np.abs(values)
-    low, high = tensor.domain
+        values, low = np.abs(values), max(low, 0)
     if np.isfinite(low):
         values = np.maximum(values, int(np.ceil(low)))
     if np.isfinite(high):
@@ -168,4 +168,4 @@ def _legal_integers(values: Array, tensor: Tensor, dtype: str) -> Array:
     if tensor.divisor:
         # -1 goes too: the most negative integer over -1 has no result either.
         values = np.where((values == 0) | (values == -1), 2, values)
-    return narrow(values, dtype)
+    return narrow(values, dtype).reshape(shape)

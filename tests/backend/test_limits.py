@@ -1,7 +1,10 @@
+import pytest
 from support import IS_MXNET1, verdict
 
 from opcfg import Op, normal
-from opcfg.backend.limits import refuses_arguments
+from opcfg.backend.limits import refuses_arguments, why_unsupported
+from opcfg.graph.graph import Graph
+from opcfg.graph.program import Call, Program
 
 
 def test_a_dtype_without_a_kernel_is_unsupported(worker):
@@ -40,3 +43,18 @@ def test_only_an_error_about_the_arguments_excuses_a_random_operator():
     assert not refuses_arguments(
         "A.size(0) <= work.size(0) (15 vs. 12) : Size of work is too small"
     )
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Build with USE_OPENCV=1 for image resize operator.",
+        "ImageRec need opencv to process",
+        "Opencv is needed for image decoding and augmenting.",
+    ],
+)
+def test_a_build_without_opencv_declines_images(message):
+    graph = Graph((), (), {})
+    (moment,) = Program(graph, (Call(),)).moments
+    assert why_unsupported(moment, message).startswith("this build has no OpenCV")
+    assert why_unsupported(moment, "OpenCV(4.2.0) error: (-215:Assertion failed)") is None

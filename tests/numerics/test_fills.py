@@ -14,6 +14,7 @@ def test_special_values_are_really_there():
     assert {np.inf, -np.inf} <= set(drawn(normal(), special="inf").flat)
     assert {65504, -65504} <= set(drawn(normal(), "float16", "extremes").flat)
     assert {-128, 127} <= set(drawn(normal(), "int8", "extremes").flat)
+    assert {0, 2**64 - 1} <= set(drawn(normal(), "uint64", "extremes").ravel().tolist())
     assert {6, 2.5, 0} <= set(drawn(normal(edges=(6,)), special="edges").flat)
 
 
@@ -30,6 +31,8 @@ def test_indices_take_no_special_values():
 def test_an_integer_divisor_is_never_zero():
     assert drawn(normal(), "int32").all() == np.False_
     assert drawn(normal(divisor=True), "int32").all()
+    for seed in range(20):
+        assert draw(normal(divisor=True), (), "uint64", generator(seed), "extremes")
 
 
 def test_long_rows_of_positive_values_have_sums_that_bfloat16_tells_apart():

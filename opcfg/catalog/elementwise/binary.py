@@ -18,6 +18,8 @@ from opcfg.catalog.shared.arithmetic import (
     often_equal,
     power,
     shift,
+    shifted_left,
+    shifted_right,
 )
 from opcfg.catalog.shared.templates import (
     WIDE,
@@ -117,8 +119,8 @@ ENTRIES = [
     binary("_npi_bitwise_and", np.bitwise_and, **BITS),
     binary("_npi_bitwise_or", np.bitwise_or, **BITS),
     binary("_npi_bitwise_xor", np.bitwise_xor, **BITS),
-    binary("_npi_bitwise_left_shift", lambda a, b: a * 2**b, right=shift, **SHIFTS),
-    binary("_npi_bitwise_right_shift", lambda a, b: a // 2**b, right=shift, **SHIFTS),
+    binary("_npi_bitwise_left_shift", shifted_left, right=shift, **SHIFTS),
+    binary("_npi_bitwise_right_shift", shifted_right, right=shift, **SHIFTS),
     binary("_npi_gcd", np.gcd, composite, composite, accuracy=EXACT, **SHIFTS),
     binary("_npi_lcm", np.lcm, composite, composite, accuracy=EXACT, dtypes=("int32", "int64")),
     Op(

@@ -18,6 +18,8 @@ from opcfg.catalog.shared.arithmetic import (
     often_equal,
     power,
     shift,
+    shifted_left,
+    shifted_right,
 )
 from opcfg.catalog.shared.templates import WIDE, M, Maker, floating, pinned, truncated_divide
 from opcfg.spec import (
@@ -144,6 +146,6 @@ ENTRIES = [
     scalar(
         "_npi_lcm", np.lcm, composite, accuracy=EXACT, numbers=(6, -3, 0), dtypes=["int32", "int64"]
     ),
-    *both_ways("_npi_bitwise_left_shift", lambda a, b: a * 2**b, normal, shift, **SHIFTS),
-    *both_ways("_npi_bitwise_right_shift", lambda a, b: a // 2**b, dividend, shift, **SHIFTS),
+    *both_ways("_npi_bitwise_left_shift", shifted_left, normal, shift, **SHIFTS),
+    *both_ways("_npi_bitwise_right_shift", shifted_right, dividend, shift, **SHIFTS),
 ]

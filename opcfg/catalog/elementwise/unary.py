@@ -155,8 +155,8 @@ ENTRIES = [
         )
         for name in ("sigmoid", "_npx_sigmoid", "log_sigmoid", "mish", "softsign")
     ),
-    exact("relu", lambda data: np.maximum(data, 0)),
-    exact("_npx_relu", lambda data: np.maximum(data, 0)),
+    exact("relu", lambda data: np.maximum(data, np.zeros_like(data))),
+    exact("_npx_relu", lambda data: np.maximum(data, np.zeros_like(data))),
     exact("abs", np.abs),
     exact("_npi_absolute", np.abs, dtypes=dtypes.ALL),
     exact("negative", np.negative),

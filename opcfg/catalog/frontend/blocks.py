@@ -92,6 +92,30 @@ net = chain(first, nn.HybridLambda(lambda *given: given[-1].astype("float64")), 
 slope(net)
 (net if hasattr(net, "zero_grad") else net.collect_params()).zero_grad()
 first.weight.grad(), second.weight.grad().astype("float32")"""
+_REUSED = """\
+net, optimizer = ready(dense(v)), mx.optimizer.SGD(learning_rate=0.5)
+for trainer in range(2):
+    slope(net)
+    mx.gluon.Trainer(net.collect_params(), optimizer).step(4)
+net.weight.data()"""
+_IMPORTED = """\
+class Scaled(mx.gluon.HybridBlock):
+    if mx.__version__ < "2":
+        def hybrid_forward(self, F, x, factor):
+            return F.broadcast_mul(x, factor)
+    else:
+        def forward(self, x):
+            return x * self.factor.data()
+last = Scaled()
+last.factor = mx.gluon.Constant(w) if mx.__version__ > "2" else last.params.get_constant("c", w)
+last.initialize()
+first = chain(dense(v), last)
+first.hybridize()
+first(x)
+net = reloaded(first, 1)
+slope(net)
+mx.gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.5}).step(1)
+net(x)"""
 _MOVED = """\
 net.weight.set_data(w)
 (net if hasattr(net, "reset_ctx") else net.collect_params()).reset_ctx(mx.cpu())"""
@@ -126,6 +150,8 @@ ENTRIES = [
         lambda x, v, w: (v - x.sum() * w / 2, w - x.sum() * v / 2),
         _BY_STRUCTURE,
     ),
+    scenario("optimizer.reused", _REUSED, lambda x, v: v - x.sum() / 4),
+    scenario("imports.constant", _IMPORTED, lambda x, v, w: x * (v - x.sum() * w / 2) * w),
     scenario("zero_grad", _ZEROED, lambda v, w: (0 * v, 0 * w)),
     scenario("function", _FUNCTION, lambda x: 0 * x + 3),
     scenario("pause", _PAUSED, lambda x: 2 * x),

@@ -16,6 +16,17 @@ schedule = mx.lr_scheduler.{{}}(**keywords)
 mx.optimizer.SGD(learning_rate=rate, lr_scheduler=schedule)
 np.float32([schedule(update) for update in range({_UPDATES})])
 """
+_STOPPED = """
+from mxnet.gluon.contrib.estimator import EarlyStoppingHandler
+monitor = (mx if mx.__version__ < "2" else mx.gluon).metric.Loss(watched)
+handler = EarlyStoppingHandler(monitor, **keywords)
+handler.train_begin(None)
+for score in scores:
+    monitor.reset()
+    monitor.update(None, [score.reshape((1,))])
+    handler.epoch_end(None)
+np.float32(handler.best)
+"""
 _PUSHED = """
 store = mx.kv.create(kind or "local")
 store.init("key", mx.nd.zeros_like(arrays[0]))
@@ -90,6 +101,12 @@ def _clipped_together(arrays: tuple[Array, ...], max_norm: float) -> tuple[Array
     return (*(x * np.minimum(max_norm / norm, 1) for x in arrays), norm)
 
 
+def _best(scores: Array, watched: str, mode: str = "auto") -> Array:
+    """By default the metric's name is documented to tell which way is better."""
+    is_maximized = watched == "accuracy" if mode == "auto" else mode == "max"
+    return scores.max() if is_maximized else scores.min()
+
+
 ENTRIES = [
     schedule(
         "FactorScheduler",
@@ -122,6 +139,8 @@ ENTRIES = [
         reference=_clipped_together,
         dtypes=["float32"],
         max_norm=each(1.5, 99),
+        returns=lambda arrays: (*arrays, "float32"),
+        variations={"float16": {"arrays": (normal(3, 4, scale=300, dtype="float16"),)}},
     ),
     entry(
         "gluon.utils.split_data",
@@ -134,6 +153,18 @@ ENTRIES = [
         data=normal(6, 5),
         num_slice=each(2, 4, 1),
         batch_axis=each(1, -1),
+    ),
+    entry(
+        "gluon.contrib.estimator.EarlyStoppingHandler",
+        "scores watched; mode",
+        _STOPPED,
+        front={"arrays": "gluon", "target": "gluon.contrib"},
+        reference=_best,
+        accuracy=EXACT,
+        dtypes=["float32"],
+        scores=normal(5, 1),
+        watched=each("accuracy", "loss"),
+        mode=each("min", "max"),
     ),
     entry(
         "kv.KVStore.push",

@@ -50,6 +50,19 @@ def power(a: Any, b: Any) -> Array:
     return undefined_where(b < 0, a ** b.clip(0))
 
 
+def shifted_left(a: Any, b: Any) -> Array:
+    """NumPy would take uint64 beside a signed integer for floats."""
+    return np.left_shift(a, b, dtype=_integers_of(a, b), casting="unsafe")
+
+
+def shifted_right(a: Any, b: Any) -> Array:
+    return np.right_shift(a, b, dtype=_integers_of(a, b), casting="unsafe")
+
+
+def _integers_of(*operands: Any) -> type:
+    return np.uint64 if any(np.asarray(x).dtype == np.uint64 for x in operands) else np.int64
+
+
 def copysign(a: Any, b: Any) -> Array:
     """NaN's sign is an accident."""
     a, b = np.broadcast_arrays(a, b)

@@ -260,6 +260,18 @@ DEFECTS = [
         ),
     ),
     Defect(
+        "unsigned-shift-copies-top-bit",
+        "uint64 is shifted as if it had a sign, so a value from 2**63 up is filled with ones.",
+        severity=EDGE,
+        source="src/operator/mshadow_op.h: bitwise_right_shift",
+        operators="_npi_bitwise_right_shift _npi_bitwise_right_shift_scalar",
+        dtypes="uint64",
+        builds=(V2,),
+        effect=Computes(of_pair(lambda a, b: a.astype(np.int64) >> b.astype(np.int64))),
+        workaround="Mask off the bits that were shifted in.",
+        script=gives("_npi_bitwise_right_shift", "np.uint64([2**63]), np.uint64([63])", "[1]"),
+    ),
+    Defect(
         "copysign-negative-zero",
         "-0 counts as positive.",
         severity=EDGE,

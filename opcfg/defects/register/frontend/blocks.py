@@ -41,6 +41,54 @@ def _rows_as_traced(x: Array, key: str) -> Array:
 
 DEFECTS = [
     Defect(
+        "reused-optimizer-shrinks-steps",
+        "A new `Trainer` takes the scale that an earlier one has left in the optimizer for the "
+        "user's. With one optimizer object, each further trainer divides by the batch size again.",
+        severity=SERIOUS,
+        source="python/mxnet/gluon/trainer.py: Trainer.__init__, _check_and_rescale_grad",
+        operators="gluon.HybridBlock.optimizer.reused",
+        effect=Computes(lambda x, v: v - x.sum() / 8 - x.sum() / 32),
+        workaround="Give each trainer an optimizer of its own.",
+        script=in_gluon_mode(
+            _DENSE
+            + """
+net, optimizer = dense(0), mx.optimizer.SGD(learning_rate=1)
+for trainer in range(2):
+    with mx.autograd.record():
+        y = net(A([[1]]))
+    y.backward()
+    mx.gluon.Trainer(net.collect_params(), optimizer).step(2)
+close(net.weight.data(), [[-1]])
+"""
+        ),
+    ),
+    Defect(
+        "imported-constants-are-trained",
+        "`SymbolBlock.imports` makes every argument trainable, so fine-tuning an exported model "
+        "changes what was frozen or a `Constant`, such as the mean of its inputs.",
+        severity=SERIOUS,
+        source=f"{_BLOCK}: SymbolBlock.__init__",
+        operators="gluon.HybridBlock.imports.constant",
+        effect=Computes(lambda x, v, w: x * (v - x.sum() * w / 2) * (w - x.sum() * v / 2)),
+        workaround="Set `grad_req` to 'null' for those parameters.",
+        debatable="The exported files do not say which arguments are constant.",
+        script=in_gluon_mode(
+            _DENSE
+            + """
+import tempfile
+net = dense(1)
+net.weight.grad_req = "null"
+net.hybridize()
+net(A([[1]]))
+with tempfile.TemporaryDirectory() as folder:
+    net.export(folder + "/net")
+    files = folder + "/net-symbol.json", ["data"], folder + "/net-0000.params"
+    (weight,) = mx.gluon.SymbolBlock.imports(*files).collect_params().values()
+assert weight.grad_req == "null"
+"""
+        ),
+    ),
+    Defect(
         "trace-keeps-batch-size",
         "In a hybridized block, `x[-1]`, `x[1:]` and `x[:-1]` keep the rows that they had in the "
         "first call, so a longer batch or sequence silently gives others. `broadcast_arrays`, "

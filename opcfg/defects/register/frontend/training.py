@@ -7,7 +7,7 @@ import numpy as np
 
 from opcfg.catalog.frontend.metrics import BATCHES
 from opcfg.defects.cures import Rewrite
-from opcfg.defects.effects import Computes, Corrupts, Raises
+from opcfg.defects.effects import Computes, Corrupts, OnlyAt, Raises
 from opcfg.defects.record import EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.register.frontend.shared import in_gluon_mode, under
 from opcfg.graph.terms import same
@@ -234,6 +234,38 @@ DEFECTS = [
             f"{_METRICS}metric.Perplexity(ignore_label=None)"
             ".update([A([[0, 0]] * 2)], [A([[[1]] * 2] * 2)])"
         ),
+    ),
+    Defect(
+        "estimator-maximizes-loss",
+        "By default, `EarlyStoppingHandler` and `CheckpointHandler` take a larger value for better "
+        "whatever the metric. Watching a loss, they keep the worst model and stop as it improves.",
+        severity=SERIOUS,
+        source="python/mxnet/gluon/contrib/estimator/event_handler.py: both handlers' __init__",
+        operators="gluon.contrib.estimator.EarlyStoppingHandler",
+        when=lambda watched, mode="auto": (watched, mode) == ("loss", "auto"),
+        effect=Computes(given={"mode": "max"}),
+        workaround="Give `mode='min'`.",
+        debatable="A warning says which way it has chosen.",
+        script=in_gluon_mode(
+            f"from mxnet.gluon.contrib.estimator import EarlyStoppingHandler\n{_METRICS}"
+            "assert EarlyStoppingHandler(metric.Loss()).monitor_op(1, 2)"
+        ),
+    ),
+    Defect(
+        "global-norm-overflows-float16",
+        "`clip_global_norm` squares float16 gradients in float16. A norm above 256 overflows, and "
+        "every gradient becomes NaN or 0.",
+        severity=SERIOUS,
+        source="python/mxnet/gluon/utils.py: clip_global_norm",
+        operators="gluon.utils.clip_global_norm",
+        dtypes="float16",
+        builds=(V2,),
+        effect=OnlyAt(lambda got: ~np.isfinite(got) | (got == 0)),
+        workaround="Compute the norm from float32 copies.",
+        script=in_gluon_mode("""
+            if is_numpy:
+                close(mx.gluon.utils.clip_global_norm([A([300, 400], "float16")], 1), 500, 1e-2)
+        """),
     ),
     Defect(
         "kvstore-overrun-by-more-devices",
