@@ -10,6 +10,8 @@ from opcfg.spec import CONDITIONED, EXACT, Op, each, indices, normal
 
 _PACKAGE = "gluon.data.vision.transforms"
 _IMAGE = indices(6, 8, 3, high=256, dtype="uint8")
+_AUGMENT = "gluon.contrib.data.vision.dataloader.create_image_augment"
+_MEAN, _STD = (123.68, 116.28, 103.53), (58.395, 57.12, 57.375)
 _BATCH = indices(2, 6, 8, 3, high=256, dtype="uint8")
 
 
@@ -60,6 +62,11 @@ def _gray(data: Array, p: float) -> Array:
     return luma.repeat(3, -1) if p else data
 
 
+def _augmented(data: Array, mean: bool = False, unit: float = 255) -> Array:
+    """ImageNet's statistics are documented as pixel values. `unit` is for a defect."""
+    return _normalized(_to_tensor(data) * unit, _MEAN, _STD) if mean else _to_tensor(data)
+
+
 _ROUNDED: dict[str, Any] = {"accuracy": CONDITIONED, "returns": lambda: "float32"}
 _CERTAIN = each(1.0, 0.0)
 
@@ -76,7 +83,16 @@ ENTRIES = [
         **_ROUNDED,
     ),
     transform("CenterCrop", "size!", _centre, data=_IMAGE, size=each(4, (4, 2), (8, 6))),
-    transform("CropResize", "x! y! width! height!", _crop, x=1, y=2, width=5, height=3),
+    transform(
+        "CropResize",
+        "x! y! width! height!",
+        _crop,
+        x=1,
+        y=2,
+        width=5,
+        height=3,
+        variations={"size": {"size": (5, 3)}},
+    ),
     transform(
         "Resize",
         "size! interpolation!",
@@ -95,6 +111,29 @@ ENTRIES = [
         pad_value=7,
     ),
     transform("RandomGray", "p!", _gray, data=_IMAGE, p=_CERTAIN, **_ROUNDED),
+    entry(
+        "transforms.RandomRotation",
+        "data; label?",
+        f"rotation = mx.{_PACKAGE}.RandomRotation((0, 90), rotate_with_proba=0)\n"
+        "rotation(data) if label is None else rotation(data, label)",
+        front={"arrays": "gluon", "target": f"{_PACKAGE}.RandomRotation"},
+        reference=lambda data, label=None: data if label is None else (data, label),
+        accuracy=EXACT,
+        dtypes=["float32"],
+        data=normal(3, 4, 4),
+        label=normal(1),
+    ),
+    entry(
+        "transforms.create_image_augment",
+        "data",
+        f"mx.{_AUGMENT}((3, 6, 8), **keywords)(data)",
+        front={"arrays": "gluon", "target": _AUGMENT},
+        reference=_augmented,
+        dtypes=["float32"],
+        data=_IMAGE,
+        variations={"normalized": {"mean": True, "std": True}},
+        **_ROUNDED,
+    ),
     *(
         transform(
             name,

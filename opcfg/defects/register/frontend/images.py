@@ -8,6 +8,7 @@ from opcfg.defects.register.frontend.shared import in_gluon_mode, under
 _TRANSFORMS = "gluon.data.vision.transforms"
 _WITH_BOXES = "gluon.contrib.data.vision.transforms.bbox"
 _BOXES = "python/mxnet/gluon/contrib/data/vision/transforms/bbox/bbox.py"
+_GLUON = "python/mxnet/gluon/data/vision/transforms/image.py"
 _IMAGE = "python/mxnet/image/image.py"
 
 
@@ -26,7 +27,7 @@ DEFECTS = [
         "`RandomGray` gives a green image: its matrix is transposed, so each channel becomes its "
         "own weight times the sum of the three.",
         severity=SERIOUS,
-        source="python/mxnet/gluon/data/vision/transforms/image.py: RandomGray.forward",
+        source=f"{_GLUON}: RandomGray.forward",
         operators=f"{_TRANSFORMS}.RandomGray",
         builds=(V2,),
         when=lambda p: p,
@@ -45,6 +46,51 @@ DEFECTS = [
         effect=Raises("loop_vars must be"),
         workaround="Use `RandomApply`.",
         script=in_gluon_mode(f"mx.{_TRANSFORMS}.HybridRandomApply(mx.gluon.nn.Flatten())(A([1]))"),
+    ),
+    Defect(
+        "crop-resize-needs-interpolation",
+        "`CropResize` with a `size` raises unless it is also given `interpolation`, which is "
+        "documented to be bilinear by default.",
+        severity=SERIOUS,
+        source=f"{_GLUON}: CropResize",
+        operators=f"{_TRANSFORMS}.CropResize",
+        when=lambda size: size,
+        effect=Raises("Invalid Parameter format for interp"),
+        workaround="Give `interpolation=1`.",
+        script=in_gluon_mode(f"mx.{_TRANSFORMS}.CropResize(0, 0, 1, 1, 2)(A([[[1, 2, 3]]]))"),
+    ),
+    Defect(
+        "random-rotation-drops-label",
+        "Whenever `RandomRotation` leaves an image as it is, it returns that alone, and not the "
+        "label that the other transforms pass on.",
+        severity=EDGE,
+        source=f"{_GLUON}: RandomRotation.forward",
+        operators="transforms.RandomRotation",
+        builds=(V2,),
+        when=lambda label: True,
+        effect=Computes(lambda data: data),
+        workaround="Use `transform_first`.",
+        script=in_gluon_mode(f"""
+            rotation = mx.{_TRANSFORMS}.RandomRotation((0, 90), rotate_with_proba=0)
+            assert not is_numpy or len(rotation(A([[[1]]]), A([7]))) == 2
+        """),
+    ),
+    Defect(
+        "image-augment-normalizes-in-two-units",
+        "With `mean=True`, `create_image_augment` and so `ImageDataLoader` divide the pixels by "
+        "255 and then subtract a mean near 120. Every image comes out almost constant.",
+        severity=SERIOUS,
+        source="python/mxnet/gluon/contrib/data/vision/dataloader.py: create_image_augment",
+        operators="transforms.create_image_augment",
+        builds=(V2,),
+        when=lambda mean: mean,
+        effect=Computes(given={"unit": 1}),
+        workaround="Give `mean` and `std` as lists, each divided by 255.",
+        script=in_gluon_mode("""
+            if is_numpy:
+                create = mx.gluon.contrib.data.vision.dataloader.create_image_augment
+                assert create((3, 1, 1), mean=True, std=True)(A([[[255] * 3]], "uint8")).min() > 0
+        """),
     ),
     Defect(
         "augmenters-refuse-numpy-arrays",
