@@ -35,7 +35,8 @@ _DECLINES = re.compile(
 _PROMISED = re.compile("hermitian is not supported|Dilate is not supported|not support converting")
 _LATER_OPTIONS = re.compile(
     r"Cannot find argument 'where'|Invalid Input: '\w+', valid values|format for repeats expect int"
-    r"|only 1D or 2D Deconvolution is supported|(TripletLoss.hybrid_|RandomRotation.)forward\(\) takes"
+    r"|only 1D or 2D Deconvolution is supported"
+    r"|(TripletLoss.hybrid_|RandomRotation.)forward\(\) takes"
 )
 # MXNet 1 hybridizes with symbols, which offer less than arrays. No block holds a constant.
 _UNTRACEABLE = re.compile(

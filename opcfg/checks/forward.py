@@ -16,9 +16,7 @@ from opcfg.spec.operators import is_opaque
 
 
 def programs(subject: Subject) -> Iterator[Program]:
-    # Fusion is for inference only.
-    training = [] if subject.case.subgraph else [Call(training=True, label="training mode")]
-    yield subject.program(*subject.fusion, Call(), *training)
+    yield subject.program(*subject.fusion, *subject.calls())
     yield from subject.tighter_runs()
     draws = subject.graph.nodes[-1].facts.draws
     if draws and draws.calls > 1 and subject.case.relatives:

@@ -55,11 +55,15 @@ class Subject:
     def tighter_runs(self) -> Iterator[Program]:
         """A graph with sums runs on exact data, or else on thin data, whose sums are short."""
         if self.exact_graph:
-            yield self.program(*self.fusion, Call(label="exact data"), graph=self.exact_graph)
+            yield self.program(*self.fusion, *self.calls("exact data"), graph=self.exact_graph)
         elif ACCUMULATING in self._mixing and (thin := self._thin_data()):
-            yield self.program(
-                *self.fusion, Call(label="thin data"), graph=self.graph.with_data(thin)
-            )
+            graph = self.graph.with_data(thin)
+            yield self.program(*self.fusion, *self.calls("thin data"), graph=graph)
+
+    def calls(self, label: str = "") -> list[Call]:
+        """One in each mode. Fusion is for inference only."""
+        training = Call(training=True, label=f"{label}, training mode".removeprefix(", "))
+        return [Call(label=label), *[training] * (not self.case.subgraph)]
 
     def _thin_data(self) -> dict[str, Array]:
         """The first input with all but a few elements set to 0, if it may hold zeros."""

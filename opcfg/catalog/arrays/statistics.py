@@ -34,6 +34,7 @@ from opcfg.spec import (
     normal,
     positive,
     rows,
+    tolerance,
 )
 from opcfg.spec.op import NO_BACKWARD
 
@@ -65,6 +66,9 @@ def average(
     total = np.sum(weights, axis) + np.zeros((), like=a)
     mean = np.sum(a * weights, axis) / total
     return (mean, total) if returned else mean
+
+
+_SELECTED = tolerance(rtol=2.0**-24, reason="it is one of the elements, converted to float32")
 
 
 def percentile(
@@ -203,6 +207,9 @@ ENTRIES = [
         pairwise=True,
         illegal={"share": {"q": constant([101], dtype="float32", role="index")}},
         reference=percentile,
+        accuracy=lambda interpolation="linear": (
+            CONDITIONED if interpolation in ("linear", "midpoint") else _SELECTED
+        ),
         returns=lambda a: a if a == "float64" else "float32",
         differentiable=NO_BACKWARD,
     ),

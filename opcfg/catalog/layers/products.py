@@ -145,9 +145,9 @@ ENTRIES = [
         "FullyConnected.seven-axes",
         operator="FullyConnected",
         args={
-            "data": seven_axes(),
+            "data": normal(seven_axes().shape),
             "flatten": each(True, False),
-            "weight,bias": (pinned(normal()), pinned(normal())),
+            "weight,bias": (normal(), normal()),
             "num_hidden": 16,
         },
         reference=fully_connect,

@@ -31,6 +31,8 @@ from opcfg.graph.graph import Graph, Node, Source
 from opcfg.graph.program import Moment
 from opcfg.graph.terms import Term, op, same
 from opcfg.numerics.arrays import Array, epsilon, float_info
+from opcfg.numerics.reference import Between
+from opcfg.spec.accuracy import EXACT
 from opcfg.spec.args import Link
 
 REGRESSIONS = "LinearRegressionOutput MAERegressionOutput LogisticRegressionOutput"
@@ -60,6 +62,16 @@ def _with_classes_last(
 
 def _losses(data: Array, label: Array) -> Array:
     return -pick(log_softmax(data), label)
+
+
+def _summed_in_float16(data: Array, label: Array) -> Between:
+    """A rounded sum rises with each term, so the terms' limits give its own.
+
+    A loss is off by a rounding for each class, four more for the softmax, and three of its size.
+    """
+    losses = _losses(data, label)
+    error = 2.0**-11 * (data.shape[-1] + 4 + 3 * losses)
+    return Between(*(running_sum((losses + way * error)[None], "float16") for way in (-1, 1)))
 
 
 def _saturated(scene: Scene, data: Array, label: Array) -> Array:
@@ -301,9 +313,7 @@ DEFECTS = [
         operators="softmax_cross_entropy",
         source="src/operator/loss_binary_op-inl.h: SoftmaxCrossEntropyForward",
         dtypes="float16",
-        effect=Computes(
-            lambda data, label: np.cumsum(_losses(data, label).astype("float16"))[-1:].astype(float)
-        ),
+        effect=Computes(_summed_in_float16, accuracy=EXACT),
         cure=Rewrite(_summed_in_float32),
         workaround="Compute the loss in float32.",
         script=gives(
