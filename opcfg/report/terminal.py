@@ -21,7 +21,7 @@ _SHOWN = 20
 _WIDTH = 200
 _FAMILIES_OF_NETWORKS = (
     *("activation", "convolution", "normalization", "pooling", "products", "recurrent"),
-    *("softmax", "fusions", "fused_kernels", "graphs"),
+    *("softmax", "fusions", "fused_kernels", "graphs", "autograd"),
 )
 _ONLY_OF_RUN = ("--no-known", "--require-onednn")
 

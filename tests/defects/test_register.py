@@ -44,7 +44,8 @@ def test_records_are_filed_by_the_family_of_their_first_operator():
         for part in builtin()._entry(name).nodes.values():
             homes[canonical(part.facts.operator)].add(family)
     for family, defects in BY_FAMILY.items():
-        for defect in defects if family not in ("graphs", "partitions", "threads") else ():
+        is_of_any_operator = family in ("graphs", "autograd", "partitions", "threads")
+        for defect in () if is_of_any_operator else defects:
             passes = {"fusions", "fused_kernels", "attention_fusions"}
             passes = {"quantizer", "quantized_layers"} if defect.int8 else passes
             is_of_a_pass = defect.int8 or defect.fused

@@ -16,7 +16,6 @@ from opcfg.catalog.shared.templates import (
     at_least_1d,
     finite_only,
     pinned,
-    seven_axes,
 )
 from opcfg.numerics.arrays import Array
 from opcfg.spec import ACCUMULATING, DROP, Op, derived, dtypes, each, normal, rows
@@ -145,7 +144,7 @@ ENTRIES = [
         "FullyConnected.seven-axes",
         operator="FullyConnected",
         args={
-            "data": normal(seven_axes().shape),
+            "data": normal(2, 3, 2, 1, 2, 3, 2),
             "flatten": each(True, False),
             "weight,bias": (normal(), normal()),
             "num_hidden": 16,

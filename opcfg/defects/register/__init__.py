@@ -2,7 +2,7 @@
 
 Defects of fusion are in `fusions`, `fused_kernels` and `attention_fusions`, those of graphs that
 went through the quantizer in `quantizer` and `quantized_layers`, and those of what runs a graph in
-`graphs`, `partitions` and `threads`.
+`graphs`, `autograd`, `partitions` and `threads`.
 """
 
 import copyreg
