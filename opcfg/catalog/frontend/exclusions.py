@@ -16,5 +16,4 @@ NOT_CALLED = {
     ),
     "npx.dropout": "only its operator's own entry checks it",
     "gluon.*.Block gluon.*.HybridBlock gluon.nn.SymbolBlock gluon.loss.Loss": "a base for others",
-    "gluon.nn.*DeformableConvolution": "only its operator's own entry checks it",
 }

@@ -57,20 +57,49 @@ def _dense(
     return _activated(rows @ weight.T + bias, activation)
 
 
+def _convolved(
+    data: Array,
+    weight: Array,
+    bias: Array | None = None,
+    is_transposed: bool = False,
+    **options: Any,
+) -> Array:
+    names = {"stride": "strides", "dilate": "dilation", "pad": "padding", "adj": "output_padding"}
+    rank = data.ndim - 2
+    window: Any = {k: _sizes(options[key], rank) for k, key in names.items() if key in options}
+    compute: Any = convolution.deconvolve if is_transposed else convolution.convolve
+    out = compute(
+        data, weight, weight.shape[2:], bias, num_group=options.get("groups", 1), **window
+    )
+    return _activated(out, options.get("activation"))
+
+
+def _deformable(name: str) -> Op:
+    """Its offsets start at 0 and its mask at 1, which leaves a plain convolution."""
+    return layer(
+        name,
+        "channels! kernel_size!; strides padding dilation groups activation num_deformable_group",
+        lambda data, deformable_conv_weight, deformable_conv_bias, **options: _convolved(
+            data, deformable_conv_weight, deformable_conv_bias, **options
+        ),
+        "deformable_conv_weight deformable_conv_bias",
+        data=normal(2, 4, 7, 6),
+        deformable_conv_weight=derived(lambda groups=1: normal(6, 4 // groups, 3, 3, scale=0.3)),
+        deformable_conv_bias=normal(6),
+        channels=6,
+        kernel_size=3,
+        strides=(2, 1),
+        padding=(1, 2),
+        dilation=2,
+        groups=2,
+        num_deformable_group=2,
+        pairs=False,
+    )
+
+
 def _convolution(rank: int, is_transposed: bool) -> Op:
     def reference(data: Array, weight: Array, bias: Array | None = None, **options: Any) -> Array:
-        names = {
-            "stride": "strides",
-            "dilate": "dilation",
-            "pad": "padding",
-            "adj": "output_padding",
-        }
-        window: Any = {k: _sizes(options[key], rank) for k, key in names.items() if key in options}
-        compute: Any = convolution.deconvolve if is_transposed else convolution.convolve
-        out = compute(
-            data, weight, weight.shape[2:], bias, num_group=options.get("groups", 1), **window
-        )
-        return _activated(out, options.get("activation"))
+        return _convolved(data, weight, bias, is_transposed, **options)
 
     def weight(kernel_size: Any, groups: int = 1) -> Any:
         channels = (4, 6 // groups) if is_transposed else (6, 4 // groups)
@@ -258,6 +287,7 @@ _SWITCHES = "epsilon center scale in_channels"
 _RANKS = (1, 2, 3)
 
 ENTRIES = [
+    *map(_deformable, ("DeformableConvolution", "ModulatedDeformableConvolution")),
     layer(
         "Dense",
         "units!; activation use_bias flatten in_units",

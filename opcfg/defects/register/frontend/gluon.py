@@ -45,6 +45,24 @@ DEFECTS = [
         script="mx.gluon.nn.Conv2DTranspose(4, 2, groups=2)",
     ),
     Defect(
+        "modulated-convolution-layer-raises",
+        "The layer `ModulatedDeformableConvolution` raises for any input: it calls "
+        "`npx.slice_axis`, which does not exist. With even `groups` and an odd kernel it raises "
+        "earlier, since it splits the offsets' channels into those groups too.",
+        severity=SERIOUS,
+        source="python/mxnet/gluon/nn/conv_layers.py: ModulatedDeformableConvolution",
+        operators="gluon.nn.ModulatedDeformableConvolution",
+        builds=(V2,),
+        effect=Raises("no attribute 'slice_axis'|num_filter must divide group size"),
+        workaround="Call `npx.modulated_deformable_convolution` yourself.",
+        script=in_gluon_mode("""
+            if is_numpy:
+                net = mx.gluon.nn.ModulatedDeformableConvolution(1)
+                net.initialize()
+                net(A([[[[1]]]]))
+        """),
+    ),
+    Defect(
         "poisson-loss-nan-for-zero",
         "`PoissonNLLLoss(compute_full=True)` is NaN if any target is 0: the Stirling term is NaN "
         "there, and is masked by multiplying.",
