@@ -66,6 +66,10 @@ _FEATURE_REFUSALS = {
     "_foreach": r"doesn't support (At\(\)|the sparse format)",
     "BatchNorm": "fix_gamma=True is not supported for sparse",
     "broadcast_div": "Please use elemwise_div",  # for a CSR operand and a dense one of its shape
+    # MXNet 1 fuses these whatever their dtype, and neither form has a kernel but for float32.
+    "_contrib_interleaved_matmul_selfatt_qk": "unknown type for MKLDNN",
+    "_contrib_interleaved_matmul_selfatt_valatt": "unknown type for MKLDNN",
+    "_npi_delete": r"ndim=\d+ ?too large",
     "diag": "Diagonal does not exist",
     "Custom": "doesnt allow non default stypes",
 }

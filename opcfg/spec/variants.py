@@ -48,6 +48,8 @@ _MIXED = (
     ("int64", "float16"),
     ("int32", "int64"),
     ("int8", "int32"),
+    ("int8", "uint8"),  # The result has a third dtype.
+    ("uint32", "int32"),
     ("bool", "float32"),
     ("int32", "bool"),
 )

@@ -231,6 +231,12 @@ pseudo_inverse = Op(
     differentiable=NO_BACKWARD,
 )
 
+
+def _inverse_from_factor(A: Array) -> Array:
+    require(A.shape[-2] == A.shape[-1], "a Cholesky factor is square")
+    return np.linalg.inv(np.tril(A) @ flipped(np.tril(A)))
+
+
 ENTRIES = [
     Op(
         "_linalg_det",
@@ -267,7 +273,7 @@ ENTRIES = [
         "_linalg_potri",
         based_on=eliminated,
         args={"A": rows(batch=factor(B, D, D), one=factor(5, 5))},
-        reference=lambda A: np.linalg.inv(np.tril(A) @ flipped(np.tril(A))),
+        reference=_inverse_from_factor,
     ),
     Op(
         "_linalg_sumlogdiag",

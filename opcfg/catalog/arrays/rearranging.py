@@ -178,7 +178,13 @@ ENTRIES = [
         "tile",
         based_on=movement,
         args={"data": normal(N, 3), "reps": each((2, 3), (2,), (2, 1, 2), (1, 1))},
-        variations={"rank4": {"data": normal(2, 1, 3, 2), "reps": (1, 2, 2, 2)}},
+        variations={
+            "rank4": {"data": normal(2, 1, 3, 2), "reps": (1, 2, 2, 2)},
+            "every-axis": {
+                "data": each(last=normal(3), first=normal(3, 1, 1, 1), none=normal(1)),
+                "reps": (2, 3, 2, 2),
+            },
+        },
         reference=lambda data, reps: np.tile(data, reps),
     ),
     Op(

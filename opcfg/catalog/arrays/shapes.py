@@ -45,6 +45,7 @@ def reshape(
     keep_highest: bool = False,
 ) -> Array:
     if shape is None:  # In the deprecated `target_shape`, 0 is the size to infer.
+        reverse = False
         shape = [0] * keep_highest + [size or -1 for size in target_shape[keep_highest:]]
     return reshape_by_codes(data, shape, reverse, _CLASSIC_CODES)
 

@@ -82,12 +82,13 @@ def single(value: float) -> float:
     return float(np.float32(value))
 
 
-def promoted(*operands: str) -> str:
+def promoted(*operands: str, release: int = 2) -> str:
     """NumPy's rule for mixed operands, except that an integer never widens a float."""
     floats = [dtype for dtype in operands if dtype in dtypes.FLOATS]
     if len(set(floats)) == 1:
         return floats[0]
-    return str(np.result_type(*(floats or operands)))
+    dtype = str(np.result_type(*(floats or operands)))
+    return "int32" if (dtype, release) == ("int16", 1) else dtype  # MXNet 1 has no int16.
 
 
 def floating(*operands: str) -> str:

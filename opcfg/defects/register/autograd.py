@@ -287,7 +287,7 @@ DEFECTS = [
         severity=SERIOUS,
         operators=_PASS_HEAD_ON,
         when=_has_much_used_input,
-        effect=Raises("control dep not found in graph", at=ANYWHERE),
+        effect=Raises("control dep not found in graph|node2index_", at=ANYWHERE),
         source="src/imperative/cached_op.h: AggregateGradient",
         cure=Rewrite(lambda node: same(node, **node.bind(times_one))),
         workaround="Start the sum with `x * 1`.",

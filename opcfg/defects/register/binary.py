@@ -152,6 +152,19 @@ _WITH_ONEDNN_KERNEL = (
     "_npi_multiply _npi_true_divide"
 )
 
+_PROMOTING = "_npi_add _npi_subtract _npi_multiply _npi_mod"
+
+
+def _promotes_both(scene: Scene, node: Node) -> bool:
+    given = {scene.dtype_of(source) for source in node.sources}
+    return not any(map(is_float, given)) and np.result_type(*given).name not in given
+
+
+def _promoted_first(scene: Scene, node: Node) -> Term:
+    dtype = scene.dtype_of(Link(node.name))
+    return same(node, **node.bind(lambda source: op("Cast", source, dtype=dtype)))
+
+
 DEFECTS = [
     Defect(
         "bfloat16-becomes-float32",
@@ -258,6 +271,42 @@ DEFECTS = [
         script=gives(
             "_npi_equal", "np.int64([[2**60 + 1], [0]]), np.int64([2**60, 1])", "[[0, 0], [0, 0]]"
         ),
+    ),
+    Defect(
+        "mixed-integers-overrun-scratch",
+        "Integers of two dtypes whose result has a third, such as int8 and uint8, are converted "
+        "one element past the end of scratch memory. Unless a memory pool has left room there, "
+        "the process may abort later.",
+        severity=EDGE,
+        source="src/operator/numpy/np_elemwise_broadcast_op.h: MixedIntBinaryElemwiseCompute and "
+        "its like",
+        operators=f"{_PROMOTING} _npi_floor_divide _npi_bitwise_and _npi_bitwise_or "
+        "_npi_bitwise_xor _npi_bitwise_left_shift _npi_bitwise_right_shift",
+        builds=(V2,),
+        when=_promotes_both,
+        effect=Corrupts(),
+        cure=Rewrite(_promoted_first),
+        workaround="Cast both to the result's dtype.",
+        script="""
+            import signal
+            signal.signal(signal.SIGSEGV, signal.SIG_DFL)  # MXNet's handler may hang in `malloc`.
+            for size in range(2, 400):  # Growing, so that scratch is freed.
+                call("_npi_add", np.full(size, -1, "int32"), np.uint32([2**31 + 1]))
+        """,
+    ),
+    Defect(
+        "mixed-integers-raise",
+        "Arithmetic on int8 and uint8 raises, since only one operand is converted to the "
+        "result's dtype.",
+        severity=EDGE,
+        source="src/operator/numpy/np_elemwise_broadcast_op.h: MixedBinaryBroadcastCompute",
+        operators=_PROMOTING,
+        builds=(V1,),
+        when=_promotes_both,
+        effect=Raises("data type do not match specified type"),
+        cure=Rewrite(_promoted_first),
+        workaround="Cast both to int32.",
+        script=gives("_npi_add", "np.int8([-1]), np.uint8([200])", "[199]"),
     ),
     Defect(
         "unsigned-shift-copies-top-bit",

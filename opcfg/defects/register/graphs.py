@@ -156,12 +156,14 @@ DEFECTS = [
     ),
     Defect(
         "static-sum-with-frozen-parameter",
-        "With `static_shape`, if `b` in `f(x) + b` is a frozen parameter, all that comes before "
-        "the sum gets its gradient from uninitialised memory.",
+        "With `static_shape`, if `b` in `f(x) + b` or `b + x` is a frozen parameter, all that "
+        "comes before the sum gets its gradient from uninitialised memory.",
         severity=SERIOUS,
         operators="elemwise_add",
         when=lambda scene, moment: (
-            moment.block.static_shape and moment.block.has_parameters and is_frozen(scene, "rhs")
+            moment.block.static_shape
+            and moment.block.has_parameters
+            and (is_frozen(scene, "lhs") or is_frozen(scene, "rhs"))
         ),
         effect=Garbage(at=BACKWARD),
         source="src/imperative/cached_op.cc: CachedOp::StaticBackward",

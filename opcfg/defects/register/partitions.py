@@ -221,13 +221,19 @@ DEFECTS = [
     ),
     Defect(
         "partition-reuses-reordered-weights",
-        "A second call with the same arrays raises if a convolution is inside a subgraph: oneDNN "
-        "has changed the layout of its weights.",
+        "A second use of the same weights raises if a convolution is inside a subgraph: oneDNN "
+        "has changed their layout.",
         severity=EDGE,
         operators="Convolution",
         builds=(V1,),
         kernel="onednn",
-        when=lambda moment, node: _is_wrapped(moment, node) and len(moment.calls) > 1,
+        when=lambda moment, graph, node: (
+            _is_wrapped(moment, node)
+            and (
+                len(moment.calls) > 1
+                or sum(node.input("weight") in n.sources for n in graph.nodes) > 1
+            )
+        ),
         effect=Raises("Check failed: !is_view"),
         cpu="with AVX2 at least",
         script=_PARTITION.format(

@@ -13,6 +13,7 @@ from opcfg.defects.effects import (
     ComputesGradient,
     Corrupts,
     Crashes,
+    Garbage,
     Raises,
 )
 from opcfg.defects.record import EDGE, SERIOUS, V1, V1_7, V2, Defect
@@ -199,6 +200,19 @@ DEFECTS = [
         cure=Rewrite(_tiled_in_turn),
         workaround="Tile one axis at a time.",
         script=runs("tile", "ramp(2, 1, 3, 2), reps=(1, 2, 2, 2)"),
+    ),
+    Defect(
+        "tile-leaves-four-axes-unwritten",
+        "Tiling along four axes gives uninitialised memory wherever it does not raise, as for a "
+        "vector with `reps=(2, 2, 2, 2)`. The kernel has loops for up to three.",
+        severity=SERIOUS,
+        operators="tile",
+        when=lambda data, reps: data.size > 1 and sum(count > 1 for count in reps) > 3,
+        effect=Garbage(),
+        source="src/operator/tensor/broadcast_reduce_op.h: broadcast_kernel_cpu",
+        cure=Rewrite(_tiled_in_turn),
+        workaround="Tile one axis at a time.",
+        script=gives("tile", "[3, 7], reps=(2, 2, 2, 2)", "np.tile([3, 7], (2, 2, 2, 2))"),
     ),
     Defect(
         "pad-extreme-ignores-nan",
