@@ -40,7 +40,7 @@ def arrangement(values: Array, memory: str) -> tuple[bool, bool]:
     """Whether these values become a view, and whether they are blocked, under `Case.memory`."""
     # Mixing channels, as `laid_out` must for other ranks than 4, would spread NaN and infinity.
     has_layout = values.ndim == 4 or (values.ndim in (3, 5) and bool(np.isfinite(values).all()))
-    is_image = values.dtype == np.float32 and has_layout and values.shape[1] > 0
+    is_image = values.dtype == np.float32 and has_layout and all(values.shape[1:])
     is_view = memory in (VIEW, BLOCKED_VIEW) and values.ndim > 0
     return is_view, memory in (BLOCKED, BLOCKED_VIEW) and is_image
 

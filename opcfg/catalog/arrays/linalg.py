@@ -132,6 +132,7 @@ def solve(A: Array, B: Array) -> Array:
 
 def norm(data: Array, flag: int, ord: Any = 2, axis: Any = None, keepdims: bool = False) -> Array:
     require(-2 <= flag <= 2, "no norm has this code")
+    require(flag not in (1, 2) or ord == 2, "a norm that its code names takes no order")
     is_of_vectors = flag == -1 and len(axis or ()) == 1
     require(not (is_of_vectors and np.isinf(ord)), "the front end takes a vector's extremes itself")
     order: Any = {0: None, 1: "fro", 2: "nuc"}.get(flag, ord)

@@ -18,7 +18,7 @@ from opcfg.catalog.shared.templates import (
     seven_axes,
 )
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.reference import require, undefined_where
+from opcfg.numerics.reference import Between, require, undefined_where
 from opcfg.spec import (
     ACCUMULATING,
     CONDITIONED,
@@ -87,7 +87,12 @@ def percentile(
 
 
 def histogram(data: Array, bins: Any = None, bin_cnt: Any = None, range: Any = None) -> Any:
-    return np.histogram(data, bin_cnt or bins, range)
+    counts, edges = np.histogram(data, bin_cnt or bins, range)
+    if not bin_cnt or np.array_equal(edges, edges.astype(np.float16)):
+        return counts, edges
+    # An edge is low + k * (high - low) / count, whose three roundings may come in any order.
+    error = 2.0**-51 * np.abs(edges).max()
+    return counts, Between(edges - error, edges + error)
 
 
 def ediff1d(

@@ -545,13 +545,16 @@ DEFECTS = [
         "gradient, and with an integer the result is an integer too.",
         severity=EDGE,
         operators=_MIXING,
-        builds=(V2,),
         when=lambda scene: _dtypes(scene) > {"bfloat16"},
         effect=Garbage(at=ANYWHERE),
         source="src/common/utils.h: is_float",
         cure=Rewrite(_in_result_dtype),
         workaround="Cast both operands to one dtype.",
-        script='close(gradients("_npi_arctan2", [1], bfloat16([1]))[1], [-0.5])',
+        script="""
+            if mx.__version__ < "2":
+                close(call("_npi_add", bfloat16([0.5]), np.uint8([1])), [1.5])
+            close(gradients("_npi_arctan2", [1], bfloat16([1]))[1], [-0.5])
+        """,
     ),
     Defect(
         "grad-add-relies-on-its-operand",

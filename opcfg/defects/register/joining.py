@@ -91,7 +91,7 @@ DEFECTS = [
         severity=EDGE,
         operators="Concat stack _split_v2 _npi_where batch_dot amp_cast _contrib_quantize_v2 "
         "_contrib_quantize _contrib_BatchNormWithReLU _rnn_param_concat FullyConnected "
-        "sum mean _npi_sum _npi_mean Activation",
+        "sum mean _npi_sum _npi_mean Activation LRN",
         kernel="onednn",
         when=lambda scene, node: any(
             scene.values(value).ndim > 6 for value in (*node.sources, Link(node.name))
