@@ -1,12 +1,10 @@
 """General inputs: the dtypes, special values, sizes and kernels that every entry is tried with."""
 
-import itertools
 import math
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 from opcfg.spec import dtypes, operators
 from opcfg.spec.args import Body, map_inputs
@@ -16,7 +14,8 @@ from opcfg.spec.expand import declared_cases
 from opcfg.spec.int8_variants import int8_variants
 from opcfg.spec.layouts import BLOCKED, layout_variants
 from opcfg.spec.neighbours import free_to_fuse, neighbours
-from opcfg.spec.tensor import STORAGES, Axis, Tensor
+from opcfg.spec.sparse_variants import sparse_variants
+from opcfg.spec.tensor import Axis, Tensor
 
 LONG = 4099
 """Odd, and twice the count at which a float16 sum of ones, or a float16 index, stops growing."""
@@ -193,8 +192,8 @@ def _variants(case: Case, tried: Sequence[str]) -> Iterator[Case]:
         yield from layout_variants(case)
     if len(case.nodes) == 1 and case.nodes[0].facts.mixed:
         yield from _mixed(case, tried)
-    if len(case.nodes) == 1 and case.nodes[0].facts.sparse:
-        yield from _sparse(case)
+    if len(case.nodes) == 1:
+        yield from sparse_variants(case)
 
 
 def axes_of(case: Case) -> dict[str, list[Axis]]:
@@ -265,24 +264,3 @@ def _mixed(case: Case, tried: Sequence[str]) -> Iterator[Case]:
         if {first, second} <= set(tried):
             changed = case.with_node(node.with_args({name: replace(last, dtype=second)}))
             yield changed.variant(f"{first}+{second}", dtype=first)
-
-
-def _sparse(case: Case) -> Iterator[Case]:
-    """All operands in each storage that fits their rank, and the first and the last alone."""
-    node = case.nodes[0]
-    operands = [tensor for tensor in case.tensors() if tensor.role == "data"]
-    if any(tensor.storage or len(tensor.shape or ()) < 2 for tensor in operands):
-        return
-    choices = {"": range(len(operands))}
-    if len(operands) > 1:
-        choices |= {",first": choices[""][:1], ",last": choices[""][-1:]}
-    for storage in STORAGES if all(len(t.shape or ()) == 2 for t in operands) else ["row_sparse"]:
-        for label, chosen in choices.items():
-            stored = partial(_stored, storage, chosen, itertools.count())
-            changes = {name: map_inputs(value, stored) for name, value in node.inputs.items()}
-            yield case.with_node(node.with_args(changes)).variant(f"storage={storage}{label}")
-
-
-def _stored(storage: str, chosen: range, places: Iterator[int], tensor: Tensor) -> Tensor:
-    is_chosen = tensor.role == "data" and next(places) in chosen
-    return replace(tensor, storage=storage) if is_chosen else tensor

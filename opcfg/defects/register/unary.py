@@ -12,10 +12,12 @@ from opcfg.catalog.shared.templates import single, truncated_divide
 from opcfg.defects.conditions import is_one_of, storage_of
 from opcfg.defects.cures import Rewrite
 from opcfg.defects.effects import (
+    BACKWARD,
     SECOND_ORDER,
     Buffer,
     Computes,
     ComputesGradient,
+    Crashes,
     Formula,
     Garbage,
     GradientOnlyAt,
@@ -444,12 +446,17 @@ DEFECTS = [
     Defect(
         "sparse-zeros-leave-result",
         "For a sparse array of zeros nothing is written. With `static_alloc` or `out=` the result "
-        "keeps the values of the call before, and a new CSR result has no `indptr`.",
+        "keeps the values of the call before, and a new CSR result has no `indptr`, at which "
+        "backward may crash.",
         severity=EDGE,
         operators=_ON_STORED_VALUES,
         source="src/operator/tensor/elemwise_unary_op.h: UnaryOp::ComputeEx",
         when=lambda scene, data: storage_of(scene, "data") != "default" and not data.any(),
-        effect=(Shows(Symptom.MALFORMED), Garbage()),
+        effect=(
+            Shows(Symptom.MALFORMED),
+            Garbage(),
+            Crashes("SIGSEGV", at=BACKWARD, when=lambda moment: moment.action.sparse_heads),
+        ),
         cure=Rewrite(_by_way_of_dense),
         workaround="Make the input dense first, and the result sparse again.",
         script="""
