@@ -38,7 +38,7 @@ def convolve(
     out = np.zeros((len(data), num_group, filters // num_group, size.prod()), like=data)
     for tap, window in taps(kernel, step, gap, size):
         patch = data[window].reshape(len(data), num_group, weight.shape[1], size.prod())
-        out += weight[(..., *tap)].reshape(num_group, filters // num_group, -1) @ patch
+        out = out + _at(weight, tap).reshape(num_group, filters // num_group, -1) @ patch
     return _biased(out.reshape(len(data), filters, *size), bias)
 
 
@@ -65,7 +65,7 @@ def deconvolve(
     grouped = data.reshape(len(data), num_group, len(weight) // num_group, size.prod())
     out = np.zeros((len(data), filters, *(reach + extra)), like=data)
     for tap, window in taps(kernel, step, gap, size):
-        matrices = weight[(..., *tap)].reshape(num_group, -1, weight.shape[1]).swapaxes(1, 2)
+        matrices = _at(weight, tap).reshape(num_group, -1, weight.shape[1]).swapaxes(1, 2)
         out[window] += (matrices @ grouped).reshape(len(data), filters, *size)
     kept = (slice(cut, end - cut) for cut, end in zip(margin, out.shape[2:], strict=True))
     return _biased(out[(..., *kept)], bias)
@@ -91,6 +91,11 @@ def col2im(data: Array, output_size: Sizes, kernel: Sizes, **window: Sizes) -> A
     shape = (len(data), data.shape[1] // math.prod(kernel), *output_size)
     sources = im2col(1 + np.arange(math.prod(shape)).reshape(shape), kernel, **window)
     return np.bincount(sources.ravel(), data.ravel(), 1 + math.prod(shape))[1:].reshape(shape)
+
+
+def _at(weight: Array, tap: tuple[int, ...]) -> Array:
+    """One tap's weights, copied together. NumPy multiplies a strided matrix without BLAS."""
+    return weight[(..., *tap)].ravel()
 
 
 def _biased(out: Array, bias: Array | None) -> Array:
