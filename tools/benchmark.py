@@ -1,8 +1,8 @@
 """Measures opcfg against MXNet's own ways, side by side in one run and on one thread.
 
 Usage: python tools/benchmark.py [PART...]
-The parts are checks, release, default, model_check, commands, scaling, explore, calibration and
-model.
+The parts are checks, release, default, model_check, tests, commands, scaling, explore, calibration
+and model.
 """
 
 import os
@@ -160,9 +160,9 @@ def scaling():
 
 @contextmanager
 def released():
-    """A folder with the package as it was released."""
+    """A folder with the project as it was released."""
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE, "opcfg"])
+        archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE])
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         python("-m", "compileall", f"{folder}/opcfg", ROOT / "opcfg")
         yield folder
@@ -188,6 +188,21 @@ def model_check():
         np.save(f"{folder}/x.npy", RNG.normal(size=(1, 3, 224, 224)).astype("f"))
         files = [f"{folder}/net-symbol.json", "--data", f"{folder}/x.npy"]
         yield against_release("model check on ResNet-18", "model", "check", *files)
+
+
+def tests():
+    """Each side runs in a virtual environment of its own, which is made before the clock starts."""
+    settings = ("OMP_", "OPENBLAS_", "MXNET_")
+    usual = {name: value for name, value in os.environ.items() if not name.startswith(settings)}
+
+    def run(place):
+        call = partial(subprocess.run, cwd=place, env=usual, stdout=sys.stderr, check=True)
+        call(["tools/test", "--version"])
+        return seconds(partial(call, ["tools/test", "--quiet"]), 1)
+
+    with released() as folder:
+        now, then = map(run, (ROOT, folder))
+    yield f"tools/test over {RELEASE}'s ({now:.0f} s, {then:.0f} s)", now / then
 
 
 def release():
@@ -327,6 +342,7 @@ if __name__ == "__main__":
             release,
             default,
             model_check,
+            tests,
             commands,
             scaling,
             explore,
