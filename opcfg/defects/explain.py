@@ -274,8 +274,11 @@ class Explainer:
                 return False
             if isinstance(effect, Within | OnlyAt):  # Its error has gone through other nodes.
                 return producer is not scene.node
-        if isinstance(effect, GradientEffect) and value.part is Part.GRADIENT:
-            return len(scene.graph.nodes) > 1 and not reaches(effect, scene, value)
+        if value.part is Part.GRADIENT and len(scene.graph.nodes) > 1:
+            if isinstance(effect, GradientEffect):
+                return not reaches(effect, scene, value)
+            if isinstance(effect, Computes) and effect.objective:  # It takes the head gradient.
+                return scene.node is not scene.graph.nodes[-1]
         return isinstance(effect, Garbage)
 
 

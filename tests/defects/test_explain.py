@@ -140,6 +140,21 @@ def test_one_matching_node_does_not_excuse_another(worker, second, status):
     assert judged(worker, chain, "forward", defect).status == status
 
 
+@pytest.mark.parametrize(
+    ("cure", "status"),
+    [(SQUARE, "known"), (Rewrite(lambda data: op("abs", *data)), "failed"), (None, "failed")],
+)
+def test_a_wrong_objective_inside_a_graph_needs_its_cure(worker, cure, status):
+    chain = Op(
+        "chain",
+        nodes={"a": planted.entry("a", "steep"), "b": planted.entry("b", "right")},
+        args={"b.data": (link("a"),)},
+    )
+    steep = Computes(objective=lambda right, head: 3.5 * head * right(), at=BACKWARD)
+    defect = planted.defect(steep, cure=cure, when=lambda does: does == "steep")
+    assert judged(worker, chain, "gradient", defect).status == status
+
+
 def test_a_users_own_entry_meets_the_register_whatever_its_id(worker):
     shapes = {"a": normal(3, 1, 2, 4), "b": normal(5, 4, 2)}
     result = verdict(
