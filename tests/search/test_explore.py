@@ -23,8 +23,9 @@ from opcfg.runner.worker import Worker
 from opcfg.search.drawn import Drawn
 from opcfg.search.explore import Explorer
 from opcfg.search.generate import surrounded
-from opcfg.search.generate.draw import draw
+from opcfg.search.generate.draw import draw, kind_of
 from opcfg.search.generate.growing import Growing
+from opcfg.search.generate.steering import Steering
 from opcfg.search.saving import as_config
 from opcfg.search.shrink import Search
 from opcfg.spec import link
@@ -84,6 +85,19 @@ def test_steering_leaves_the_usual_layers_in_networks(results):
     networks = [r for r in results.values() if r.observed["graph_kind"] == "network"]
     usual = {"Convolution", "BatchNorm", "Activation", "LeakyReLU", "Pooling", "FullyConnected"}
     assert usual <= {operator for result in networks for operator in result.ops}
+
+
+def _met_in_plain_calls(numbers):
+    graphs = [draw(n, 0, True)[0] for n in numbers if kind_of(n) != "operator"]
+    return [
+        drawn.id
+        for drawn in graphs
+        if Steering(True, drawn.environment).avoids(Answers(drawn.graph), drawn.graph.nodes)
+    ]
+
+
+def test_steering_holds_for_the_kernels_that_a_graph_runs_with(worker):
+    assert worker.value_of(partial(_met_in_plain_calls, range(120, 180))) == []
 
 
 def test_graphs_run_in_many_ways(results):

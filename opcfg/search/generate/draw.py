@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 from opcfg.backend.build import installed
@@ -45,8 +46,9 @@ def draw(number: int, seed: int, is_steered: bool, attempt: int = 0) -> tuple[Dr
     kind, turn = kind_of(number), number // len(KINDS)
     for tries in range(1000):
         is_off = bool(installed().why_no_onednn)
-        native = rng.random() < 0.2 or is_off
-        steering = Steering(is_steered and kind != "operator", Environment(native))
+        native = grew_native = rng.random() < 0.2 or is_off
+        steering_in = partial(Steering, is_steered and kind != "operator")
+        steering = steering_in(Environment(native))
         case = Case(id_of(number), "graph", (), twin=f"{number}/{attempt}/{tries}")
         case = replace(case, dtype="float64" if kind == "odd" and rng.random() < 0.1 else "float32")
         growing, outputs = Growing(case, seed, steering.avoids), list[Source]()
@@ -68,7 +70,10 @@ def draw(number: int, seed: int, is_steered: bool, attempt: int = 0) -> tuple[Dr
             native &= not any(needs_onednn(node.operator) for node in answers.graph.nodes)
             drawn = Drawn(case.id, kind, answers.graph, growing.entries, native=native or is_off)
             drawn = replace(drawn, memory=_memory(drawn, rng))
-            return _with_ways(drawn, answers, case, steering, seed, rng)
+            # A graph that grew with oneDNN off may have to run with it, and meet its defects.
+            steering = steering_in(drawn.environment)
+            if drawn.native == grew_native or not steering.avoids(answers, answers.graph.nodes):
+                return _with_ways(drawn, answers, case, steering, seed, rng)
     raise AssertionError(f"no graph could be drawn for {number}")
 
 
