@@ -20,6 +20,9 @@ from opcfg.trial.quantized import Quantized
 
 _MIXING = STEPS["int8"] / 127 - 1
 """oneDNN maps a range's end to 127.5 and the native kernels to 127. Most kernels mix the two."""
+_HELD_BY_NO_RANGE = 2 * STEPS["uint8"] / STEPS["int32"]
+"""A range of 0, as of a dead ReLU, gets the scale 2^31 and so holds 255 / 2^31. The next layer's
+bias would overflow on that scale, so its weights are rounded again, which at most doubles each."""
 _PRECISION = precision_of("float32")
 _MOST_MIXED = 4
 """Each choice among so many convolutions is tried, and a model is built for each."""
@@ -196,6 +199,7 @@ class IntegerModel:
             step = top / 127
             self.limits[result] = (0 if storage.is_unsigned else -top, top)
             y = np.clip(y, *self.limits[result])  # type: ignore[assignment]
+            y = y if top else y.changed(error=y.error + _HELD_BY_NO_RANGE)
         if kernel.result or kernel.keeps_scale:
             # A product is truncated, and a sum rounds an operand first. No integer holds a NaN.
             members = filter(None, map(self._graph.by_name.get, kernel.members))

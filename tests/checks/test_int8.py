@@ -116,3 +116,8 @@ def test_a_reversed_requantize_is_told_from_any_other_wrong_conversion():
     assert symptom([-128, 32], ends) is None
     assert symptom([127, -32], ends[::-1]) == "malformed"
     assert symptom([127, -32], ends) == symptom([127, 5], ends[::-1]) == "value"
+
+
+def test_a_relu_that_calibration_found_dead_may_come_alive_by_a_few_steps_of_its_scale():
+    case_id = "fc+act+next/act.act_type=relu/near=fc.one-unit/int8=auto"
+    assert cli("run", case_id, "--seed", 66).stdout.startswith("1 passed")
