@@ -22,6 +22,8 @@ from opcfg.graph.threads import Threading
 from opcfg.numerics.arrays import Array
 from opcfg.numerics.symptoms import Symptom
 
+_OWN_WEIGHTS = Otherwise(Call, lambda: {"shares_weights": False})
+
 
 def _repeated_rows(key: str, x: Array) -> Array:
     """Marks the rows that a list of numbers names more than once."""
@@ -43,7 +45,7 @@ DEFECTS = [
             moment.call.callers > 1 and moment.program.environment.runs_on.engine == "naive"
         ),
         effect=Corrupts(),
-        cure=Otherwise(Call, lambda: {"shares_weights": False}),
+        cure=_OWN_WEIGHTS,
         workaround="Give each thread its own copy of the weights, or use the threaded engine.",
         debatable="MXNet promises thread safety only for its thread-safe CachedOp.",
         source="src/operator/nn/dnnl/dnnl_convolution.cc: DNNLConvolutionForwardFullFeature",
@@ -63,6 +65,35 @@ DEFECTS = [
                 for _ in range(40):
                     for y in list(pool.map(convolve, [mx.nd.array(w)] * 4)):
                         close(y, right, atol=1e-2)
+        """,
+    ),
+    Defect(
+        "callers-race-to-name-inputs",
+        "Threads that run hybridized blocks with the same parameters damage the heap, and the "
+        "process crashes sooner or later. Each call writes the profiler's name for every input "
+        "into that array, without a lock.",
+        severity=EDGE,
+        operators=ANY_OPERATOR,
+        builds=(V2,),
+        when=lambda moment: moment.call.callers > 1 and moment.call.shares_weights,
+        effect=Corrupts(),
+        cure=_OWN_WEIGHTS,
+        workaround="Give each thread its own copy of the parameters, or use a CachedOp with "
+        "`thread_safe=True`.",
+        debatable="MXNet promises thread safety only for its thread-safe CachedOp.",
+        source="src/imperative/cached_op.cc: CachedOp::Forward, which calls AssignStorageInfo",
+        script="""
+            import time
+            from concurrent.futures import ThreadPoolExecutor
+            # BatchNorm's four parameters take thousands of calls to crash. These take a few.
+            weights = [mx.nd.ones(1) for _ in range(2000)]
+            net = mx.sym.add_n(*(mx.sym.var(f"w{i}") for i in range(2000)))
+            blocks = [mx.nd.CachedOp(net) for _ in range(4)]
+            def predict(block, until):
+                while time.monotonic() < until:
+                    close(block(*weights), [2000])
+            with ThreadPoolExecutor(4) as pool:
+                list(pool.map(predict, blocks, [time.monotonic() + 10] * 4))
         """,
     ),
     Defect(
