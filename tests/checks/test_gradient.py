@@ -60,3 +60,8 @@ def test_a_probed_slope_may_be_ill_conditioned():
     case = opcfg.builtin().case("Pooling.lp/volume/p_value=3/memory=blocked-volume")
     (result,) = opcfg.run([case], checks=["gradient"], seed=33, workers=1).results
     assert result.status == "passed"
+
+
+def test_a_loop_adds_its_bias_gradient_wrongly_even_under_write(worker):
+    findings = verdict(worker, "_foreach/bias", "gradient").findings
+    assert any(f.stage.endswith("grad_req=write") for f in findings)

@@ -161,3 +161,10 @@ def test_a_users_own_entry_meets_the_register_whatever_its_id(worker):
         worker, Op("layer7", based_on="_npi_matmul", fresh=True, args=shapes), "gradient", True
     )
     assert (result.status, result.defects) == ("known", ("matmul-broadcast-gradient",))
+
+
+def test_a_backward_pass_that_logs_no_primitive_still_meets_its_record(worker):
+    args = {"data": normal(2, 2, 2, 1, 2, 2, 2), "num_hidden": 1}
+    layer = Op("seven-axes", based_on="FullyConnected", args=args)
+    result = verdict(worker, layer, "gradient", True)
+    assert result.status == "known", result.message

@@ -17,6 +17,8 @@ from opcfg.spec.case import Facts
 # Each step emits (x + state) * weight, and keeps tanh(x + state).
 _TOTAL = ("elemwise_add", "x", "state")
 STEP = Body((("elemwise_mul", _TOTAL, "weight"), ("tanh", _TOTAL)))
+# Each step emits tanh(x), and keeps tanh(bias + state).
+BIASED_STEP = Body((("tanh", "x"), ("tanh", ("elemwise_add", "bias", "state"))))
 # While count < limit: emit value * weight, keep its tanh, and count up.
 _PRODUCT = ("elemwise_mul", "value", "weight")
 LOOP = Body((_PRODUCT, ("tanh", _PRODUCT), ("elemwise_add", "count", ("ones_like", "count"))))
@@ -150,6 +152,7 @@ foreach = Op(
         "num_outputs,num_out_data": (2, 1),
         "in_data_locs,in_state_locs,remain_locs": ((0,), (1,), (2,)),
     },
+    variations={"bias": {"fn": BIASED_STEP, "in_state_locs,remain_locs": ((2,), (1,))}},
     reference=scan,
 )
 while_loop = Op(

@@ -136,6 +136,13 @@ ENTRIES = [
         last=negative("copy"),
     ),
     *chain(
+        "graph.copied-volume",
+        conv=convolution(1, 16, 2, 2, 2),
+        maps=batch_norm("conv", 16),
+        copy=("_copyto", {"data": link("maps")}),
+        last=negative("copy"),
+    ),
+    *chain(
         "graph.compared",
         joined=("Concat", {"data": (fixed(2, 3), fixed(2, 3)), "dim": 1}),
         turned=negative("joined"),

@@ -28,7 +28,7 @@ from opcfg.catalog.layers.products import fully_connect
 from opcfg.catalog.layers.recurrent import recur
 from opcfg.catalog.shared.templates import WIDE, along
 from opcfg.numerics.arrays import Array
-from opcfg.numerics.reference import Between, require
+from opcfg.numerics.reference import Between, require, undefined_where
 from opcfg.spec import (
     DROP,
     EXACT,
@@ -105,7 +105,9 @@ def with_bias(count: int, int8: Tensor, uint8: Tensor) -> dict[str, Any]:
 
 def pool_steps(data: Array, pool_type: str, **window: Any) -> Any:
     pooled = pool(1.0 * data, pool_type, **window)
-    return pooled if pool_type == "max" else nearest(pooled, high=255)
+    if pool_type == "max":  # A window that lies wholly in the padding has no maximum.
+        return undefined_where(pooled == -np.inf, pooled)
+    return nearest(pooled, high=255)
 
 
 def multiply(
@@ -229,6 +231,7 @@ ENTRIES = [
             "global": {"global_pool": True, "pool_type": each("max", "avg")},
             "padded": {"pad,pool_type": ((1, 1), "avg"), "count_include_pad": each(True, False)},
             "full": {"stride,pooling_convention": ((2, 3), "full")},
+            "past-the-end": {"stride,pad,pooling_convention": ((2, 3), (1, 1), "full")},
             "layout": {
                 "data,kernel,stride,layout": rows(
                     NCHW=(steps(2, 3, 6, 4), (3, 2), DROP, "NCHW"),

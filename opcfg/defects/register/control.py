@@ -100,10 +100,11 @@ DEFECTS = [
     Defect(
         "shared-gradient-spoils-add",
         "Under `grad_req='add'`, in `a + b` where `a` is an input or a parameter, `b` "
-        "gets what the buffer of `a` held as well. That leaks into all the gradients before it.",
+        "gets what the buffer of `a` held as well. That leaks into all the gradients before it. "
+        "A `foreach` adds up its parameters' gradients in that way under any request.",
         severity=SERIOUS,
         operators="_foreach elemwise_add",
-        when=is_adding,
+        when=lambda moment, remain_locs=(): is_adding(moment) or remain_locs,
         effect=(
             Garbage(at=BACKWARD, when=lambda node: any(map(_sums_of_variables, node.subgraphs))),
             Garbage(at=BACKWARD, when=_adds_variable_to_result),

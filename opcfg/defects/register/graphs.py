@@ -20,6 +20,7 @@ from opcfg.defects.effects import (
 )
 from opcfg.defects.record import ANY_OPERATOR, EDGE, SERIOUS, V1, V2, Defect
 from opcfg.defects.rewrites import times_one
+from opcfg.defects.scene import Scene
 from opcfg.graph.graph import Graph, Node
 from opcfg.graph.program import Moment
 from opcfg.graph.terms import op, rerouted, same
@@ -55,9 +56,16 @@ def _is_bound(moment: Moment, graph: Graph) -> bool:
     return moment.interface == "executor" or is_forced or moment.is_fused
 
 
+def _gives_legacy_unknown(scene: Scene) -> bool:
+    result = scene.values(Link(scene.node.name))
+    return result.size == 0 or result.ndim == 0
+
+
 def _is_measured(graph: Graph, node: Node) -> bool:
-    users = [user.operator for user in graph.users(node)]
-    return bool(users) and all(name.endswith(("_like", "_like_rhs", "_array")) for name in users)
+    """Whether one of its results is taken only for its shape."""
+    readers = (n for n in graph.nodes if not n.operator.endswith(("_like", "_like_rhs", "_array")))
+    read = {source for reader in readers for source in reader.sources}
+    return any(s not in read for s in graph.results_of([node.name]) if s not in graph.outputs)
 
 
 DEFECTS = [
@@ -240,6 +248,45 @@ DEFECTS = [
         script="""
             image = mx.sym.image.to_tensor(mx.sym.var("x"))
             bound_and_run(mx.sym.contrib.arange_like(image, axis=1), x=(2, 2, 3))
+        """,
+    ),
+    Defect(
+        "sparse-bfloat16-cannot-be-copied",
+        "Copying a sparse bfloat16 array raises KeyError. So does binding one in MXNet 2, whose "
+        "executor copies its inputs.",
+        severity=EDGE,
+        operators=ANY_OPERATOR,
+        when=lambda moment, graph: (
+            moment.interface == "executor"
+            and any(graph.data[name].dtype.name == "bfloat16" for name in graph.storages)
+        ),
+        effect=Raises("KeyError: <class 'numpy.void'>"),
+        source="python/mxnet/ndarray/sparse.py: _new_alloc_handle",
+        workaround="Cast to float32 first, or use a block.",
+        script='bfloat16([[1]]).tostype("row_sparse").copy()',
+    ),
+    Defect(
+        "static-alloc-takes-empty-for-unknown",
+        "Outside NumPy's shape semantics, backward raises under `static_alloc` if a result is "
+        "empty or has no axes. The same block runs without `static_alloc`.",
+        severity=EDGE,
+        operators=ANY_OPERATOR,
+        builds=(V1,),
+        when=lambda scene, moment: (
+            moment.block.static_alloc
+            and not moment.program.needs_numpy_shapes
+            and _gives_legacy_unknown(scene)
+        ),
+        effect=Raises("shape_num_unknown_nodes", at=ANYWHERE),
+        source="src/imperative/cached_op.cc: CachedOp::SetBackwardGraph, whose shape inference "
+        "takes () and sizes of 0 for unknown",
+        workaround="Call `mx.set_np_shape(True)`, or hybridize without `static_alloc`.",
+        script="""
+            x, net = mx.nd.ones(2), mx.sym.split_v2(mx.sym.var("x"), 2, squeeze_axis=True)
+            x.attach_grad()
+            with mx.autograd.record():
+                y = mx.nd.CachedOp(net, [("static_alloc", True)])(x)
+            mx.autograd.backward(y)
         """,
     ),
     Defect(

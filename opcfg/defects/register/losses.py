@@ -7,7 +7,7 @@ import numpy as np
 
 from opcfg.catalog.arrays.indexing import pick
 from opcfg.catalog.layers.softmax import log_softmax
-from opcfg.defects.conditions import is_adding, is_unused, storage_of
+from opcfg.defects.conditions import has_dynamic_shapes, is_adding, is_unused, storage_of
 from opcfg.defects.cures import Rewrite, Setting
 from opcfg.defects.effects import (
     BACKWARD,
@@ -24,7 +24,7 @@ from opcfg.defects.effects import (
 )
 from opcfg.defects.formulas import ULP32, running_sum
 from opcfg.defects.record import EDGE, PRECISION, SERIOUS, Defect
-from opcfg.defects.rewrites import COPY_FIRST, in_float32, through_copies
+from opcfg.defects.rewrites import COPY_FIRST, KEEP_FIRST_OUTPUT, in_float32, through_copies
 from opcfg.defects.scene import Scene
 from opcfg.defects.scripts import adds, gives, has_gradient, runs_backward
 from opcfg.graph.graph import Graph, Node, Source
@@ -393,7 +393,12 @@ DEFECTS = [
         severity=EDGE,
         operators="_contrib_hawkesll",
         when=lambda scene: is_unused(scene),
-        effect=Computes(lambda right, state: (right()[0], state)),
+        effect=(
+            Computes(lambda right, state: (right()[0], state)),
+            # Beside control flow, a node that Gluon leaves out of its static parts is spared.
+            Garbage(when=has_dynamic_shapes),
+        ),
+        cure=KEEP_FIRST_OUTPUT,
         source="src/operator/contrib/hawkes_ll-inl.h: HawkesLLForward",
         workaround="Make the log-likelihood an output of the graph too.",
         script="""

@@ -217,13 +217,17 @@ DEFECTS = [
     ),
     Defect(
         "fullyconnected-keeps-gradient",
-        "With frozen weights, the bias gets no gradient. The buffer keeps the previous step's "
-        "values.",
+        "With oneDNN on and frozen weights, the bias gets no gradient. The buffer keeps the "
+        "previous step's values.",
         severity=SERIOUS,
         operators="FullyConnected",
         source="src/operator/nn/dnnl/dnnl_fully_connected.cc: DNNLFCBackward",
-        kernel="onednn",
-        when=lambda scene, bias: is_frozen(scene, "weight") and not is_frozen(scene, "bias"),
+        # Not `kernel`: on seven axes forward is native, and this backward pass logs no primitive.
+        when=lambda scene, moment, bias: (
+            is_frozen(scene, "weight")
+            and not (is_frozen(scene, "bias") or moment.program.environment.native)
+        ),
+        dtypes="float32 bfloat16",
         effect=Buffer(held=1, new=0, of="bias"),
         cure=Rewrite(
             lambda node, bias: op("broadcast_add", same(node, bias=DROP, no_bias=True), bias)

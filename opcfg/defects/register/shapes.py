@@ -69,6 +69,23 @@ DEFECTS = [
         """,
     ),
     Defect(
+        "copyto-into-onednn-buffer",
+        "In a block, `x.copy()` after a 1-D or 3-D convolution and another layer may raise. It is "
+        "given the convolution's buffer again, which still has oneDNN's layout.",
+        severity=EDGE,
+        operators="_copyto",
+        builds=(V2,),
+        when=lambda graph, data: data.ndim not in (1, 2, 4) and len(graph.nodes) > 1,
+        effect=Raises(r"Check failed: to\.IsDefaultData\(\)"),
+        source="src/ndarray/ndarray.cc: CopyFromToDnsImpl",
+        cure=Rewrite(lambda data: op("_copy", data)),
+        workaround="Use `mx.np.copy(x)`.",
+        script="""
+            y = mx.sym.Convolution(mx.sym.var("x"), kernel=(1, 1, 1), num_filter=16)
+            run(-mx.sym._internal._copyto(mx.sym.BatchNorm(y)), x=(1, 16, 2, 2, 2))
+        """,
+    ),
+    Defect(
         "copyto-ignores-add",
         "Under `grad_req='add'`, the gradient overwrites the buffer.",
         severity=EDGE,
