@@ -161,7 +161,9 @@ class Crashes(Effect):
     at: Actions = FORWARD
 
     def ends_in(self, failure: Failure) -> bool:
-        return failure.symptom is Symptom.CRASH and failure.error in self.signals.split()
+        # A wild address gives SIGBUS in place of SIGSEGV if it is not canonical.
+        signal = "SIGSEGV" if failure.error == "SIGBUS" else failure.error
+        return failure.symptom is Symptom.CRASH and signal in self.signals.split()
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from opcfg.graph.terms import op
 from opcfg.numerics.symptoms import Symptom
 from opcfg.runner.jobs import Job
 from opcfg.runner.verdicts import Judge
+from opcfg.trial.finding import Failure
 
 DOUBLES = Computes(lambda right: 2 * right())
 STEEP = ComputesGradient(lambda head, data: 7 * data[0] * head)
@@ -100,6 +101,12 @@ def test_gradients_are_compared_after_a_known_forward_result(worker):
     result = judged(worker, "double, steep", "gradient", planted.defect(DOUBLES))
     assert result.status == "failed"
     assert "gradient of data0" in result.message
+
+
+def test_a_bus_error_counts_as_a_segmentation_fault():
+    failure = Failure(Symptom.CRASH, "killed by SIGBUS", "SIGBUS")
+    assert Crashes("SIGSEGV").ends_in(failure)
+    assert not Crashes("SIGFPE").ends_in(failure)
 
 
 def test_the_actions_after_a_known_crash_are_still_judged(worker):

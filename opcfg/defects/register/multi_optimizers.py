@@ -29,7 +29,7 @@ DEFECTS = [
         when=lambda node, num_weights=0, num_arrays=0: (
             num_weights > (60 if "sgd" in node.operator else 50) or num_arrays > 200
         ),
-        effect=Crashes("SIGSEGV SIGBUS SIGABRT"),
+        effect=Crashes("SIGSEGV SIGABRT"),
         workaround="Pass fewer tensors to each call.",
         script="""
             weights, rates = [array([1]) for _ in range(64)], (0.5,) * 64
