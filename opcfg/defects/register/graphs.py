@@ -277,7 +277,7 @@ DEFECTS = [
             and not moment.program.needs_numpy_shapes
             and _gives_legacy_unknown(scene)
         ),
-        effect=Raises("shape_num_unknown_nodes", at=ANYWHERE),
+        effect=Raises("shape_num_unknown_nodes", at=BACKWARD),
         source="src/imperative/cached_op.cc: CachedOp::SetBackwardGraph, whose shape inference "
         "takes () and sizes of 0 for unknown",
         workaround="Call `mx.set_np_shape(True)`, or hybridize without `static_alloc`.",
